@@ -1,0 +1,45 @@
+"""Errors whose text is written for the reader: it names the cause and the next step."""
+
+
+class InterlockError(Exception):
+    """The base of every error that Interlock raises on purpose."""
+
+    exit_code = 1
+
+
+class UsageError(InterlockError):
+    """Wrong usage or settings. Nothing changed."""
+
+    exit_code = 2
+
+
+class UnknownIdError(UsageError):
+    """No such thread, request, call or message."""
+
+
+class SpentError(UsageError):
+    """The request was already decided or withdrawn, or the call has already ended."""
+
+
+class BusyError(UsageError):
+    """The thread is in a state that does not allow this now."""
+
+
+class StoreError(InterlockError):
+    """The state folder or the database could not be read or written."""
+
+
+class CallError(InterlockError):
+    """A call cannot work. The text becomes the call's result, so it is written for the model."""
+
+
+class ModelError(InterlockError):
+    """The model gave no usable reply, and retries are used up or pointless."""
+
+
+class ContextOverflowError(ModelError):
+    """The provider refused the request as too long."""
+
+
+class AbortedError(InterlockError):
+    """Work gave up because its caller asked it to stop."""

@@ -1,0 +1,1 @@
+"""The public Python API: owns a thread, drives the graph, accepts controls."""

@@ -1,0 +1,1 @@
+"""The durable record: all SQL, migrations, ownership, and waking the owner."""

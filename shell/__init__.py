@@ -1,0 +1,1 @@
+"""Processes: start them under a guard, read their output, and prove that they are gone."""

@@ -1,0 +1,1 @@
+"""The terminal front end: shows events, sends controls, decides nothing."""

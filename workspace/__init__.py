@@ -1,0 +1,1 @@
+"""Files: read, preview, write, snapshot and revert."""
