@@ -1,0 +1,247 @@
+"""The blob store: bytes under their SHA-256, in one SQLite file that every owner shares."""
+
+import fcntl
+import hashlib
+import os
+import sqlite3
+import threading
+import time
+import zlib
+from collections.abc import Container, Generator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from ..domain.errors import StoreError
+
+FORMAT = 1
+BUSY_S = 60
+# A commit holds the write lock that all owners share, so its size is bounded.
+BATCH_BYTES = 8 << 20
+BATCH_BLOBS = 8000
+
+_RAW, _ZLIB = 0, 1
+_SAMPLE = 16 << 10
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS blobs (
+    id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, put_at REAL NOT NULL, codec INTEGER NOT NULL,
+    data BLOB NOT NULL
+);
+CREATE TABLE IF NOT EXISTS notes (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+# Putting bytes again mends a damaged copy of them.
+_PUT = """
+INSERT INTO blobs (digest, put_at, codec, data) VALUES (?, ?, ?, ?)
+ON CONFLICT (digest) DO UPDATE SET put_at = excluded.put_at, codec = excluded.codec, data = excluded.data
+"""
+
+
+class LostBlobError(StoreError):
+    """The store works, but this content is missing from it or damaged."""
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+@contextmanager
+def storing(folder: Path) -> Generator[None]:
+    """Turn a failure of the state folder into its cause and the next step."""
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            step = "Move that folder away to start afresh; earlier effects can then no longer be reverted."
+        elif code == sqlite3.SQLITE_BUSY:
+            step = "Another process is holding it. Try again when that one has finished."
+        else:
+            step = "Check that the folder is writable and that its disk has free space (`interlock gc` frees some)."
+        cause = error.strerror if isinstance(error, OSError) and error.strerror else error
+        raise StoreError(f"Cannot use {folder}: {cause}. {step}") from error
+
+
+class Blobs:
+    """Content-addressed bytes, and a few named notes that must outlive a crash."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._file = folder / "blobs.db"
+        self._mutex = threading.Lock()
+        self._db: sqlite3.Connection | None = None
+
+    def put(self, data: bytes) -> str:
+        """Save `data` durably, and return its digest."""
+        digest = digest_of(data)
+        self.put_many([(digest, data)])
+        return digest
+
+    def put_many(self, blobs: Sequence[tuple[str, bytes]]) -> None:
+        """Save (digest, data) pairs in one durable commit."""
+        now = time.time()
+        rows = [(bytes.fromhex(digest), now, *_pack(data)) for digest, data in blobs]
+        with self._writing() as db:
+            db.executemany(_PUT, rows)
+
+    def get(self, digest: str) -> bytes:
+        """The bytes with this digest. They are verified, so damage never reaches a workspace."""
+        try:
+            key = bytes.fromhex(digest)
+        except ValueError:
+            key = b""
+        with self._connected() as db:
+            rows = db.execute("SELECT codec, CAST(data AS BLOB) FROM blobs WHERE digest = ?", (key,)).fetchall()
+        data = _unpack(*rows[0]) if rows else None
+        if data is None or digest_of(data) != digest:
+            raise LostBlobError(
+                f"The saved copy {digest[:12]} in {self.folder} is {'damaged' if rows else 'missing'}, "
+                "so nothing is restored from it. Use your version control or a backup instead."
+            )
+        return data
+
+    def note(self, key: str) -> str | None:
+        with self._connected() as db:
+            rows = db.execute("SELECT value FROM notes WHERE key = ?", (key,)).fetchall()
+        return rows[0][0] if rows else None
+
+    def set_note(self, key: str, value: str | None) -> None:
+        """Record a note durably. None removes it."""
+        with self._writing() as db:
+            if value is None:
+                db.execute("DELETE FROM notes WHERE key = ?", (key,))
+            else:
+                db.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", (key, value))
+
+    def sweep(self, keep: Container[str], put_before: float) -> None:
+        """Remove what is neither in `keep` nor was put since `put_before`."""
+        last = 0
+        while True:
+            with self._connected() as db:
+                rows = db.execute("SELECT id, digest FROM blobs WHERE id > ? ORDER BY id LIMIT 1000", (last,))
+                found: list[tuple[int, bytes]] = rows.fetchall()
+            if not found:
+                return
+            last = found[-1][0]
+            if unused := [(key, put_before) for _, key in found if key.hex() not in keep]:
+                # The age is tested by the DELETE itself: an owner may put the same bytes at any moment.
+                with self._writing() as db:
+                    db.executemany("DELETE FROM blobs WHERE digest = ? AND put_at < ?", unused)
+
+    def shrink(self) -> int:
+        """Give free pages back to the disk, a few at a time. Returns how many bytes that was."""
+        freed = 0
+        while True:
+            with self._connected() as db:
+                before = _pragma(db, "freelist_count")
+                db.executescript("PRAGMA incremental_vacuum(512)")
+                pages = before - _pragma(db, "freelist_count")
+                if pages <= 0:
+                    db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+                    return freed
+                freed += pages * _pragma(db, "page_size")
+
+    def close(self) -> None:
+        """Let go of the file. A later use opens it again."""
+        with self._mutex:
+            if self._db is not None:
+                self._db.close()
+                self._db = None
+
+    @contextmanager
+    def _connected(self) -> Generator[sqlite3.Connection]:
+        with self._mutex, storing(self.folder):
+            if self._db is None:
+                self._db = self._connect()
+            yield self._db
+
+    @contextmanager
+    def _writing(self) -> Generator[sqlite3.Connection]:
+        with self._connected() as db, db:
+            db.execute("BEGIN IMMEDIATE")
+            yield db
+
+    def _connect(self) -> sqlite3.Connection:
+        if not self._file.exists():
+            self._create()
+        db = sqlite3.connect(self._file, timeout=BUSY_S, isolation_level=None, check_same_thread=False)
+        try:
+            if _pragma(db, "user_version") > FORMAT:
+                raise StoreError(f"{self._file} was written by a newer version of Interlock. Upgrade Interlock.")
+            db.executescript(
+                "PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST; PRAGMA cache_size = -16384;"
+                "PRAGMA wal_autocheckpoint = 100; PRAGMA journal_size_limit = 524288;"
+            )
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+    def _create(self) -> None:
+        """Switching to WAL fails at once beside another connection, so the file gets its name only when ready."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = self.folder / f"new-{os.urandom(8).hex()}.db"
+        try:
+            draft.touch(0o600)
+            with closing(sqlite3.connect(draft, isolation_level=None)) as db:
+                db.executescript(f"PRAGMA auto_vacuum = INCREMENTAL; {_SCHEMA} PRAGMA journal_mode = WAL;")
+            with _flocked(self.folder) as folder:
+                if not self._file.exists():
+                    draft.rename(self._file)
+                os.fsync(folder)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+class Batch:
+    """Many puts that share their commits. None of them is durable before `flush`."""
+
+    def __init__(self, blobs: Blobs) -> None:
+        self._blobs = blobs
+        self._waiting: dict[str, bytes] = {}
+        self._bytes = 0
+
+    def put(self, data: bytes, stored: Container[str | None] = ()) -> str:
+        """`stored` holds digests that are known to be in the store and safe from gc."""
+        digest = digest_of(data)
+        if digest not in stored and digest not in self._waiting:
+            self._waiting[digest] = data
+            self._bytes += len(data)
+            if self._bytes >= BATCH_BYTES or len(self._waiting) >= BATCH_BLOBS:
+                self.flush()
+        return digest
+
+    def flush(self) -> None:
+        if self._waiting:
+            self._blobs.put_many(list(self._waiting.items()))
+            self._waiting, self._bytes = {}, 0
+
+
+@contextmanager
+def _flocked(folder: Path) -> Generator[int]:
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def _pragma(db: sqlite3.Connection, name: str) -> int:
+    return db.execute(f"PRAGMA {name}").fetchall()[0][0]
+
+
+def _pack(data: bytes) -> tuple[int, bytes]:
+    """Compress, unless the bytes are few or a sample shows that it is not worth the time."""
+    if len(data) < 512 or (len(data) > 4 * _SAMPLE and len(zlib.compress(data[:_SAMPLE], 1)) > 0.9 * _SAMPLE):
+        return _RAW, data
+    packed = zlib.compress(data, 1)
+    return (_ZLIB, packed) if len(packed) < len(data) else (_RAW, data)
+
+
+def _unpack(codec: int, packed: bytes) -> bytes | None:
+    try:
+        return zlib.decompress(packed) if codec == _ZLIB else packed
+    except zlib.error:
+        return None

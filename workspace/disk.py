@@ -1,0 +1,186 @@
+"""Observing one path, and changing it so that a crash or a full disk leaves the old thing or the new one."""
+
+import errno
+import os
+import stat
+from collections.abc import Generator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ..domain.files import Change, Entry
+from . import inplace
+from .blobs import Blobs, digest_of
+from .entries import ABSENT, entry_of, listable, look, lstat, parent_of, stat_of, sync
+
+# A saved file needs no stamp, so a revert uses that field to say how to treat a file with several hard links.
+DETACHED = "detached"
+"""On `after`: give the path an inode of its own, so that the file's other names stay as they are."""
+
+
+def via_link(after: Entry) -> str:
+    """On `before`: the path also matches once a write through another of its names has made it `after`."""
+    return f"via-link:{after.mode}:{after.digest}"
+
+
+def plain(entry: Entry | None) -> Entry | None:
+    """The entry without a revert's word on hard links."""
+    return replace(entry, stamp=None) if entry and entry.digest and entry.stamp else entry
+
+
+def observe(root: Path, path: str, blobs: Blobs) -> Entry | None:
+    """What is at the path now, with a file's bytes saved. None also when a parent is not a real folder."""
+    return look(root, path, blobs.put)
+
+
+def matches(root: Path, path: str, entry: Entry | None) -> bool:
+    """Whether `entry` is what is at the path now. Stores nothing."""
+    if entry is None or (entry.kind == "file" and entry.digest is None):
+        status = lstat(root, path)
+        return entry == (entry_of(stat_of(status), None) if status else None)
+    found = look(root, path, digest_of)
+    return found is not None and (found == plain(entry) or entry.stamp == via_link(found))
+
+
+def apply(root: Path, change: Change, blobs: Blobs) -> None:
+    """Make the path be `change.after`, whatever is there now. A folder gives way only when it is empty."""
+    after = change.after
+    if after is not None and not after.saved:
+        raise OSError(errno.ENODATA, "Its content was not saved", change.path)
+    data = blobs.get(after.digest) if after and after.digest else b""
+    try:
+        with parent_of(root, change.path, create=after is not None) as (folder, name):
+            found = _lstat(folder, name)
+            if after is None:
+                _remove(folder, name, found)
+            elif after.kind == "folder":
+                _make_folder(folder, name, found, after.mode)
+            elif after.kind == "symlink":
+                _make_symlink(folder, name, found, after.target or "")
+            else:
+                _make_file(folder, name, found, change, after, data, blobs)
+            sync(folder)
+    except OSError as error:
+        if after is not None or error.errno not in ABSENT:
+            raise OSError(error.errno, error.strerror, change.path) from error
+
+
+def repair(root: Path, change: Change, blobs: Blobs) -> None:
+    """Clear up after a crash during `apply`: remove its temporary file, and undo a half-done rewrite."""
+    try:
+        with parent_of(root, change.path) as (folder, name):
+            prefix = _temporary_prefix(name)
+            with suppress(PermissionError), listable(folder) as fd:
+                for litter in [other for other in os.listdir(fd) if other.startswith(prefix)]:
+                    os.unlink(litter, dir_fd=folder)
+            inplace.mend(folder, name, change.path, blobs)
+    except OSError as error:
+        if error.errno not in ABSENT:
+            raise
+
+
+def _lstat(folder: int, name: str) -> os.stat_result | None:
+    try:
+        return os.lstat(name, dir_fd=folder)
+    except FileNotFoundError:
+        return None
+
+
+def _is_folder(found: os.stat_result | None) -> bool:
+    return found is not None and stat.S_ISDIR(found.st_mode)
+
+
+def _remove(folder: int, name: str, found: os.stat_result | None) -> None:
+    if found is not None:
+        (os.rmdir if _is_folder(found) else os.unlink)(name, dir_fd=folder)
+
+
+def _make_folder(folder: int, name: str, found: os.stat_result | None, mode: int) -> None:
+    if not _is_folder(found):
+        _remove(folder, name, found)
+        os.mkdir(name, mode, dir_fd=folder)
+    os.chmod(name, mode, dir_fd=folder)
+
+
+def _make_symlink(folder: int, name: str, found: os.stat_result | None, target: str) -> None:
+    with _replacing(folder, name, found) as temporary:
+        os.symlink(target, temporary, dir_fd=folder)
+        if found is not None:
+            with suppress(OSError):
+                os.chown(temporary, found.st_uid, found.st_gid, dir_fd=folder, follow_symlinks=False)
+
+
+def _make_file(
+    folder: int, name: str, found: os.stat_result | None, change: Change, after: Entry, data: bytes, blobs: Blobs
+) -> None:
+    old = found if found is not None and stat.S_ISREG(found.st_mode) else None
+    may_rewrite = old is not None and after.stamp != DETACHED
+    if not (may_rewrite and old and old.st_nlink > 1):
+        try:
+            with _replacing(folder, name, found) as temporary, _new_file(folder, temporary) as fd:
+                with open(fd, "wb", closefd=False) as file:
+                    file.write(data)
+                if old is not None:
+                    _inherit(fd, folder, name, old)
+                # After the chown, which clears the set-id bits. Some file systems have no modes to set.
+                with suppress(PermissionError):
+                    os.fchmod(fd, after.mode)
+                os.fsync(fd)
+            return
+        except OSError as error:
+            # A file in a read-only folder, or one that is a mount point, can be written but not replaced.
+            if not may_rewrite or error.errno not in (errno.EACCES, errno.EPERM, errno.EBUSY):
+                raise
+    inplace.rewrite(folder, name, change, data, after.mode, blobs)
+
+
+def _temporary_prefix(name: str) -> str:
+    return f".interlock-{digest_of(os.fsencode(name))[:12]}-"
+
+
+@contextmanager
+def _replacing(folder: int, name: str, found: os.stat_result | None) -> Generator[str]:
+    """A temporary name. What the block makes under it then takes the place of `name`."""
+    temporary = _temporary_prefix(name) + os.urandom(6).hex()
+    try:
+        yield temporary
+        if _is_folder(found):
+            os.rmdir(name, dir_fd=folder)
+        os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary, dir_fd=folder)
+        raise
+
+
+@contextmanager
+def _new_file(folder: int, name: str) -> Generator[int]:
+    """A file to fill. Where the system allows, it has no name until it is whole."""
+    nameless = None
+    if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
+        with suppress(OSError):
+            nameless = os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o600, dir_fd=folder)
+    fd = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder) if nameless is None else nameless
+    try:
+        yield fd
+        if nameless is not None:
+            os.link(f"/proc/self/fd/{fd}", name, dst_dir_fd=folder)
+    finally:
+        os.close(fd)
+
+
+def _inherit(fd: int, folder: int, name: str, old: os.stat_result) -> None:
+    """Carry over the group, the owner and the extended attributes (ACLs among them), as far as is permitted."""
+    for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+        with suppress(OSError):
+            os.fchown(fd, owner, group)
+    if not hasattr(os, "listxattr"):
+        return
+    with suppress(OSError):
+        source = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        try:
+            for attribute in os.listxattr(source):
+                with suppress(OSError):
+                    os.setxattr(fd, attribute, os.getxattr(source, attribute))
+        finally:
+            os.close(source)

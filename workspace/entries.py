@@ -1,0 +1,132 @@
+"""Reaching a path and reading what stands there, without following a symlink or opening a device."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Generator
+from contextlib import contextmanager, suppress
+from operator import attrgetter
+from pathlib import Path
+
+from ..domain.files import Entry
+
+MAX_FILE_BYTES = 32 << 20
+"""A larger file is not saved. Its stamp still shows that it changed."""
+
+Stat = tuple[int, int, int, int, int]
+"""Mode, size, mtime, ctime and inode. No program can put a ctime back."""
+stat_of: Callable[[os.stat_result], Stat] = attrgetter("st_mode", "st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
+
+# O_PATH passes through a folder that may be entered but not listed.
+PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
+ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+_READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+_READ_ATTEMPTS = 3
+
+
+def entry_of(found: Stat, content: str | None) -> Entry:
+    """`content` is a file's digest, if it was saved, or a symlink's target."""
+    mode, size, mtime, ctime, inode = found
+    if stat.S_ISREG(mode):
+        stamp = None if content else f"{inode}:{mtime}:{ctime}"
+        return Entry("file", stat.S_IMODE(mode), size, digest=content, stamp=stamp)
+    if stat.S_ISLNK(mode):
+        return Entry("symlink", target=content)
+    return Entry("folder" if stat.S_ISDIR(mode) else "special", stat.S_IMODE(mode))
+
+
+def read_file(folder: int, name: str, found: Stat) -> tuple[Stat, bytes | None]:
+    """A file's bytes with the stat that they belong to. None if it is too large, unreadable or never holds still."""
+    if found[1] > MAX_FILE_BYTES:
+        return found, None
+    try:
+        fd = os.open(name, _READ, dir_fd=folder)
+    except FileNotFoundError:
+        raise
+    except OSError:
+        return found, None
+    try:
+        for _ in range(_READ_ATTEMPTS):
+            data = os.pread(fd, found[1] + 1, 0)
+            after = stat_of(os.fstat(fd))
+            if not stat.S_ISREG(after[0]):
+                break
+            if after == found and len(data) == found[1]:
+                return found, data
+            found = after
+            if found[1] > MAX_FILE_BYTES:
+                break
+    except OSError:
+        pass
+    finally:
+        os.close(fd)
+    return found, None
+
+
+@contextmanager
+def parent_of(root: Path, path: str, *, create: bool = False) -> Generator[tuple[int, str]]:
+    """The open folder that holds `path`, and its name there. A symlink on the way is an OSError."""
+    *parents, name = parts = path.split("/")
+    if "\0" in path or any(part in ("", ".", "..") for part in parts):
+        raise OSError(errno.EINVAL, "Not a path inside the workspace", path)
+    fd = os.open(root, PASS_THROUGH)
+    try:
+        for part in parents:
+            outer, fd = fd, _enter(fd, part, create)
+            os.close(outer)
+        yield fd, name
+    finally:
+        os.close(fd)
+
+
+def lstat(root: Path, path: str) -> os.stat_result | None:
+    try:
+        with parent_of(root, path) as (folder, name):
+            return os.lstat(name, dir_fd=folder)
+    except OSError as error:
+        if error.errno in ABSENT:
+            return None
+        raise
+
+
+def look(root: Path, path: str, keep: Callable[[bytes], str]) -> Entry | None:
+    """What is at `path` now. `keep` is given a file's bytes, and returns their digest."""
+    try:
+        with parent_of(root, path) as (folder, name):
+            found = stat_of(os.lstat(name, dir_fd=folder))
+            if stat.S_ISREG(found[0]):
+                found, data = read_file(folder, name, found)
+                return entry_of(found, None if data is None else keep(data))
+            return entry_of(found, os.readlink(name, dir_fd=folder) if stat.S_ISLNK(found[0]) else None)
+    except OSError as error:
+        if error.errno in ABSENT:
+            return None
+        raise
+
+
+@contextmanager
+def listable(folder: int, name: str = ".") -> Generator[int]:
+    """A folder opened for listing or syncing."""
+    fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def sync(folder: int) -> None:
+    """Make a folder's names durable, where its mode and its file system allow that."""
+    with suppress(OSError), listable(folder) as fd:
+        os.fsync(fd)
+
+
+def _enter(folder: int, name: str, create: bool) -> int:
+    try:
+        return os.open(name, PASS_THROUGH | os.O_NOFOLLOW, dir_fd=folder)
+    except FileNotFoundError:
+        if not create:
+            raise
+    with suppress(FileExistsError):
+        os.mkdir(name, dir_fd=folder)
+    sync(folder)
+    return _enter(folder, name, create=False)
