@@ -1,0 +1,245 @@
+"""Previews of a stage of edits. Nothing here writes in the workspace."""
+
+import os
+import re
+import stat
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from ..domain.errors import CallError
+from ..domain.files import Change, Entry
+from .blobs import Blobs
+from .diff import counts, render
+from .disk import observe
+from .encoding import UTF8, Encoding, detect
+from .matching import locate
+from .names import quoted
+from .paths import Bounds, holds_private_key
+from .reading import missing
+from .text import MAX_TEXT_BYTES, Document, Patch, patches_between, plain
+
+_LIMIT = f"{MAX_TEXT_BYTES // 1_000_000} MB"
+
+
+@dataclass(frozen=True, slots=True)
+class Preview:
+    changes: tuple[Change, ...]
+    """The folders to create, outermost first, and then the file's own change."""
+    diff: str
+    summary: str
+    """The call's result once the changes are applied."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Target:
+    """What a call's path leads to, after the draft's earlier edits."""
+
+    path: str
+    entry: Entry | None
+    identity: str | tuple[int, int]
+    """The inode of a file on disk, which its hard links share; else the path."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return quoted(self.path)
+
+
+class Draft:
+    """Previews each edit on the result of those before it. One that fails leaves the draft as it was."""
+
+    def __init__(self, bounds: Bounds, blobs: Blobs) -> None:
+        self._bounds = bounds
+        self._blobs = blobs
+        self._replaced: dict[str, Entry | None] = {}
+        """Paths that the draft created or deleted: what the disk holds there no longer counts."""
+        self._edited: dict[str | tuple[int, int], Entry] = {}
+        self._encodings: dict[str, Encoding] = {}
+        """By digest, so that an edit cannot change the guess for the next one."""
+
+    def edit(self, path: str, old: str, new: str, *, every: bool = False) -> Preview:
+        _check_text(old=old, new=new)
+        if not old:
+            raise CallError("`old` is empty. Give the text to replace, or use write_file for a whole file.")
+        with _explained(path):
+            target = self._target(path)
+            if target.entry is None:
+                raise CallError(f"{missing(self._bounds, target.path)} To create it, use write_file.")
+            document = self._document(target.entry)
+            if document is None:
+                kind = f"larger than {_LIMIT}" if target.entry.size > MAX_TEXT_BYTES else "binary, or cannot be read"
+                raise CallError(f"{target.name} is {kind}, so edit_file cannot change it. Use a command.")
+            if document.encoding.bom and old.startswith("\ufeff") and old != "\ufeff":
+                old, new = old[1:], new.removeprefix("\ufeff")
+            old, new = plain(old), document.incoming(new)
+            if old == new:
+                raise CallError("`old` and `new` are the same, line ends aside, so the edit would change nothing.")
+            places = locate(
+                document.text,
+                old,
+                target.name,
+                every=every,
+                secret=lambda: self._bounds.is_secret(path) or holds_private_key(document.text),
+            )
+            if len(document.text) + len(places) * (len(new) - len(old)) > MAX_TEXT_BYTES:
+                raise CallError(f"The edit would make {target.name} larger than {_LIMIT}. Use a command.")
+            patches = patches_between(old, new)
+            moved = (Patch(place + start, place + end, text) for place in places for start, end, text in patches)
+            detail = f" in {len(places)} places" if len(places) > 1 else ""
+            return self._save(target, _patched(target, document, moved), document.encoding, "Edited", detail)
+
+    def write(self, path: str, content: str) -> Preview:
+        _check_text(content=content)
+        if path.endswith(("/", "/.")):
+            raise CallError(f"{quoted(path)} names a folder. Give a file's path: its folders are created with it.")
+        with _explained(path):
+            target = self._target(path)
+            document = self._document(target.entry) if target.entry else None
+            if document is None:
+                return self._save(target, content.encode(), UTF8, "Rewrote" if target.entry else "Created")
+            content = document.incoming(content.removeprefix("\ufeff") if document.encoding.bom else content)
+            data = _patched(target, document, patches_between(document.text, content))
+            return self._save(target, data, document.encoding, "Rewrote")
+
+    def delete(self, path: str) -> Preview:
+        with _explained(path):
+            target = self._target(path, follow=False)
+            if target.entry is None:
+                raise CallError(missing(self._bounds, target.path))
+            self._folders(target.path)
+            change = Change(target.path, target.entry, None)
+            diff = _noted(target, render(change, self._blobs))
+        self._replaced[target.path] = None
+        self._edited.pop(target.path, None)
+        what = f"the symlink {target.name}, not its target" if target.entry.kind == "symlink" else target.name
+        return Preview((change,), diff, f"Deleted {what}")
+
+    def _target(self, path: str, *, follow: bool = True) -> _Target:
+        real = self._bounds.resolve(path, write=True, follow=follow, gone=self._replaced)
+        notes: list[str] = []
+        if follow and os.path.islink(self._bounds.root / path) and real != os.path.normpath(path):
+            notes.append(f"{quoted(path)} is a symlink: this changes its target, {quoted(real)}")
+        status = self._status(real)
+        if status is None:
+            entry = self._edited.get(real) or self._replaced.get(real)
+            _check_kind(real, folder=entry is not None and entry.kind == "folder", special=False)
+            return _Target(real, entry, real, tuple(notes))
+        mode = status.st_mode
+        _check_kind(real, folder=stat.S_ISDIR(mode), special=not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)))
+        if stat.S_ISREG(mode) and not _writable(self._bounds.root / real, os.W_OK):
+            raise CallError(f"{quoted(real)} is read-only (mode {stat.S_IMODE(mode):o}). Ask the user what to do.")
+        if follow and status.st_nlink > 1:
+            notes.append(f"the file has {status.st_nlink} hard links: all of them change")
+        identity = (status.st_dev, status.st_ino)
+        entry = self._edited.get(identity) or observe(self._bounds.root, real, self._blobs)
+        if entry is not None and not entry.saved:
+            notes.append("the old content could not be saved, so this cannot be undone")
+        return _Target(real, entry, identity, tuple(notes))
+
+    def _status(self, path: str) -> os.stat_result | None:
+        """What the disk holds at a path, unless the draft has replaced it or a folder above it."""
+        if any(str(each) in self._replaced for each in (path, *PurePosixPath(path).parents)):
+            return None
+        try:
+            return os.lstat(self._bounds.root / path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def _folders(self, path: str) -> list[Change]:
+        """The folders that `path` still needs. Refuses if the nearest one that exists cannot take the change."""
+        needed: list[str] = []
+        inherited = 0
+        for folder in map(str, PurePosixPath(path).parents):
+            status, drafted = self._status(folder), self._replaced.get(folder)
+            if status is None and drafted is None:
+                needed.append(folder)
+                continue
+            if not (stat.S_ISDIR(status.st_mode) if status else drafted and drafted.kind == "folder"):
+                raise CallError(f"{quoted(folder)} is a file, so it cannot hold {quoted(path)}. Choose another path.")
+            if status and not _writable(self._bounds.root / folder, os.W_OK | os.X_OK):
+                raise CallError(f"The folder {quoted(folder)} is read-only. Ask the user what to do.")
+            inherited = (status.st_mode if status else drafted.mode if drafted else 0) & stat.S_ISGID
+            break
+        return [Change(folder, None, Entry("folder", 0o777 & ~_umask() | inherited)) for folder in reversed(needed)]
+
+    def _document(self, entry: Entry) -> Document | None:
+        if entry.digest is None or entry.size > MAX_TEXT_BYTES:
+            return None
+        data = self._blobs.get(entry.digest)
+        encoding = self._encodings.get(entry.digest) or detect(data)
+        return Document(data, encoding) if encoding else None
+
+    def _save(self, target: _Target, data: bytes, encoding: Encoding, verb: str, detail: str = "") -> Preview:
+        folders = self._folders(target.path)
+        if len(data) > MAX_TEXT_BYTES:
+            raise CallError(f"{target.name} would be larger than {_LIMIT}. Use a command.")
+        digest = self._blobs.put(data)
+        before = target.entry or Entry("file", 0o666 & ~_umask())
+        after = replace(before, size=len(data), digest=digest, stamp=None)
+        if after == target.entry:
+            raise CallError(
+                f"{target.name} already has this content, so nothing would change. "
+                "The file tools keep a file's line ends and encoding: to convert those, use a command."
+            )
+        change = Change(target.path, target.entry, after)
+        diff = _noted(target, render(change, self._blobs, encoding))
+        self._replaced.update({each.path: each.after for each in (*folders, change) if each.before is None})
+        self._edited[target.identity] = after
+        self._encodings[digest] = encoding
+        added, removed = counts(diff)
+        return Preview((*folders, change), diff, f"{verb} {target.name}{detail} (+{added} -{removed})")
+
+
+@contextmanager
+def _explained(path: str) -> Generator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CallError(f"{quoted(path)} cannot be changed: {error.strerror or error}.") from error
+
+
+def _noted(target: _Target, diff: str) -> str:
+    return "".join(f"{note}\n" for note in target.notes) + diff
+
+
+def _check_text(**texts: str) -> None:
+    for argument, text in texts.items():
+        if len(text) > MAX_TEXT_BYTES:
+            raise CallError(f"`{argument}` is larger than {_LIMIT}. Use a command.")
+        if found := re.search("[\ud800-\udfff]", text):
+            raise CallError(f"`{argument}` has a lone surrogate (U+{ord(found[0]):04X}). Send whole characters.")
+
+
+def _check_kind(path: str, *, folder: bool, special: bool) -> None:
+    if folder:
+        raise CallError(f"{quoted(path)} is a folder. This tool takes one file.")
+    if special:
+        raise CallError(f"{quoted(path)} is a pipe, socket or device. This tool takes a regular file.")
+
+
+def _patched(target: _Target, document: Document, patches: Iterable[Patch]) -> bytes:
+    try:
+        return document.patched(patches)
+    except UnicodeEncodeError as error:
+        character = error.object[error.start]
+        raise CallError(
+            f"{target.name} appears to be in {document.encoding}, which cannot hold {character!r} "
+            f"(U+{ord(character):04X}). Use an escape or another character, or ask the user about converting the file."
+        ) from None
+
+
+def _writable(location: Path, access: int) -> bool:
+    # Root may write anything, but a missing write bit still says that the user wants it left alone.
+    return bool(location.stat().st_mode & stat.S_IWUSR) and os.access(location, access)
+
+
+def _umask() -> int:
+    # `os.umask` reads only by setting, which other threads would feel, so it comes second.
+    with suppress(OSError):
+        if found := re.search(rb"^Umask:\s*(\d+)", Path("/proc/self/status").read_bytes(), re.MULTILINE):
+            return int(found[1], 8)
+    mask = os.umask(0o077)
+    os.umask(mask)
+    return mask

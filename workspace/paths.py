@@ -1,0 +1,180 @@
+"""Which paths the file tools may touch, and which of them hold secrets."""
+
+import errno
+import os
+import re
+import stat
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from ..domain.errors import CallError
+from .names import quoted, unquoted
+
+MAX_NAME_BYTES = 255
+MAX_PATH_BYTES = 4000
+MAX_LINKS = 40
+KEY_SCAN_BYTES = 1 << 20
+
+_SECRET_NAME = re.compile(
+    r"""\.env([._-].*|~)? | .*\.env | \.envrc | \.dev\.vars | [._]netrc
+      | \.(npmrc|pypirc|pgpass|htpasswd|git-credentials|vault-token|s3cfg|boto|dockercfg|my\.cnf)
+      | id_(rsa|dsa|ecdsa|ed25519)([._-].*)? | .*\.(pem|key|p8|p12|pfx|ppk|jks|keystore|kdbx)
+      | .*\.(tfvars|tfstate)(\.json|\.backup)? | kubeconfig
+      | \.?(credentials|secrets?) | (.*[._-])?(credentials|secrets?)\.(json|ya?ml|toml|ini|xml|csv|txt|properties)
+      | (client_secret|service[_-]?account).*\.json""",
+    re.VERBOSE | re.DOTALL,
+)
+_SECRET_PLACE = re.compile(r"(^|/)(\.ssh/|\.gnupg/|\.docker/config\.json$|\.kube/config$|gh/hosts\.yml$)")
+_PUBLIC_NAME = re.compile(r"[._-](example|sample|template|dist|defaults?)(\.|$)|^(example|sample)\.|\.pub$")
+# The header alone also appears in code that parses keys, so the start of a body must follow it.
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn]){1,80}[A-Za-z0-9+/]|PuTTY-User-Key-File-\d: "
+)
+
+
+def holds_secrets(path: str) -> bool:
+    """Whether a file of this name usually holds secrets."""
+    path = path.lower()
+    name = path.rstrip("/").rpartition("/")[2]
+    return bool(_SECRET_NAME.fullmatch(name) or _SECRET_PLACE.search(path)) and not _PUBLIC_NAME.search(name)
+
+
+def holds_private_key(text: str) -> bool:
+    return ("PRIVATE KEY" in text or "PuTTY-" in text) and _PRIVATE_KEY.search(text) is not None
+
+
+def open_regular(location: str | Path) -> BinaryIO:
+    """Open a regular file for reading, or raise OSError. A pipe or link swapped in meanwhile cannot block or mislead."""
+    descriptor = os.open(location, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError(errno.EINVAL, "Not a regular file")
+    return open(descriptor, "rb")
+
+
+@dataclass(frozen=True, slots=True)
+class Bounds:
+    """The workspace and the state folder, both already resolved."""
+
+    root: Path
+    state: Path
+
+    def resolve(self, path: str, *, write: bool = False, follow: bool = True, gone: Collection[str] = ()) -> str:
+        """The real path relative to the workspace, which need not exist.
+
+        Without `follow`, a symlink in the last place is itself the answer. Symlinks in `gone` count as deleted.
+        """
+        path = _checked(unquoted(path))
+        if not os.path.isdir(self.root):
+            raise CallError(f"The workspace {quoted(str(self.root))} no longer exists. Tell the user.")
+        if path.partition("/")[0] == "~" and not os.path.lexists(self.root / "~"):
+            path = os.path.expanduser(path)
+        location, visited = self._walk(path, follow, gone)
+        if not location.is_relative_to(self.root):
+            raise CallError(f"{quoted(path)} leads outside the workspace. Use a path inside {quoted(str(self.root))}.")
+        real = location.relative_to(self.root).as_posix()
+        if self.in_state(real):
+            raise CallError(f"{quoted(path)} is in Interlock's state folder, which the file tools never touch.")
+        if write and (any(_is_git(name) for name in visited) or self._in_git_folder(location)):
+            raise CallError(f"{quoted(path)} belongs to .git, where the file tools never write. Use a git command.")
+        if len(os.fsencode(location)) > MAX_PATH_BYTES:
+            raise CallError("The path is too long. Use a shorter one.")
+        return real
+
+    def in_state(self, real: str) -> bool:
+        """Whether a resolved path is in the state folder. Case is ignored, as some file systems do."""
+        if not self.state.is_relative_to(self.root):
+            return False
+        return Path(str(self.root / real).lower()).is_relative_to(str(self.state).lower())
+
+    def is_secret(self, path: str) -> bool:
+        """Whether the name, as given or as resolved, or the content says that this file holds secrets."""
+        if holds_secrets(unquoted(path)):
+            return True
+        try:
+            location = self.root / self.resolve(path)
+            if holds_secrets(str(location)):
+                return True
+            if not location.is_file():
+                return False
+            with open_regular(location) as file:
+                # Dropping NULs finds the header in UTF-16 and UTF-32 too.
+                return holds_private_key(file.read(KEY_SCAN_BYTES).replace(b"\0", b"").decode("latin-1"))
+        except (CallError, OSError):
+            return False
+
+    def _walk(self, path: str, follow: bool, gone: Collection[str]) -> tuple[Path, list[str]]:
+        """Follow a path as the kernel would. Also gives each name that it passed inside the workspace."""
+        location, links = self.root, 0
+        visited: list[str] = []
+        ahead = list(reversed(Path(path).parts))
+        while ahead:
+            name = ahead.pop()
+            if name.startswith("/") or name == "..":
+                location = location.parent if name == ".." else Path("/")
+                continue
+            step = location / name
+            inside = location.is_relative_to(self.root)
+            if inside:
+                visited.append(name)
+            deleted = inside and step.relative_to(self.root).as_posix() in gone
+            target = None if deleted or not (follow or ahead) else _link_target(step)
+            if target is None:
+                location = step
+                continue
+            links += 1
+            if links > MAX_LINKS:
+                raise CallError(f"{quoted(path)} leads into a loop of symlinks.")
+            ahead.extend(reversed(Path(target).parts))
+        return location, visited
+
+    def _in_git_folder(self, location: Path) -> bool:
+        """Whether a `.git` link or file above `location` gives its repository another name, and it lies there."""
+        for folder in location.parents:
+            if not folder.is_relative_to(self.root):
+                break
+            repository = git_folder(folder)
+            if repository is not None and not folder.is_relative_to(repository) and location.is_relative_to(repository):
+                return True
+        return False
+
+
+def git_folder(folder: Path) -> Path | None:
+    """Where `folder/.git` keeps its repository, be it a folder, a link or a `gitdir:` file."""
+    marker = Path(os.path.realpath(folder / ".git"))
+    try:
+        if marker.is_dir():
+            return marker
+        with open_regular(marker) as file:
+            label, _, place = file.readline(MAX_PATH_BYTES).strip().partition(b": ")
+        return Path(os.path.realpath(folder / os.fsdecode(place))) if label == b"gitdir" else None
+    except (OSError, ValueError):
+        return None
+
+
+def _checked(path: str) -> str:
+    if not path.strip():
+        raise CallError("The path is empty. Give a path relative to the workspace.")
+    try:
+        raw = os.fsencode(path)
+    except UnicodeEncodeError:
+        raise CallError("The path is not valid Unicode. Copy the name from list_files.") from None
+    if b"\0" in raw:
+        raise CallError("The path contains a NUL character, which no file name can hold.")
+    if len(raw) > MAX_PATH_BYTES or any(len(name) > MAX_NAME_BYTES for name in raw.split(b"/")):
+        raise CallError(f"The path is too long: a name holds {MAX_NAME_BYTES} bytes at most, a path {MAX_PATH_BYTES}.")
+    return path
+
+
+def _link_target(location: Path) -> str | None:
+    try:
+        return os.readlink(location)
+    except OSError:
+        return None
+
+
+def _is_git(name: str) -> bool:
+    # macOS ignores invisible characters in names, and Windows file systems trailing dots and spaces.
+    return "".join(filter(str.isprintable, name)).rstrip(". ").lower() == ".git"

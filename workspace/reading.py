@@ -1,0 +1,162 @@
+"""Reading one file for the model, in bounded time and space."""
+
+import codecs
+import io
+import os
+import stat
+import time
+from collections.abc import Iterator
+from difflib import get_close_matches
+from itertools import islice
+from pathlib import PurePosixPath
+from typing import BinaryIO
+
+from ..domain.errors import CallError
+from .encoding import SNIFF_BYTES, UTF8, Encoding, detect
+from .names import quoted
+from .paths import Bounds, open_regular
+from .text import MAX_TEXT_BYTES, plain
+
+MAX_LINES = 2000
+MAX_LINE_CHARACTERS = 2000
+MAX_CHARACTERS = 50_000
+MAX_INSTRUCTION_CHARACTERS = 32_000
+MAX_SEEK_SECONDS = 10
+BLOCK_BYTES = 1 << 20
+
+
+class Stream:
+    """An open file's plain text, in blocks. `encoding` is None if it is binary."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.size = os.fstat(file.fileno()).st_size
+        self._head = file.read(SNIFF_BYTES)
+        self.encoding = detect(self._head) if len(self._head) < SNIFF_BYTES or b"\0" in self._head else self._guess()
+
+    def _guess(self) -> Encoding | None:
+        # A file that can be edited is judged whole, as an edit judges it, so that both see the same text.
+        if self.size <= MAX_TEXT_BYTES:
+            self._head += self._file.read(self.size)
+            return detect(self._head)
+        self._head += self._file.read(BLOCK_BYTES)
+        return detect(self._head[: self._head.rfind(b"\n") + 1] or self._head)
+
+    def blocks(self) -> Iterator[str]:
+        encoding = self.encoding or UTF8
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding.codec)(encoding.errors), True)
+        data = self._head[len(encoding.bom) :]
+        while data:
+            following = self._file.read(BLOCK_BYTES) if len(self._head) >= SNIFF_BYTES else b""
+            yield plain(decoder.decode(data, final=not following))
+            data = following
+
+
+def read_file(bounds: Bounds, path: str, offset: int | None, limit: int | None) -> str:
+    """Numbered lines from line `offset` on, and how to get the rest."""
+    if offset is not None and offset < 0:
+        raise CallError("`offset` is a line number, counted from 1.")
+    if limit is not None and limit < 1:
+        raise CallError("`limit` is a number of lines, at least 1.")
+    real = bounds.resolve(path)
+    name = quoted(real)
+    try:
+        # Merely opening a pipe or device can disturb whoever uses it.
+        mode = os.stat(bounds.root / real).st_mode
+        if stat.S_ISDIR(mode):
+            raise CallError(f"{name} is a folder. Use list_files.")
+        if not stat.S_ISREG(mode):
+            raise CallError(f"{name} is a pipe, socket or device, not a file that can be read.")
+        with open_regular(bounds.root / real) as file:
+            stream = Stream(file)
+            if stream.encoding is None:
+                raise CallError(f"{name} is a binary file ({stream.size:,} bytes), so it has no text to show.")
+            return _page(stream, name, offset or 1, min(limit or MAX_LINES, MAX_LINES))
+    except (FileNotFoundError, NotADirectoryError):
+        raise CallError(missing(bounds, real)) from None
+    except OSError as error:
+        raise CallError(f"{name} cannot be read: {error.strerror}.") from error
+
+
+def instructions(bounds: Bounds) -> tuple[str, str] | None:
+    """The name and text of the workspace's instructions for agents, if it has any that may be read."""
+    for name in ("AGENTS.md", "CLAUDE.md"):
+        try:
+            location = bounds.root / bounds.resolve(name)
+            if not location.is_file() or bounds.is_secret(name):
+                continue
+            with open_regular(location) as file:
+                stream = Stream(file)
+                text = next(stream.blocks(), "").strip() if stream.encoding else ""
+        except (CallError, OSError):
+            continue
+        if len(text) > MAX_INSTRUCTION_CHARACTERS:
+            return name, f"{text[:MAX_INSTRUCTION_CHARACTERS]}\n[Cut here. Read {name} for the rest.]"
+        if text:
+            return name, text
+    return None
+
+
+def missing(bounds: Bounds, real: str) -> str:
+    """Say that a resolved path does not exist, and which names near it do."""
+    parts = PurePosixPath(real).parts
+    depth = next((at for at in range(len(parts)) if not os.path.lexists(bounds.root.joinpath(*parts[: at + 1]))), None)
+    near: list[str] = []
+    if depth is not None:
+        try:
+            with os.scandir(bounds.root.joinpath(*parts[:depth])) as entries:
+                names = {entry.name.lower(): entry.name for entry in islice(entries, 5000)}
+        except OSError:
+            names = {}
+        near = ["/".join([*parts[:depth], names[key]]) for key in get_close_matches(parts[depth].lower(), names)]
+    near = [quoted(path) for path in near if not bounds.in_state(path)]
+    advice = f"Similar names: {', '.join(near)}." if near else "list_files shows what does."
+    return f"{quoted(real)} does not exist. {advice}"
+
+
+def _page(stream: Stream, name: str, first: int, limit: int) -> str:
+    width = MAX_CHARACTERS if limit == 1 else MAX_LINE_CHARACTERS
+    shown: list[str] = []
+    notes: list[str] = []
+    room, cut = MAX_CHARACTERS, False
+    for number, line in enumerate(_lines(stream, name, first, width), first):
+        row = f"{number}\t{line[:width]}{' [line cut]' * (len(line) > width)}" if line is not None else ""
+        if not row or len(shown) == limit or (shown and len(row) > room):
+            notes.append(f"Lines {first}-{number - 1} of a {stream.size:,}-byte file. Read on with offset={number}.")
+            break
+        shown.append(row)
+        room -= len(row) + 1
+        cut = cut or len(line or "") > width
+    if cut:
+        notes.append(f"Lines are cut at {width:,} characters.{' limit=1 shows more of one.' * (limit > 1)}")
+    if stream.encoding and stream.encoding.codec != "utf-8":
+        notes.append(f"Read as {stream.encoding}; edits keep the encoding.")
+    return "\n".join([*shown, *(f"[{note}]" for note in notes)]) if shown else f"[{name} is empty.]"
+
+
+def _lines(stream: Stream, name: str, first: int, width: int) -> Iterator[str | None]:
+    """The lines from `first` on, each cut just past `width`. None means that the next one is too far to wait for."""
+    deadline = time.monotonic() + MAX_SEEK_SECONDS
+    number, line, passed = 1, "", 0
+    for block in stream.blocks():
+        ends = block.count("\n")
+        if number + ends < first:
+            if time.monotonic() > deadline:
+                raise CallError(f"Line {first} is too far into {name} to reach quickly. Use a command such as tail.")
+            number, line = number + ends, "" if block.endswith("\n") else block[-1:]
+            continue
+        start = 0
+        while (end := block.find("\n", start)) >= 0:
+            if number >= first:
+                yield line + block[start : min(end, start + width + 1)]
+            number, line, start, passed = number + 1, "", end + 1, 0
+        line = (line + block[start : start + width + 1])[: width + 1]
+        passed += len(block) - start
+        if passed > MAX_TEXT_BYTES and number >= first:
+            yield from (line, None)
+            return
+    total = number - (not line)
+    if first > max(total, 1):
+        raise CallError(f"{name} has {total} line{'s' * (total != 1)}, so offset={first} is past its end.")
+    if line:
+        yield line
