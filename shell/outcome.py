@@ -1,0 +1,62 @@
+"""How a command ended, and how sure that is."""
+
+import os
+from dataclasses import dataclass
+
+from . import record, table
+from .record import Facts
+from .table import Identity
+
+_ESCAPE = "One that had shed every mark would have been missed."
+_CAVEATS = {
+    record.ADOPTED: "The command's guard was killed, so the guard's parent stopped its processes and saw them gone.",
+    record.SEARCHED: f"The command's guard was killed, so its processes were looked for by their marks. {_ESCAPE}",
+    record.UNREAPED: f"This system has no subreaper, so the command's processes were found by their marks. {_ESCAPE}",
+}
+
+
+@dataclass(frozen=True)
+class Exit:
+    """The end of the shell itself. `status` and `signal` are both None if its guard was lost."""
+
+    status: int | None
+    signal: int | None
+    left_children: bool
+
+
+@dataclass(frozen=True)
+class Survivor:
+    pid: int
+    command: str
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The end of the whole tree. Without `confirmed_at` (epoch seconds), something may still be running."""
+
+    confirmed_at: float | None
+    survivors: tuple[Survivor, ...]
+    caveat: str | None
+    exit: Exit | None
+
+
+def exit_of(facts: Facts) -> Exit | None:
+    if facts.wait_status is None:
+        return None
+    code = os.waitstatus_to_exitcode(facts.wait_status)
+    return Exit(code, None, facts.left_children) if code >= 0 else Exit(None, -code, facts.left_children)
+
+
+def confirmed(facts: Facts) -> Ended:
+    return Ended(facts.confirmed_at, (), _CAVEATS.get(facts.proof), exit_of(facts))
+
+
+def unconfirmed(facts: Facts, left: list[Identity], secrets: list[bytes], caveat: str | None = None) -> Ended:
+    survivors: list[Survivor] = []
+    for member in filter(None, map(table.find, dict.fromkeys(left))):
+        line = table.read(f"/proc/{member.pid}/cmdline")
+        for secret in secrets:
+            line = line.replace(secret, b"[secret]")
+        command = "".join(c if c.isprintable() else " " for c in line[:200].decode(errors="replace")).strip()
+        survivors.append(Survivor(member.pid, command or ascii(member.name)[1:-1]))
+    return Ended(None, tuple(survivors), caveat, exit_of(facts))

@@ -1,0 +1,149 @@
+"""Read a call's output back as bounded, plain text."""
+
+import codecs
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from .spool import HEADER, extents
+
+_LIVE_BYTES = 32_768
+_ESCAPES = re.compile(
+    r"\x1b(?:\[[0-?]*[ -/]*(?:[@-~]|\Z)|[\]PX^_][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)|[ -/]*[0-~])",
+)
+_LINE_RESTARTS = re.compile(r"\x1b\[[01]?G")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+_UNFINISHED_ESCAPE = re.compile(r"\x1b(?:\[[0-?]{0,64}|\][^\x07\x1b\n]{0,2048}|[ -/])?\Z")
+_NOT_TEXT = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
+_CONTINUATIONS = bytes(range(0x80, 0xC0))
+
+
+@dataclass(frozen=True)
+class Output:
+    """`end` counts every byte printed so far: pass it as the next `start` to read on from there."""
+
+    text: str
+    end: int
+
+
+@dataclass(frozen=True)
+class _Excerpt:
+    head: bytes
+    left_out: int
+    tail: bytes
+    end: int
+
+
+def read(path: Path, start: int, limit: int) -> Output:
+    excerpt = _excerpt(path, max(0, start), max(0, limit))
+    if not excerpt.left_out:
+        return Output(_text(excerpt.head + excerpt.tail), excerpt.end)
+    # The cuts may fall inside a character; its halves count as left out.
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    decoder.decode(excerpt.head)
+    head = excerpt.head[: len(excerpt.head) - len(decoder.getstate()[0])]
+    tail = excerpt.tail[:3].lstrip(_CONTINUATIONS) + excerpt.tail[3:]
+    left_out = excerpt.left_out + len(excerpt.head) - len(head) + len(excerpt.tail) - len(tail)
+    parts = (_text(head).removesuffix("\n"), f"[... {left_out:,} bytes left out ...]", _text(tail))
+    return Output("\n".join(filter(None, parts)), excerpt.end)
+
+
+class Follower:
+    """Reads output as it comes, for a screen. It skips what comes faster than anyone could read."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._at = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._unfinished = ""
+
+    def more(self) -> str | None:
+        """The text printed since the last call, or None if nothing was printed."""
+        excerpt = _excerpt(self._path, self._at, _LIVE_BYTES)
+        if excerpt.end <= self._at:
+            return None
+        self._at = excerpt.end
+        text = self._unfinished + self._decoder.decode(excerpt.head)
+        if excerpt.left_out:
+            self._decoder.reset()
+            text += f"\n[... {excerpt.left_out:,} bytes left out ...]\n"
+        text += self._decoder.decode(excerpt.tail)
+        cut = match.start() if (match := _UNFINISHED_ESCAPE.search(text)) else len(text.removesuffix("\r"))
+        text, self._unfinished = text[:cut], text[cut:]
+        return "[binary output]\n" if _is_binary(text) else clean(text)
+
+
+def clean(text: str) -> str:
+    """Text without escape codes, and with only the last state of each line that was drawn over."""
+    text = _ESCAPES.sub("", _LINE_RESTARTS.sub("\r", text))
+    if "\r" in text or "\b" in text:
+        text = "\n".join(_erase(line.rstrip("\r").rpartition("\r")[2]) for line in text.split("\n"))
+    # NUL separates the names that `find -print0` and its like print.
+    return _CONTROLS.sub("", text.replace("\0", "\n"))
+
+
+def _erase(line: str) -> str:
+    if "\b" not in line:
+        return line
+    kept: list[str] = []
+    for character in line.rstrip("\b"):
+        if character != "\b":
+            kept.append(character)
+        elif kept:
+            kept.pop()
+    return "".join(kept)
+
+
+def _text(data: bytes) -> str:
+    text = data.decode(errors="replace")
+    return f"[{len(data):,} bytes of binary output]" if _is_binary(text) else clean(text)
+
+
+def _is_binary(text: str) -> bool:
+    odd = len(_NOT_TEXT.findall(text)) + 2 * text.count("\0\0")
+    return odd > 8 and odd > len(text) * 0.3
+
+
+def _excerpt(path: Path, start: int, limit: int) -> _Excerpt:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError:
+        return _Excerpt(b"", 0, b"", 0)
+    try:
+        return _cut(descriptor, start, limit)
+    finally:
+        os.close(descriptor)
+
+
+def _cut(descriptor: int, start: int, limit: int) -> _Excerpt:
+    total, head_size, ring, ring_from = _header(descriptor)
+
+    def between(first: int, last: int) -> bytes:
+        return b"".join(os.pread(descriptor, size, at) for at, size in extents(first, last, head_size, ring))
+
+    start = min(start, total)
+    first = start if start < head_size else min(total, max(start, ring_from))
+    unbroken_to = total if ring_from <= max(head_size, first) else min(total, head_size)
+    head_end = min(unbroken_to, first + limit // 2) if first == start else start
+    tail_start = max(head_end, total - (limit - (head_end - start)))
+    if unbroken_to < total or first > start:
+        tail_start = min(total, max(tail_start, ring_from))
+    head, tail = between(start, head_end), between(tail_start, total)
+    # The guard may have gone round the ring meanwhile; what it has given up since is not trusted.
+    _, head_now, ring_now, ring_from_now = _header(descriptor)
+    if (head_now, ring_now) != (head_size, ring):
+        head, tail = head[: max(0, head_now - start)], b""
+    elif ring_from_now > max(head_size, start):
+        head = head[: max(0, head_size - start)]
+        tail = tail[max(0, ring_from_now - tail_start) :] if total > head_size else tail
+    return _Excerpt(head, total - start - len(head) - len(tail), tail, total)
+
+
+def _header(descriptor: int) -> tuple[int, int, int, int]:
+    # A read that overlaps a write can mix two headers; two equal reads did not.
+    header = os.pread(descriptor, HEADER.size, 0)
+    while header != (again := os.pread(descriptor, HEADER.size, 0)):
+        header = again
+    total, head, ring, ring_from = HEADER.unpack(header.ljust(HEADER.size, b"\0"))
+    return total, head, max(1, ring), ring_from

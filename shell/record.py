@@ -1,0 +1,85 @@
+"""What a guard knows about its call, kept where a successor can read it.
+
+The record is also the call's lock. The owner locks it and hands the open file over together with the
+command, so there is no moment at which the command could still start while the lock is free.
+"""
+
+import os
+from contextlib import suppress
+
+from .table import Identity
+
+# Each fact is one line in a slot of its own. The slots are written out beforehand, so that a disk
+# that fills up later cannot keep a confirmation from being recorded.
+_SLOTS = {
+    "started": (0, 256),
+    "shell": (256, 256),
+    "exited": (512, 128),
+    "confirmed": (640, 128),
+    "stuck": (768, 3328),
+}
+BLANK = b"\n" * 4096
+
+PROVEN = "proven"
+"""The guard had no child left."""
+ADOPTED = "adopted"
+"""The guard was killed; the keeper inherited its processes, and had none of them left."""
+SEARCHED = "searched"
+"""The guard was killed, and a search found nothing left."""
+UNREAPED = "unreaped"
+"""The system has no subreapers, and a search found nothing left."""
+
+
+class Facts:
+    """The lines of a record, or the same lines as the guard tells them to its owner."""
+
+    def __init__(self) -> None:
+        self.guard: Identity | None = None
+        self.boot = self.mark = ""
+        self.pipe = self.forks = 0
+        self.known: list[Identity] = []
+        self.wait_status: int | None = None
+        self.left_children = False
+        self.confirmed_at: float | None = None
+        self.proof = ""
+
+    def learn(self, line: str) -> None:
+        match line.split():
+            case ["started", guard, boot, mark, pipe, forks]:
+                self.boot, self.mark = boot, mark
+                self.guard, self.pipe, self.forks = _identity(guard), int(pipe), int(forks)
+            case ["shell" | "stuck", *identities]:
+                self.known += map(_identity, identities)
+            case ["exited", status, left]:
+                self.wait_status, self.left_children = int(status), left == "1"
+            case ["confirmed", at, proof]:
+                self.confirmed_at, self.proof = float(at), proof
+            case _:
+                pass
+
+
+def load(descriptor: int) -> Facts:
+    facts = Facts()
+    for line in os.pread(descriptor, len(BLANK), 0).decode(errors="replace").splitlines():
+        if line:
+            with suppress(ValueError):
+                facts.learn(line)
+    return facts
+
+
+def save(descriptor: int, line: str) -> bool:
+    offset, size = _SLOTS[line.partition(" ")[0]]
+    try:
+        return os.pwrite(descriptor, line.encode().ljust(size, b"\n"), offset) == size
+    except OSError:
+        return False
+
+
+def words(identities: list[Identity]) -> str:
+    """As many of the identities as always fit a slot."""
+    return " ".join(f"{pid}:{born}" for pid, born in identities[:100])
+
+
+def _identity(word: str) -> Identity:
+    pid, _, born = word.partition(":")
+    return int(pid), int(born)
