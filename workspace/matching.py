@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 from itertools import accumulate, islice
@@ -82,7 +82,7 @@ def _most_alike(haystack: str, keys: list[str], starts: list[int], wanted: list[
     width = 3 if sum(map(len, wanted)) < 16 else 6
     every = max(1, sum(map(len, wanted)) // 48)
     fragments = ((row, key[at : at + width]) for row, key in enumerate(wanted) for at in range(len(key)))
-    votes: dict[int, float] = Counter()
+    votes: defaultdict[int, float] = defaultdict(float)
     for row, fragment in islice(fragments, 0, None, every):
         places = list(islice(_places(haystack, fragment, width), 200))
         for first in {max(0, bisect_right(starts, place) - 1 - row) for place in places}:

@@ -46,7 +46,7 @@ def holds_private_key(text: str) -> bool:
 
 
 def open_regular(location: str | Path) -> BinaryIO:
-    """Open a regular file for reading, or raise OSError. A pipe or link swapped in meanwhile cannot block or mislead."""
+    """Open a regular file for reading, or raise OSError. A pipe swapped in meanwhile cannot block."""
     descriptor = os.open(location, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)

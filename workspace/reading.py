@@ -32,22 +32,27 @@ class Stream:
         self._file = file
         self.size = os.fstat(file.fileno()).st_size
         self._head = file.read(SNIFF_BYTES)
-        self.encoding = detect(self._head) if len(self._head) < SNIFF_BYTES or b"\0" in self._head else self._guess()
+        self.encoding = self._guess()
 
     def _guess(self) -> Encoding | None:
+        if b"\0" in self._head and detect(self._head) is None:
+            return None
         # A file that can be edited is judged whole, as an edit judges it, so that both see the same text.
         if self.size <= MAX_TEXT_BYTES:
-            self._head += self._file.read(self.size)
+            self._head += self._file.read(self.size) if len(self._head) == SNIFF_BYTES else b""
             return detect(self._head)
         self._head += self._file.read(BLOCK_BYTES)
-        return detect(self._head[: self._head.rfind(b"\n") + 1] or self._head)
+        return detect(self._head[: max(self._head.rfind(b"\n") + 1, SNIFF_BYTES)])
 
     def blocks(self) -> Iterator[str]:
         encoding = self.encoding or UTF8
+        if len(self._head) < SNIFF_BYTES:
+            yield plain(encoding.decode(self._head[len(encoding.bom) :]))
+            return
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding.codec)(encoding.errors), True)
         data = self._head[len(encoding.bom) :]
         while data:
-            following = self._file.read(BLOCK_BYTES) if len(self._head) >= SNIFF_BYTES else b""
+            following = self._file.read(BLOCK_BYTES)
             yield plain(decoder.decode(data, final=not following))
             data = following
 
@@ -143,7 +148,7 @@ def _lines(stream: Stream, name: str, first: int, width: int) -> Iterator[str | 
         if number + ends < first:
             if time.monotonic() > deadline:
                 raise CallError(f"Line {first} is too far into {name} to reach quickly. Use a command such as tail.")
-            number, line = number + ends, "" if block.endswith("\n") else block[-1:]
+            number, line = number + ends, "" if block.endswith("\n") else block[-1:] or line
             continue
         start = 0
         while (end := block.find("\n", start)) >= 0:

@@ -1,0 +1,143 @@
+"""The `search` tool."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from ..domain.errors import CallError
+from .names import quoted
+from .paths import Bounds, holds_private_key, holds_secrets, open_regular
+from .reading import Stream
+from .text import MAX_TEXT_BYTES
+from .walk import Walk
+
+if TYPE_CHECKING:
+    from regex import Pattern
+
+MAX_MATCHES = 200
+MAX_CHARACTERS = 30_000
+MAX_LINE_CHARACTERS = 300
+MAX_PATTERN_CHARACTERS = 4000
+MAX_REPEATS = 100_000
+MAX_SLOW_FILES = 3
+MATCH_SECONDS = 1.0
+"""The time for one attempt to match. A stop waits no longer than this."""
+PIECE_CHARACTERS = 1 << 17
+
+_SECRET = "may hold secrets"
+
+
+class _LeftOutError(Exception):
+    """A file is not searched, for the reason given."""
+
+
+def search(bounds: Bounds, pattern: str, path: str | None, stopped: Callable[[], bool]) -> str:
+    """The lines under `path` that match a regular expression, as `path:line: text`."""
+    expression = _compiled(pattern)
+    walk = Walk(bounds, path, stopped)
+    rows: list[str] = []
+    room, slow = MAX_CHARACTERS, 0
+    for name, kind in walk:
+        if not walk.going():
+            break
+        location = f"{bounds.root}/{name}"
+        try:
+            if kind == "empty folder":
+                continue
+            if kind != "file":
+                raise _LeftOutError("symlinks" if kind == "symlink" else "pipes, sockets and devices")
+            if holds_secrets(location) or (name == walk.start and bounds.is_secret(path or name)):
+                raise _LeftOutError(_SECRET)
+            for number, text in _matches(location, expression, walk):
+                row = f"{quoted(name)}:{number}: {text}"
+                room -= len(row) + 1
+                if len(rows) == MAX_MATCHES or room < 0:
+                    cut = f"[Cut at {len(rows)} lines: more match. Give a narrower `pattern` or `path`.]"
+                    return "\n".join([*rows, cut, *walk.notes()])
+                rows.append(row)
+        except _LeftOutError as reason:
+            walk.leave_out(str(reason), name)
+        except (TimeoutError, MemoryError):
+            slow += 1
+            if slow == MAX_SLOW_FILES or name == walk.start:
+                raise CallError(
+                    f"The pattern is too slow on {quoted(name)}. Simplify it: avoid nested repeats and a leading `.*`."
+                ) from None
+            walk.leave_out("wholly or in part, because the pattern is too slow there", name)
+        except OSError:
+            walk.leave_out("unreadable", name)
+    return "\n".join([*(rows or ["No matches."]), *walk.notes()])
+
+
+def _compiled(pattern: str) -> "Pattern[str]":
+    # Unlike `re`, this engine takes a timeout and lets other threads run.
+    import regex
+
+    if not pattern:
+        raise CallError("`pattern` is empty. Give a regular expression, or use list_files.")
+    if len(pattern) > MAX_PATTERN_CHARACTERS or _repeats(pattern) > MAX_REPEATS:
+        raise CallError("`pattern` is too long, or its repeat counts are too large. Use a simpler one.")
+    try:
+        return regex.compile(pattern, regex.MULTILINE)
+    except (regex.error, RecursionError, OverflowError, ValueError, KeyError) as error:
+        raise CallError(
+            f"`pattern` is not a valid regular expression: {ascii(str(error))[1:-1]}. "
+            "To find a character such as ( [ * or +, put a backslash before it."
+        ) from None
+
+
+def _repeats(pattern: str) -> int:
+    """A bound on how far counted repeats unroll. That happens while compiling, where no timeout applies."""
+    found = re.findall(r"(.)\{(\d+)(?=[,}])", "".join(pattern.split()))
+    nested = math.prod(max(1, int(count)) for before, count in found if before == ")")
+    return nested * max([1, *(int(count) for before, count in found if before != ")")])
+
+
+def _matches(location: str, expression: "Pattern[str]", walk: Walk) -> Iterator[tuple[int, str]]:
+    with open_regular(location) as file:
+        stream = Stream(file)
+        if stream.encoding is None:
+            raise _LeftOutError("binary")
+        number = 1
+        for piece in _pieces(stream):
+            counted = at = 0
+            while at < len(piece):
+                if not walk.going():
+                    return
+                found = expression.search(piece, at, concurrent=True, timeout=MATCH_SECONDS)
+                if found is None or (found.start() == len(piece) and piece.endswith("\n")):
+                    break
+                start, end = piece.rfind("\n", 0, found.start()) + 1, piece.find("\n", found.start())
+                end = len(piece) if end < 0 else end
+                at = end + 1
+                # `\s` and `[^x]` also match line ends. Unless the pattern asks for one, the line must match alone.
+                if found.end() > end and "\\n" not in expression.pattern and "\n" not in expression.pattern:
+                    found = expression.search(piece, start, end, concurrent=True, timeout=MATCH_SECONDS)
+                if found is not None:
+                    number, counted = number + piece.count("\n", counted, start), start
+                    yield number, _excerpt(piece[start:end], found.start() - start)
+            number += piece.count("\n", counted)
+
+
+def _pieces(stream: Stream) -> Iterator[str]:
+    """Runs of whole lines, short enough that the timeout only ever meets a slow pattern."""
+    rest = ""
+    for block in stream.blocks():
+        text, start = rest + block, 0
+        if holds_private_key(text):
+            raise _LeftOutError(_SECRET)
+        while end := text.find("\n", start + PIECE_CHARACTERS) + 1:
+            yield text[start:end]
+            start = end
+        rest = text[start:]
+        if len(rest) > MAX_TEXT_BYTES:
+            yield rest[: rest.rfind("\n") + 1]
+            raise _LeftOutError("from a huge line on")
+    yield rest
+
+
+def _excerpt(line: str, column: int) -> str:
+    start = max(0, min(column - MAX_LINE_CHARACTERS // 3, len(line) - MAX_LINE_CHARACTERS))
+    end = start + MAX_LINE_CHARACTERS
+    return "[...]" * (start > 0) + line[start:end] + "[...]" * (end < len(line))

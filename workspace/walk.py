@@ -1,0 +1,134 @@
+"""Going through a folder's tree for a listing or a search, past what ignore files leave out."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from ..domain.errors import AbortedError, CallError
+from .encoding import UTF8, detect
+from .globs import IgnoreRules
+from .names import quoted
+from .paths import Bounds, git_folder, open_regular
+from .reading import missing
+from .text import Document
+
+MAX_SECONDS = 60
+MAX_IGNORE_BYTES = 256_000
+MAX_EXAMPLES = 5
+
+Kind = Literal["file", "symlink", "special", "empty folder"]
+_Rules = tuple[tuple[str, IgnoreRules], ...]
+"""Each folder's prefix with its rules, the nearest folder first."""
+
+
+class Walk:
+    """One pass over a tree. It follows no symlink, and remembers what it left out."""
+
+    def __init__(self, bounds: Bounds, path: str | None, stopped: Callable[[], bool]) -> None:
+        self.start = bounds.resolve(path or ".")
+        try:
+            (bounds.root / self.start).stat()
+        except (FileNotFoundError, NotADirectoryError):
+            raise CallError(missing(bounds, self.start)) from None
+        except OSError as error:
+            raise CallError(f"{quoted(self.start)} cannot be read: {error.strerror}.") from error
+        self._bounds = bounds
+        self._stopped = stopped
+        self._deadline = time.monotonic() + MAX_SECONDS
+        self._late = False
+        self._left_out: dict[str, list[str]] = {}
+
+    def __iter__(self) -> Iterator[tuple[str, Kind]]:
+        """Paths in order of name, each folder's files before its subfolders."""
+        root = self._bounds.root
+        if not (root / self.start).is_dir():
+            yield self.start, "file" if (root / self.start).is_file() else "special"
+            return
+        state = f"{self._bounds.state.relative_to(root)}/" if self._bounds.state.is_relative_to(root) else None
+        top = "" if self.start == "." else f"{self.start}/"
+        pending = [(top, self._inherited())]
+        while pending and self.going():
+            prefix, rules = pending.pop()
+            try:
+                with os.scandir(f"{root}/{prefix}") as scan:
+                    entries = {entry.name: entry for entry in scan}
+            except OSError:
+                self.leave_out("unreadable", prefix or ".")
+                continue
+            if not entries and prefix != top:
+                yield prefix, "empty folder"
+            if ".gitignore" in entries or ".ignore" in entries or ".git" in entries:
+                rules = self._with_own(prefix, rules)
+            folders: list[tuple[str, _Rules]] = []
+            for count, name in enumerate(sorted(entries.keys() - {".git"}), 1):
+                if count % 256 == 0 and not self.going():
+                    return
+                entry, path = entries[name], prefix + name
+                folder = entry.is_dir(follow_symlinks=False)
+                if _ignored(rules, path, name, folder):
+                    self.leave_out("ignored", path + "/" * folder)
+                elif not folder:
+                    yield path, "symlink" if entry.is_symlink() else "file" if entry.is_file() else "special"
+                elif f"{path}/" != state:
+                    folders.append((f"{path}/", rules))
+            pending += reversed(folders)
+
+    def going(self) -> bool:
+        """Whether there is time left. Raises AbortedError once the caller has asked for a stop."""
+        if self._stopped():
+            raise AbortedError("Stopped before all files were seen.")
+        self._late = time.monotonic() > self._deadline
+        return not self._late
+
+    def leave_out(self, reason: str, path: str) -> None:
+        self._left_out.setdefault(reason, []).append(path)
+
+    def notes(self) -> list[str]:
+        notes = [
+            f"[Left out, {reason}: {', '.join(map(quoted, paths[:MAX_EXAMPLES]))}"
+            + (f" and {len(paths) - MAX_EXAMPLES:,} more]" if len(paths) > MAX_EXAMPLES else "]")
+            for reason, paths in self._left_out.items()
+        ]
+        if self._late:
+            notes.append(f"[Cut after {MAX_SECONDS} seconds, before all files were seen. Give a narrower `path`.]")
+        return notes
+
+    def _inherited(self) -> _Rules:
+        """The rules of the folders above the start. Whoever names an ignored folder wants to see inside it."""
+        rules: _Rules = ()
+        prefix = ""
+        for name in PurePosixPath(self.start).parts:
+            rules = self._with_own(prefix, rules)
+            if _ignored(rules, prefix + name, name, True):
+                rules = ()
+            prefix += f"{name}/"
+        return rules
+
+    def _with_own(self, prefix: str, rules: _Rules) -> _Rules:
+        folder = self._bounds.root / prefix
+        repository = git_folder(folder)
+        exclude = [repository / "info/exclude"] if repository and repository.is_relative_to(self._bounds.root) else []
+        text = "\n".join(map(_ignore_text, [*exclude, folder / ".gitignore", folder / ".ignore"]))
+        return ((prefix, IgnoreRules(text)), *rules) if text.strip() else rules
+
+
+def _ignore_text(location: Path) -> str:
+    try:
+        if not location.is_file():
+            return ""
+        with open_regular(location) as file:
+            data = file.read(MAX_IGNORE_BYTES)
+    except OSError:
+        return ""
+    text = Document(data, detect(data) or UTF8).text
+    return text if len(data) < MAX_IGNORE_BYTES else text.rpartition("\n")[0]
+
+
+def _ignored(rules: _Rules, path: str, name: str, folder: bool) -> bool:
+    for prefix, own in rules:
+        verdict = own.verdict(path[len(prefix) :], name, folder)
+        if verdict is not None:
+            return verdict
+    return False
