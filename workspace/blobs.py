@@ -202,7 +202,7 @@ class Batch:
         self._waiting: dict[str, bytes] = {}
         self._bytes = 0
 
-    def put(self, data: bytes, stored: Container[str | None] = ()) -> str:
+    def put(self, data: bytes, stored: Container[str] = ()) -> str:
         """`stored` holds digests that are known to be in the store and safe from gc."""
         digest = digest_of(data)
         if digest not in stored and digest not in self._waiting:

@@ -1,0 +1,103 @@
+"""A three-way merge by lines. As in git, two changes overlap unless an untouched line lies between them."""
+
+import codecs
+from bisect import bisect_left
+from collections import Counter
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+# The UTF-32 marks come first, since one of them starts with a UTF-16 mark.
+_WIDE = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+# A stretch with no unique line is compared closely only up to this many pairs of lines. Past that, and past the
+# depth, it counts as one change: that can cause a conflict, but never a wrong merge.
+_MAX_PAIRS = 250_000
+_MAX_DEPTH = 20
+
+
+class MergeError(Exception):
+    """The text is a short reason for the user."""
+
+
+class _Hunk(NamedTuple):
+    """The base's lines from `start` up to `end` became `lines`."""
+
+    start: int
+    end: int
+    lines: tuple[bytes, ...]
+
+
+def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes:
+    """`base` with the changes of both sides, or MergeError."""
+    if base in (ours, theirs) or ours == theirs:
+        return theirs if base == ours else ours
+    versions = (base, ours, theirs)
+    wide = next((name for mark, name in _WIDE if all(data.startswith(mark) for data in versions)), None)
+    try:
+        if wide:
+            versions = [data.decode(wide).encode() for data in versions]
+        if not any(b"\0" in data for data in versions):
+            merged = b"".join(_merge_lines(*(data.splitlines(keepends=True) for data in versions)))
+            return merged.decode().encode(wide) if wide else merged
+    except UnicodeError:
+        pass
+    raise MergeError("changed since, and it is not text that can be merged")
+
+
+def _merge_lines(base: list[bytes], ours: list[bytes], theirs: list[bytes]) -> list[bytes]:
+    merged: list[bytes] = []
+    done = -1
+    for hunk in sorted({*_hunks(base, ours, 0, 0), *_hunks(base, theirs, 0, 0)}):
+        if hunk.start <= done:
+            raise MergeError("changed since, at or next to the same lines")
+        merged += base[max(done, 0) : hunk.start]
+        merged += hunk.lines
+        done = hunk.end
+    return merged + base[max(done, 0) :]
+
+
+def _hunks(old: list[bytes], new: list[bytes], offset: int, depth: int) -> list[_Hunk]:
+    """A patience diff: line up what occurs once on each side, then look between."""
+    if old == new:
+        return []
+    head = _common(old, new)
+    tail = _common(old[head:][::-1], new[head:][::-1])
+    old, new, offset = old[head : len(old) - tail], new[head : len(new) - tail], offset + head
+    if depth < _MAX_DEPTH and (anchors := _anchors(old, new)):
+        hunks: list[_Hunk] = []
+        left = right = 0
+        for i, j in [*anchors, (len(old), len(new))]:
+            hunks += _hunks(old[left:i], new[right:j], offset + left, depth + 1)
+            left, right = i + 1, j + 1
+        return hunks
+    if not 0 < len(old) * len(new) <= _MAX_PAIRS:
+        return [_Hunk(offset, offset + len(old), tuple(new))]
+    opcodes = SequenceMatcher(None, old, new).get_opcodes()
+    return [_Hunk(offset + a, offset + b, tuple(new[c:d])) for tag, a, b, c, d in opcodes if tag != "equal"]
+
+
+def _common(old: list[bytes], new: list[bytes]) -> int:
+    return next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+
+
+def _anchors(old: list[bytes], new: list[bytes]) -> list[tuple[int, int]]:
+    """The positions of the longest run of unique lines that both sides have in the same order."""
+    in_old, in_new = Counter(old), Counter(new)
+    source = {line: i for i, line in enumerate(old) if in_old[line] == 1 and in_new[line] == 1}
+    target = {source[line]: j for j, line in enumerate(new) if line in source}
+    ends: list[int] = []
+    previous: dict[int, int] = {}
+    for i in target:
+        length = bisect_left(ends, i)
+        previous[i] = ends[length - 1] if length else -1
+        ends[length : length + 1] = [i]
+    anchors: list[tuple[int, int]] = []
+    i = ends[-1] if ends else -1
+    while i >= 0:
+        anchors.append((i, target[i]))
+        i = previous[i]
+    return anchors[::-1]

@@ -1,0 +1,128 @@
+"""Which snapshots are in use, and freeing the rest.
+
+`ids/ID` is an empty file that says: all of this snapshot is in the store. Its mtime is when the id was last handed
+out, and a live `Snapshots` holds a shared flock on it. `gc.lock` is shared by scans and exclusive to a collection,
+so no scan relies on content that is just being removed.
+"""
+
+import fcntl
+import os
+import stat
+import time
+from collections.abc import Callable, Generator, Iterable
+from contextlib import contextmanager, suppress
+from io import FileIO
+from pathlib import Path
+
+from . import trees
+from .blobs import Blobs, LostBlobError, storing
+from .walk import check
+
+RENEW_S = 60
+"""An id that is handed out again has its mtime renewed this often, not each time."""
+
+
+@contextmanager
+def scanning(folder: Path, stopped: Callable[[], bool]) -> Generator[None]:
+    with _gate(folder) as gate:
+        while not _try_lock(gate, fcntl.LOCK_SH):
+            check(stopped)
+            time.sleep(0.01)
+        yield
+
+
+def pin(folder: Path, snapshot: str, *, create: bool) -> FileIO:
+    """Keep a snapshot until the returned file is closed. Only for use while `scanning`."""
+    marker = FileIO(folder / "ids" / snapshot, "a" if create else "r")
+    try:
+        fcntl.flock(marker, fcntl.LOCK_SH)
+        os.utime(marker.fileno())
+    except BaseException:
+        marker.close()
+        raise
+    return marker
+
+
+def renew(marker: FileIO) -> None:
+    if abs(time.time() - os.fstat(marker.fileno()).st_mtime) > RENEW_S:
+        os.utime(marker.fileno())
+
+
+def collect(
+    folder: Path, blobs: Blobs, *, snapshots: Iterable[str], digests: Iterable[str], min_age_s: float = 3600
+) -> int:
+    """Free what these snapshots and digests do not need. Returns the bytes given back to the disk.
+
+    Also kept: whatever was put or handed out within `min_age_s`, which covers the time until its owner records it,
+    and the latest two snapshots of each live `Snapshots`.
+    """
+    cutoff = time.time() - min_age_s
+    with storing(folder), _gate(folder) as gate:
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        wanted = set(snapshots)
+        markers = os.listdir(folder / "ids")
+        wanted.update(name for name in markers if _in_use(folder / "ids" / name, cutoff))
+        keep = _reachable(blobs, wanted) | set(digests)
+        # The markers go first, and durably: one that outlived its content would be trusted as a stat cache.
+        for name in set(markers) - wanted:
+            (folder / "ids" / name).unlink()
+        _sync(folder / "ids")
+        for head in (folder / "heads").iterdir():
+            if head.read_bytes()[:64].decode("ascii", "replace") not in wanted:
+                head.unlink()
+        blobs.sweep(keep, cutoff)
+    return blobs.shrink()
+
+
+@contextmanager
+def _gate(folder: Path) -> Generator[int]:
+    try:
+        fd = os.open(folder / "gc.lock", os.O_RDWR)
+    except FileNotFoundError:
+        for needed in (folder, folder / "ids", folder / "heads"):
+            needed.mkdir(mode=0o700, parents=True, exist_ok=True)
+        fd = os.open(folder / "gc.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        yield fd
+    finally:
+        fcntl.flock(fd, fcntl.LOCK_UN)
+        os.close(fd)
+
+
+def _try_lock(fd: int, kind: int) -> bool:
+    try:
+        fcntl.flock(fd, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _in_use(marker: Path, cutoff: float) -> bool:
+    with FileIO(marker, "r+") as file:
+        return not _try_lock(file.fileno(), fcntl.LOCK_EX) or os.fstat(file.fileno()).st_mtime >= cutoff
+
+
+def _reachable(blobs: Blobs, snapshots: set[str]) -> set[str]:
+    """A lost tree leads nowhere. Any other failure stops the collection, since it may hide what is needed."""
+    pending: list[str] = []
+    for snapshot in snapshots:
+        with suppress(LostBlobError):
+            pending += filter(None, [trees.load_snapshot(blobs, snapshot).tree])
+    nodes: set[str] = set()
+    files: set[str] = set()
+    while pending:
+        if (node := pending.pop()) not in nodes:
+            nodes.add(node)
+            with suppress(LostBlobError):
+                rows, pages = trees.load_node(blobs, node)
+                pending += [*pages, *filter(None, map(trees.subtree, rows.values()))]
+                files.update(row[5] for row in rows.values() if row[5] and stat.S_ISREG(row[0]))
+    return snapshots | nodes | files
+
+
+def _sync(folder: Path) -> None:
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)

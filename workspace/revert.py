@@ -1,0 +1,228 @@
+"""Planning a revert: the changes that take some steps back, in an order that is safe to apply."""
+
+import os
+import stat
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..domain.files import Change, Entry
+from .blobs import Batch, Blobs
+from .disk import DETACHED, plain, via_link
+from .entries import listable, look, lstat, parent_of
+from .inplace import reached_every_name
+from .rewind import ConflictError, rewind
+
+_ENTER_AND_WRITE = stat.S_IWUSR | stat.S_IXUSR
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    changes: list[Change] = field(default_factory=list[Change])
+    """To be applied in this order. A read-only folder occurs twice: it is opened first, and closed last."""
+    conflicts: dict[str, str] = field(default_factory=dict[str, str])
+    """The paths that are left alone, and why."""
+    merged: set[str] = field(default_factory=set[str])
+    """The paths where a later edit is kept."""
+
+
+def plan(root: Path, blobs: Blobs, steps: Sequence[Change]) -> Plan:
+    """Plan to take back `steps`, given oldest first. Planning on the changes that were applied gives the redo."""
+    return _Planner(root, blobs, [Change(step.path, plain(step.before), plain(step.after)) for step in steps]).run()
+
+
+class _Planner:
+    def __init__(self, root: Path, blobs: Blobs, steps: list[Change]) -> None:
+        self._root = root
+        self._blobs = blobs
+        self._steps = steps
+        self._positions: dict[str, list[int]] = {}
+        for position, step in enumerate(steps):
+            self._positions.setdefault(step.path, []).append(position)
+        self._batch = Batch(blobs)
+        self._now: dict[str, Entry | None] = {}
+        self._wanted: dict[str, Entry | None] = {}
+        self._links: dict[tuple[int, int], dict[str, os.stat_result]] = {}
+        self._conflicts: dict[str, str] = {}
+        self._merged: set[str] = set()
+
+    def run(self) -> Plan:
+        if not self._root.is_dir():
+            for path in self._positions:
+                self._leave(path, "the workspace is gone; make its folder again first")
+            return Plan(conflicts=self._conflicts)
+        self._observe()
+        self._choose_targets()
+        for path in sorted(self._wanted, reverse=True):
+            self._keep_if_occupied(path)
+        for path in sorted(self._wanted):
+            self._provide_parents(path)
+        changes = self._ordered({path: self._change(path) for path in self._wanted if self._changes(path)})
+        self._batch.flush()
+        return Plan(changes, self._conflicts, self._merged - self._conflicts.keys())
+
+    def _observe(self) -> None:
+        for path in self._positions:
+            try:
+                now = self._at(path)
+                if now and now.kind == "file" and (found := lstat(self._root, path)) and found.st_nlink > 1:
+                    self._links.setdefault((found.st_dev, found.st_ino), {})[path] = found
+            except OSError as error:
+                self._now.pop(path, None)
+                self._leave(path, f"it cannot be reached ({error.strerror})")
+        self._batch.flush()
+
+    def _choose_targets(self) -> None:
+        for names in self._links.values():
+            self._share_edits(names)
+        for path, now in self._now.items():
+            try:
+                target, merged = rewind(now, [self._steps[i] for i in self._positions[path]], self._blobs)
+            except ConflictError as error:
+                self._leave(path, str(error))
+                continue
+            if target != now:
+                self._wanted[path] = target
+            if merged:
+                self._merged.add(path)
+
+    def _share_edits(self, names: dict[str, os.stat_result]) -> None:
+        """An edit of a hard-linked file is listed under one name, yet it changed every name that the file had."""
+        edits = {position for path, found in names.items() for position in self._rewrites(path, found)}
+        moves = {i: (self._steps[i].before, self._steps[i].after) for path in names for i in self._positions[path]}
+        seen = Counter(moves.values())
+        for path in names:
+            # A step that only this name took may be the one that linked it, so earlier edits are not its own.
+            alone = [i for i in self._positions[path] if i not in edits and seen[moves[i]] == 1]
+            created = [i for i in self._positions[path] if self._steps[i].before is None]
+            linked_at = max([*alone, *created], default=-1)
+            self._positions[path] = sorted({*self._positions[path], *(i for i in edits if i > linked_at)})
+
+    def _keep_if_occupied(self, path: str) -> None:
+        """A folder gives way only if everything in it goes. Those inside it have been decided by now."""
+        if not _is_folder(self._now[path]) or _is_folder(self._wanted[path]):
+            return
+        try:
+            with parent_of(self._root, path) as (parent, name), listable(parent, name) as fd:
+                inside = [f"{path}/{inner}" for inner in os.listdir(fd)]
+        except OSError:
+            inside = None
+        if inside is not None and all(inner in self._wanted and self._wanted[inner] is None for inner in inside):
+            return
+        if self._wanted[path] is None:
+            del self._wanted[path]
+        else:
+            self._leave(path, "a folder that holds other files is in its place")
+
+    def _provide_parents(self, path: str) -> None:
+        """Whatever is to exist needs real folders above it. Those above it have been decided by now."""
+        if self._wanted[path] is None:
+            return
+        missing: list[str] = []
+        mode = 0o755
+        for parent in _parents(path):
+            final = self._wanted[parent] if parent in self._wanted else self._at(parent)
+            if final is None:
+                missing.append(parent)
+            elif final.kind == "folder":
+                mode &= final.mode | stat.S_IRWXU
+                break
+            else:
+                self._leave(path, f"{parent} is no longer a folder")
+                return
+        for parent in missing:
+            self._wanted[parent] = self._now[parent] if _is_folder(self._now[parent]) else Entry("folder", mode)
+
+    def _change(self, path: str) -> Change:
+        return Change(path, self._now[path], self._wanted[path])
+
+    def _ordered(self, changes: dict[str, Change]) -> list[Change]:
+        for names in self._links.values():
+            self._mark_links(names, changes)
+        # Each folder that is written in is open from before the first change in it until after the last.
+        opening: list[Change] = []
+        closing: list[Change] = []
+        for path in sorted({parent for path in changes for parent in _parents(path, nearest=True)}):
+            now = self._at(path)
+            final = self._wanted.get(path, now)
+            if _is_folder(now) and now and _closed(now):
+                opening.append(Change(path, now, _opened(now)))
+                now = _opened(now)
+            during = _opened(final) if final and _is_folder(final) and _closed(final) else final
+            if _is_folder(now) and _is_folder(final):
+                during = now
+            changes[path] = Change(path, now, during)
+            if during != final:
+                closing.append(Change(path, during, final))
+        removals: list[Change] = []
+        creations: list[Change] = []
+        for _, change in sorted(changes.items()):
+            if change.before == change.after:
+                continue
+            if change.after is None:
+                removals.append(change)
+            elif _is_folder(change.before) and _is_folder(change.after):
+                (closing if _closed(change.after) else opening).append(change)
+            else:
+                creations.append(change)
+        opening.sort(key=lambda change: change.path)
+        closing.sort(key=lambda change: change.path, reverse=True)
+        return [*opening, *reversed(removals), *creations, *closing]
+
+    def _mark_links(self, names: dict[str, os.stat_result], changes: dict[str, Change]) -> None:
+        """Names stay one file if all of them want the same, or if an edit changed them together. Else they part."""
+        targets = {path: self._wanted.get(path, self._now[path]) for path in names}
+        files = {path: target for path, target in sorted(targets.items()) if target and target.kind == "file"}
+        all_known = all(found.st_nlink == len(names) for found in names.values())
+        edited = any(self._rewrites(path, found) for path, found in names.items())
+        together = len(set(files.values())) == 1 and (all_known or edited)
+        for index, path in enumerate(sorted(files.keys() & changes.keys())):
+            change = changes[path]
+            if not together:
+                changes[path] = replace(change, after=replace(files[path], stamp=DETACHED))
+            elif index and change.before:
+                changes[path] = replace(change, before=replace(change.before, stamp=via_link(files[path])))
+        # A name that becomes a symlink or a folder may have its turn only after the shared file was rewritten.
+        for path in names.keys() - files.keys():
+            if together and targets[path] and (before := changes[path].before):
+                changes[path] = replace(
+                    changes[path], before=replace(before, stamp=via_link(next(iter(files.values()))))
+                )
+
+    def _rewrites(self, path: str, found: os.stat_result) -> list[int]:
+        return [i for i in self._positions[path] if reached_every_name(found, self._steps[i], self._blobs)]
+
+    def _changes(self, path: str) -> bool:
+        return self._wanted[path] != self._now[path]
+
+    def _at(self, path: str) -> Entry | None:
+        if path not in self._now:
+            self._now[path] = look(self._root, path, self._batch.put)
+        return self._now[path]
+
+    def _leave(self, path: str, reason: str) -> None:
+        """A folder is no effect, so one that cannot be taken back is no conflict either."""
+        self._wanted.pop(path, None)
+        if not all(self._steps[position].folder_only for position in self._positions[path]):
+            self._conflicts[path] = reason
+
+
+def _parents(path: str, *, nearest: bool = False) -> Iterator[str]:
+    """The folders above a path, innermost first."""
+    while path := path.rpartition("/")[0]:
+        yield path
+        if nearest:
+            return
+
+
+def _is_folder(entry: Entry | None) -> bool:
+    return entry is not None and entry.kind == "folder"
+
+
+def _closed(folder: Entry) -> bool:
+    return folder.mode & _ENTER_AND_WRITE != _ENTER_AND_WRITE
+
+
+def _opened(folder: Entry) -> Entry:
+    return replace(folder, mode=folder.mode | stat.S_IRWXU)

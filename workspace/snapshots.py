@@ -1,0 +1,134 @@
+"""Snapshots of a workspace, taken before and after a command to find its effects."""
+
+import os
+import re
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from io import FileIO
+from pathlib import Path
+
+from . import retention, trees
+from .blobs import Batch, Blobs, LostBlobError, digest_of, storing
+from .capture import Cache, Capture, load_cache
+from .entries import ABSENT, PASS_THROUGH, lstat
+from .retention import collect
+from .trees import Comparison, Snapshot
+from .walk import Walk, check
+
+__all__ = ["Comparison", "Snapshots", "collect"]
+
+# `heads/HASH` names a workspace's latest snapshot for the next process: "ID VERSION BEGAN_AT". It is only a hint.
+_HEAD = re.compile(rb"([0-9a-f]{64}) 1 (\d+)\n")
+
+
+class Snapshots:
+    """One workspace's snapshots. All workspaces that share `blobs` must share `folder`, for `collect`'s sake."""
+
+    def __init__(self, folder: Path, root: Path, blobs: Blobs, *, exclude: Sequence[Path] = ()) -> None:
+        self._folder = folder
+        self._root = Path(os.path.realpath(root))
+        self._blobs = blobs
+        self._excluded = _by_folder(self._root, [*exclude, folder, blobs.folder])
+        self._head = folder / "heads" / digest_of(os.fsencode(self._root))[:32]
+        self._mutex = threading.Lock()
+        self._cache = Cache()
+        self._walk: Walk | None = None
+        self._latest: tuple[str, Snapshot] | None = None
+        self._pins: list[FileIO] = []
+        weakref.finalize(self, _unpin, self._pins, 0)
+
+    def take(self, stopped: Callable[[], bool] = lambda: False) -> str:
+        """Scan the workspace and save what is new. The id is durable, and stays the same while nothing changes."""
+        while not self._mutex.acquire(timeout=0.01):
+            check(stopped)
+        try:
+            check(stopped)
+            with storing(self._folder), retention.scanning(self._folder, stopped):
+                if self._latest is None:
+                    self._adopt_head(stopped)
+                return self._take(stopped)
+        finally:
+            self._mutex.release()
+
+    def compare(self, before: str, after: str) -> Comparison:
+        """What changed between two snapshots, and where a change would not have been seen."""
+        return trees.compare(self._blobs, before, after)
+
+    def changed_after(self, path: str, time_ns: int) -> bool:
+        """Whether the path's ctime is later than that moment. False if there is nothing to be seen there."""
+        try:
+            found = lstat(self._root, path)
+        except OSError:
+            return False
+        return found is not None and found.st_ctime_ns > time_ns
+
+    def close(self) -> None:
+        """Drop the stat cache, and let `collect` have its snapshots."""
+        with self._mutex:
+            self._cache, self._walk, self._latest = Cache(), None, None
+            _unpin(self._pins, 0)
+
+    def _adopt_head(self, stopped: Callable[[], bool]) -> None:
+        """Start from the last process's stat cache, if gc has left it whole."""
+        with suppress(FileNotFoundError, LostBlobError):
+            if head := _HEAD.fullmatch(self._head.read_bytes()):
+                latest = head[1].decode()
+                self._pins.append(retention.pin(self._folder, latest, create=False))
+                snapshot = trees.load_snapshot(self._blobs, latest)
+                self._cache = load_cache(self._blobs, snapshot, int(head[2]), stopped)
+                self._latest = latest, snapshot
+
+    def _take(self, stopped: Callable[[], bool]) -> str:
+        began_at = time.time_ns()
+        batch = Batch(self._blobs)
+        snapshot, cache, walk = self._scan(batch, began_at, stopped)
+        if self._latest and self._latest[1] == snapshot:
+            retention.renew(self._pins[-1])
+        else:
+            latest = trees.save_snapshot(snapshot, batch)
+            batch.flush()
+            self._pins.append(retention.pin(self._folder, latest, create=True))
+            self._latest = latest, snapshot
+            _unpin(self._pins, 2)
+            self._write_head(latest, began_at)
+        self._cache, self._walk = cache, walk
+        return self._latest[0]
+
+    def _scan(self, batch: Batch, began_at: int, stopped: Callable[[], bool]) -> tuple[Snapshot, Cache, Walk | None]:
+        try:
+            root = os.open(self._root, PASS_THROUGH)
+        except OSError as error:
+            # A command can delete the workspace itself, and then it has deleted every file.
+            if error.errno in ABSENT:
+                return Snapshot(trees.save_tree({}, batch, ())[0], []), Cache(), None
+            return Snapshot(None, ["./"]), Cache(), None
+        try:
+            walk = Walk(root, self._excluded, self._walk, stopped)
+            walk.run()
+            capture = Capture(root, self._cache, batch, stopped)
+            return capture.run(walk), Cache(capture.folders, began_at), walk
+        finally:
+            os.close(root)
+
+    def _write_head(self, latest: str, began_at: int) -> None:
+        # One short write of a fixed length: a reader sees a whole line, or one that it passes over.
+        with suppress(OSError), FileIO(os.open(self._head, os.O_WRONLY | os.O_CREAT, 0o600), "w") as head:
+            head.write(f"{latest} 1 {began_at:020}\n".encode())
+
+
+def _unpin(pins: list[FileIO], keep: int) -> None:
+    while len(pins) > keep:
+        pins.pop(0).close()
+
+
+def _by_folder(root: Path, paths: Sequence[Path]) -> dict[str, set[str]]:
+    """The names of those paths that lie inside the workspace, by the folder that holds them."""
+    names: dict[str, set[str]] = {}
+    for path in (Path(os.path.realpath(path)) for path in paths):
+        if root in path.parents:
+            *folders, name = path.relative_to(root).parts
+            names.setdefault("".join(f"{folder}/" for folder in folders), set()).add(name)
+    return names

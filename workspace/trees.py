@@ -1,0 +1,138 @@
+"""How a snapshot is stored, and how two are compared.
+
+Everything is JSON in the blob store. A snapshot's id is the digest of `{"version", "tree", "not_covered"}`. A tree
+is one folder: `{"rows": {name: row}}`, or `{"pages": [digest]}` naming several such objects when it is large.
+A row is `[mode, size, mtime, ctime, inode, content]`, so a snapshot is also the next one's stat cache.
+"""
+
+import json
+import os
+import stat
+import zlib
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ..domain.errors import StoreError
+from ..domain.files import Change, Entry
+from .blobs import Batch, Blobs
+from .entries import entry_of
+
+FORMAT = 1
+MAX_NAMED = 100
+"""Beyond this many folders that are not covered, the folders that hold them are named instead."""
+REPOSITORY = "git:"
+_PAGE_ROWS = 256
+
+Row = tuple[int, int, int, int, int, str | None]
+"""The content is a file's digest, a symlink's target, a folder's tree, or `git:` and a stamp for a `.git/`.
+It is None for what is not saved. Of its stat, a folder keeps only the mode."""
+Rows = dict[str, Row]
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    changes: list[Change]
+    not_covered: list[str]
+    """Folders in which a change would not be listed. Each ends in `/`; `./` is the workspace itself."""
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    tree: str | None
+    not_covered: list[str]
+
+
+def save_snapshot(snapshot: Snapshot, batch: Batch) -> str:
+    return batch.put(_encode({"version": FORMAT, "tree": snapshot.tree, "not_covered": snapshot.not_covered}))
+
+
+def load_snapshot(blobs: Blobs, snapshot: str) -> Snapshot:
+    try:
+        stored = json.loads(blobs.get(snapshot))
+        if stored["version"] > FORMAT:
+            raise StoreError(f"Snapshot {snapshot[:12]} was taken by a newer version of Interlock. Upgrade Interlock.")
+        return Snapshot(stored["tree"], stored["not_covered"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise StoreError(f"{snapshot[:12]} is not a snapshot. Check the workspace by hand.") from error
+
+
+def save_tree(rows: Rows, batch: Batch, stored: Container[str]) -> tuple[str, list[str]]:
+    """The tree's digest and those of its pages."""
+    if len(rows) <= 2 * _PAGE_ROWS:
+        return batch.put(_encode({"rows": rows})), []
+    # The names decide where a page ends, so one new file changes one page.
+    pages: list[Rows] = [{}]
+    for name in sorted(rows):
+        pages[-1][name] = rows[name]
+        if zlib.crc32(os.fsencode(name)) % _PAGE_ROWS == 0:
+            pages.append({})
+    digests = [batch.put(_encode({"rows": page}), stored) for page in pages]
+    return batch.put(_encode({"pages": digests})), digests
+
+
+def load_node(blobs: Blobs, digest: str | None) -> tuple[Rows, list[str]]:
+    """A tree or a page: the rows that it holds itself, and the pages that hold the rest."""
+    stored: dict[str, Any] = json.loads(blobs.get(digest)) if digest else {}
+    return {name: tuple(row) for name, row in stored.get("rows", {}).items()}, stored.get("pages", [])
+
+
+def with_pages(blobs: Blobs, rows: Rows, pages: Iterable[str]) -> Rows:
+    for page in pages:
+        rows.update(load_node(blobs, page)[0])
+    return rows
+
+
+def subtree(row: Row | None) -> str | None:
+    """The tree of a covered folder."""
+    return row[5] if row and stat.S_ISDIR(row[0]) and row[5] and not row[5].startswith(REPOSITORY) else None
+
+
+def compare(blobs: Blobs, before: str, after: str) -> Comparison:
+    """Descends only into trees that differ, and never into a folder that either side did not cover."""
+    old, new = load_snapshot(blobs, before), load_snapshot(blobs, after)
+    changes: list[Change] = []
+    repositories: list[str] = []
+    pending: list[tuple[str, str | None, str | None]] = []
+    if old.tree and new.tree and old.tree != new.tree:
+        pending.append(("", old.tree, new.tree))
+    while pending:
+        folder, *trees = pending.pop()
+        for name, was, now in _differing_rows(blobs, *trees):
+            path = folder + name
+            hidden = [row for row in (was, now) if row and stat.S_ISDIR(row[0]) and not subtree(row)]
+            if not hidden and subtree(was) != subtree(now):
+                pending.append((path + "/", subtree(was), subtree(now)))
+            if any(row[5] for row in hidden):
+                repositories.append(path + "/")
+            if (was and now and was[:5] == now[:5] and None in (was[5], now[5])) or (hidden and not (was and now)):
+                continue
+            if _entry(was) != _entry(now):
+                changes.append(Change(path, _entry(was), _entry(now)))
+    changes.sort(key=lambda change: change.path)
+    return Comparison(changes, sorted({*summarise([*old.not_covered, *new.not_covered]), *summarise(repositories)}))
+
+
+def summarise(folders: Iterable[str]) -> list[str]:
+    """At most MAX_NAMED folders that between them hold all the given ones."""
+    named = set(folders)
+    depth = min(max((folder.count("/") for folder in named), default=0), 16)
+    while len(named) > MAX_NAMED:
+        named = {"/".join(folder.split("/", depth)[:-1] or ["."]) + "/" for folder in named}
+        depth -= 1
+    return sorted(named)
+
+
+def _differing_rows(blobs: Blobs, old: str | None, new: str | None) -> list[tuple[str, Row | None, Row | None]]:
+    (was, old_pages), (now, new_pages) = load_node(blobs, old), load_node(blobs, new)
+    was = with_pages(blobs, was, set(old_pages) - set(new_pages))
+    now = with_pages(blobs, now, set(new_pages) - set(old_pages))
+    return [(name, was.get(name), now.get(name)) for name in was.keys() | now.keys() if was.get(name) != now.get(name)]
+
+
+def _entry(row: Row | None) -> Entry | None:
+    return entry_of(row[:5], row[5]) if row else None
+
+
+def _encode(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":"), sort_keys=True, check_circular=False).encode()
