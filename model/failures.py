@@ -1,0 +1,141 @@
+"""Why an attempt failed, whether another could work, and what to tell the reader."""
+
+import html
+import json
+import math
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
+from enum import Enum, auto
+from typing import Any
+
+from .values import Json, as_count, as_list, as_object, as_text, parse_object
+
+TRY_AGAIN = "Try again, or check the provider's status."
+CHECK_URL = "Check --base-url or OPENAI_BASE_URL; it usually ends in /v1."
+
+_OVERFLOW = re.compile(
+    r"context[_ ](length|size|window)[_ ](has been |was )?exceeded|exceed_context_size"
+    r"|maximum (context|prompt|model) length|(prompt|input)( \(.{0,40}\))?( is)? too long"
+    r"|(exceeds?|exceeded|longer than|greater than).{0,50}context (length|size|window|limit)"
+    r"|input token count.{0,40}exceeds|exceeded model token limit|reduce the length of the messages",
+    re.IGNORECASE,
+)
+_NO_CREDIT = re.compile(r"insufficient[_ ](quota|balance|credits)|credit balance is too low", re.IGNORECASE)
+_BAD_KEY = re.compile(r"invalid_api_key|authentication_error|API key not valid|incorrect API key", re.IGNORECASE)
+
+
+class Kind(Enum):
+    PASSING = auto()
+    UNREACHABLE = auto()
+    REFUSED = auto()
+    """The endpoint did not accept something in the request."""
+    KEY = auto()
+    OVERFLOW = auto()
+    FINAL = auto()
+
+
+@dataclass(eq=False)
+class AttemptError(Exception):
+    """One attempt's failure. It never leaves this room: `Endpoint` retries or raises `ModelError`."""
+
+    kind: Kind
+    cause: str
+    """Completes the sentence "The endpoint ..."."""
+    advice: str = TRY_AGAIN
+    said: str = ""
+    """Words from outside, of any length. They may hold the key."""
+    status: int = 0
+    retry_after_s: float | None = None
+
+
+def not_a_stream(content: str) -> AttemptError:
+    what = "a web page" if content.lstrip().startswith("<") else "something else"
+    return AttemptError(Kind.FINAL, f"sent {what} in place of a model's reply", CHECK_URL, _words_of(content))
+
+
+def too_large(limit: str) -> AttemptError:
+    advice = "Ask for the work in smaller parts, or choose another model."
+    return AttemptError(Kind.FINAL, f"sent a reply over the limit of {limit}", advice)
+
+
+def from_response(status: int, headers: Mapping[str, str], content: str) -> AttemptError:
+    """The failure that an HTTP status other than 2xx stands for."""
+    if 300 <= status < 400:
+        advice = "Redirects are not followed, to protect the key. If you trust that address, use it as the endpoint."
+        return AttemptError(Kind.FINAL, f"answered with a redirect ({status})", advice, headers.get("location", ""))
+    # Gemini wraps its error in a list.
+    body = parse_object(content.strip().removeprefix("[").removesuffix("]"))
+    error = _classify(status, body or {}, _message_in(body) if body else _words_of(content))
+    error.cause += f" (HTTP {status})"
+    error.retry_after_s = retry_after(headers)
+    return error
+
+
+def from_chunk(chunk: Json) -> AttemptError:
+    """The failure that an error object stands for, when it came with status 200."""
+    details = as_object(chunk.get("error")) or chunk
+    code = str(details.get("code"))
+    status = int(code) if re.fullmatch(r"[45]\d\d", code) else as_count(details.get("status_code"))
+    fallback = 400 if details.get("type") == "invalid_request_error" else 500
+    return _classify(status or fallback, chunk, _message_in(chunk))
+
+
+def _classify(status: int, body: Json, said: str) -> AttemptError:
+    details = as_object(body.get("error")) or body
+    clues = f"{details.get('code')} {details.get('type')} {said[:2000]}"
+    if status == 402 or _NO_CREDIT.search(clues):
+        verdict = Kind.FINAL, "reports no credit or quota left", "Check the account's billing and limits."
+    elif status in (401, 403) or _BAD_KEY.search(clues):
+        verdict = Kind.KEY, "refused access", "Check OPENAI_API_KEY, and that it may use this model."
+    elif status == 429:
+        verdict = Kind.PASSING, "is limiting requests", "Wait a little, then try again."
+    elif status == 413 or _OVERFLOW.search(clues):
+        advice = "Set INTERLOCK_CONTEXT_TOKENS to the model's context size, or start a new thread."
+        verdict = Kind.OVERFLOW, "refused the request as too long", advice
+    elif status in (408, 409) or (status >= 500 and status != 501):
+        verdict = Kind.PASSING, "failed", TRY_AGAIN
+    elif status in (404, 405, 501):
+        verdict = Kind.FINAL, "has no such model or path", f"Check the model's name. {CHECK_URL}"
+    else:
+        verdict = Kind.REFUSED, "refused the request", "Check the model's name, and that it supports tool calls."
+    return AttemptError(*verdict, said=said, status=status)
+
+
+def _message_in(body: Json) -> str:
+    details = as_object(body.get("error")) or body
+    found: Any = details.get("message") or details.get("detail") or body.get("error") or body
+    if problems := as_list(as_object(found).get("detail") or found):
+        # A validation error echoes the request under `input`, and the user's words must not count as clues.
+        found = [{k: v for k, v in as_object(item).items() if k != "input"} or item for item in problems]
+    message = _words_of(found) if isinstance(found, str) else json.dumps(found, ensure_ascii=False)
+    # OpenRouter keeps the provider's own words apart.
+    more = _words_of(as_text(as_object(details.get("metadata")).get("raw")))
+    param = as_text(details.get("param"))
+    return " ".join(filter(None, (message, more, "" if param in message else f"({param})")))
+
+
+def _words_of(content: str) -> str:
+    """Of a web page, only the title."""
+    if not content.lstrip().startswith("<") and "<html" not in content[:2000].lower():
+        return content
+    title = re.search(r"<title[^<>]*>([^<]*)", content, re.IGNORECASE)
+    return html.unescape(title[1]) if title else ""
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The wait in seconds that a response asks for, if it names one that can be read."""
+    for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        try:
+            wait_s = float(headers.get(name, "")) * unit_s
+        except ValueError:
+            continue
+        if math.isfinite(wait_s) and wait_s >= 0:
+            return wait_s
+    try:
+        date = parsedate_tz(headers.get("retry-after", ""))
+        return max(0, mktime_tz(date) - time.time()) if date else None
+    except (ValueError, OverflowError):
+        return None

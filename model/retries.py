@@ -1,0 +1,37 @@
+"""Decides whether a failed attempt gets another, and after how long."""
+
+import random
+
+from .failures import AttemptError, Kind
+
+FIRST_DELAY_S = 0.5
+MAX_DELAY_S = 8.0
+MAX_RETRY_AFTER_S = 120.0
+UNREACHABLE_S = 10.0
+
+
+class Backoff:
+    """The waits between the attempts of one request."""
+
+    def __init__(self, attempts: int) -> None:
+        self._left = attempts
+        self._next_s = FIRST_DELAY_S
+        self._unreachable_s = 0.0
+
+    def delay_after(self, failure: AttemptError, took_s: float) -> float | None:
+        """None means give up. `took_s` is how long the failed attempt lasted."""
+        self._left -= 1
+        if self._left <= 0 or failure.kind not in (Kind.PASSING, Kind.UNREACHABLE) or asks_too_much(failure):
+            return None
+        # The jitter keeps threads that failed together from coming back together.
+        delay_s = self._next_s * random.uniform(0.8, 1)
+        self._next_s = min(2 * self._next_s, MAX_DELAY_S)
+        if failure.kind is Kind.PASSING:
+            self._unreachable_s = 0
+            return delay_s if failure.retry_after_s is None else failure.retry_after_s
+        self._unreachable_s += took_s + delay_s
+        return delay_s if self._unreachable_s + took_s <= UNREACHABLE_S else None
+
+
+def asks_too_much(failure: AttemptError) -> bool:
+    return failure.kind is Kind.PASSING and (failure.retry_after_s or 0) > MAX_RETRY_AFTER_S
