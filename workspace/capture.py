@@ -1,4 +1,4 @@
-"""Turning a walk into trees: reading the files that the stat cache cannot vouch for, and saving them."""
+"""Turning a survey into trees: reading the files that the stat cache cannot vouch for, and saving them."""
 
 import os
 import stat
@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from . import entries, trees
 from .blobs import Batch, Blobs
 from .entries import Stat, read_file
+from .survey import Listing, Survey, check, opened, settled_at
 from .trees import Row, Rows, Snapshot
-from .walk import Listing, Walk, check, opened, settled_at
 
 MAX_TOTAL_BYTES = 2 << 30
 """Saved content in one snapshot. Beyond it, files get a stamp instead."""
@@ -60,13 +60,13 @@ class Capture:
         self._room = MAX_TOTAL_BYTES
         self._read_room = MAX_TOTAL_BYTES
 
-    def run(self, walk: Walk) -> Snapshot:
-        for path, listing in walk.listings.items():
+    def run(self, survey: Survey) -> Snapshot:
+        for path, listing in survey.listings.items():
             if folder := self._folder(path, listing):
                 self.folders[path] = folder
         not_covered: list[str] = []
         for path in reversed(list(self.folders)):
-            inner = self._folder_rows(path, walk)
+            inner = self._folder_rows(path, survey)
             not_covered += [f"{path}{name}/" for name, row in inner.items() if row[5] is None]
             self._save(path, inner)
         top = self.folders.get("")
@@ -139,13 +139,13 @@ class Capture:
         except OSError:
             return None
 
-    def _folder_rows(self, path: str, walk: Walk) -> Rows:
+    def _folder_rows(self, path: str, survey: Survey) -> Rows:
         rows: Rows = {}
-        for name, found in walk.listings[path].folders:
+        for name, found in survey.listings[path].folders:
             inner = f"{path}{name}/"
             content = self.folders[inner].tree if inner in self.folders else None
-            if inner in walk.repositories:
-                content = trees.REPOSITORY + walk.repositories[inner]
+            if inner in survey.repositories:
+                content = trees.REPOSITORY + survey.repositories[inner]
             rows[name] = (found[0], 0, 0, 0, 0, content)
         return rows
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from . import trees
 from .blobs import Blobs, LostBlobError, storing
-from .walk import check
+from .survey import check
 
 RENEW_S = 60
 """An id that is handed out again has its mtime renewed this often, not each time."""

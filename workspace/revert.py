@@ -143,7 +143,7 @@ class _Planner:
         # Each folder that is written in is open from before the first change in it until after the last.
         opening: list[Change] = []
         closing: list[Change] = []
-        for path in sorted({parent for path in changes for parent in _parents(path, nearest=True)}):
+        for path in sorted({inner.rpartition("/")[0] for inner in changes} - {""}):
             now = self._at(path)
             final = self._wanted.get(path, now)
             if _is_folder(now) and now and _closed(now):
@@ -208,12 +208,10 @@ class _Planner:
             self._conflicts[path] = reason
 
 
-def _parents(path: str, *, nearest: bool = False) -> Iterator[str]:
+def _parents(path: str) -> Iterator[str]:
     """The folders above a path, innermost first."""
     while path := path.rpartition("/")[0]:
         yield path
-        if nearest:
-            return
 
 
 def _is_folder(entry: Entry | None) -> bool:

@@ -15,8 +15,8 @@ from .blobs import Batch, Blobs, LostBlobError, digest_of, storing
 from .capture import Cache, Capture, load_cache
 from .entries import ABSENT, PASS_THROUGH, lstat
 from .retention import collect
+from .survey import Survey, check
 from .trees import Comparison, Snapshot
-from .walk import Walk, check
 
 __all__ = ["Comparison", "Snapshots", "collect"]
 
@@ -35,7 +35,7 @@ class Snapshots:
         self._head = folder / "heads" / digest_of(os.fsencode(self._root))[:32]
         self._mutex = threading.Lock()
         self._cache = Cache()
-        self._walk: Walk | None = None
+        self._survey: Survey | None = None
         self._latest: tuple[str, Snapshot] | None = None
         self._pins: list[FileIO] = []
         weakref.finalize(self, _unpin, self._pins, 0)
@@ -68,7 +68,7 @@ class Snapshots:
     def close(self) -> None:
         """Drop the stat cache, and let `collect` have its snapshots."""
         with self._mutex:
-            self._cache, self._walk, self._latest = Cache(), None, None
+            self._cache, self._survey, self._latest = Cache(), None, None
             _unpin(self._pins, 0)
 
     def _adopt_head(self, stopped: Callable[[], bool]) -> None:
@@ -84,7 +84,7 @@ class Snapshots:
     def _take(self, stopped: Callable[[], bool]) -> str:
         began_at = time.time_ns()
         batch = Batch(self._blobs)
-        snapshot, cache, walk = self._scan(batch, began_at, stopped)
+        snapshot, cache, survey = self._scan(batch, began_at, stopped)
         if self._latest and self._latest[1] == snapshot:
             retention.renew(self._pins[-1])
         else:
@@ -94,10 +94,10 @@ class Snapshots:
             self._latest = latest, snapshot
             _unpin(self._pins, 2)
             self._write_head(latest, began_at)
-        self._cache, self._walk = cache, walk
+        self._cache, self._survey = cache, survey
         return self._latest[0]
 
-    def _scan(self, batch: Batch, began_at: int, stopped: Callable[[], bool]) -> tuple[Snapshot, Cache, Walk | None]:
+    def _scan(self, batch: Batch, began_at: int, stopped: Callable[[], bool]) -> tuple[Snapshot, Cache, Survey | None]:
         try:
             root = os.open(self._root, PASS_THROUGH)
         except OSError as error:
@@ -106,10 +106,10 @@ class Snapshots:
                 return Snapshot(trees.save_tree({}, batch, ())[0], []), Cache(), None
             return Snapshot(None, ["./"]), Cache(), None
         try:
-            walk = Walk(root, self._excluded, self._walk, stopped)
-            walk.run()
+            survey = Survey(root, self._excluded, self._survey, stopped)
+            survey.run()
             capture = Capture(root, self._cache, batch, stopped)
-            return capture.run(walk), Cache(capture.folders, began_at), walk
+            return capture.run(survey), Cache(capture.folders, began_at), survey
         finally:
             os.close(root)
 

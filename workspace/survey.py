@@ -1,0 +1,268 @@
+"""Listing a workspace within a snapshot's budgets. Nothing is read here but names, stats and ignore files."""
+
+import os
+import re
+import stat
+from collections import deque
+from collections.abc import Callable, Collection, Generator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+
+from ..domain.errors import AbortedError
+from .blobs import digest_of
+from .entries import PASS_THROUGH, Stat, read_file, stat_of
+
+MAX_ENTRIES = 250_000
+"""Files and folders in one snapshot. Shallow folders come first, and heavy ones last."""
+MAX_HEAVY_ENTRIES = 2_000
+MAX_HEAVY_BYTES = 64 << 20
+"""A heavy folder (an ignored one, or one that a tool fills) is covered whole within both limits, or not at all."""
+MAX_PATH_LENGTH = 16_384
+HEAVY_NAMES = frozenset(
+    {"node_modules", "bower_components", "site-packages", "__pycache__", ".venv", "venv", ".tox", ".nox", ".cache"}
+    | {".mypy_cache", ".ruff_cache", ".gradle", ".m2", ".npm", ".cargo", ".rustup", ".next", ".terraform"}
+)
+
+_MAX_IGNORE_BYTES = 64 << 10
+_MAX_GIT_ENTRIES = 300
+_GIT_FOLDERS = ("refs", "hooks", "info")
+_STEP = 250
+"""Characters of a path for one `open`: 1,000 bytes at most, which every system takes."""
+
+_Rules = tuple[tuple[str, bytes], ...]
+"""Each ignore file above a folder, outermost first, with the folder that holds it."""
+
+
+class _OverBudgetError(Exception):
+    pass
+
+
+@dataclass(slots=True)
+class Listing:
+    """One folder's names and stats. A survey hands back the same object for as long as they stay the same."""
+
+    names: list[str]
+    stats: list[Stat]
+    folders: list[tuple[str, Stat]]
+    file_bytes: int
+    settled_at: int
+    ignore: bytes
+
+
+def settled_at(found: Stat) -> int:
+    """From when on another write would be sure to change this stat. Timestamps move in ticks, some of 2 s."""
+    if found[3] % 10_000_000:
+        return found[3] + 25_000_000
+    return max(found[2], found[3]) + 2_100_000_000
+
+
+def check(stopped: Callable[[], bool]) -> None:
+    if stopped():
+        raise AbortedError("The snapshot was stopped before it was complete.")
+
+
+@contextmanager
+def opened(root: int, path: str) -> Generator[int]:
+    """The folder at `path`, which may be longer than the system takes in one piece."""
+    fd = _open(root, path)
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+class Survey:
+    """One pass. Folder paths end in `/`, and the workspace itself is the empty path."""
+
+    def __init__(
+        self,
+        root: int,
+        excluded: Mapping[str, Collection[str]],
+        previous: "Survey | None",
+        stopped: Callable[[], bool],
+    ) -> None:
+        self.listings: dict[str, Listing] = {}
+        """The covered folders, each before those inside it."""
+        self.repositories: dict[str, str] = {}
+        """A stamp for each `.git/`."""
+        self._too_heavy: dict[str, Stat] = {}
+        self._known: dict[str, Listing] = previous.listings if previous else {}
+        self._known_too_heavy: dict[str, Stat] = previous._too_heavy if previous else {}
+        self._root = root
+        self._top = os.fstat(root)
+        self._excluded = excluded
+        self._stopped = stopped
+        self._room = MAX_ENTRIES
+
+    def run(self) -> None:
+        heavy: list[tuple[str, Stat]] = []
+        queue: deque[tuple[str, Stat, _Rules]] = deque([("", stat_of(self._top), ())])
+        while queue:
+            path, found, rules = queue.popleft()
+            try:
+                listing = self._list(path, found, self._room)
+            except _OverBudgetError:
+                continue
+            if listing is None:
+                continue
+            self.listings[path] = listing
+            self._room -= len(listing.names)
+            if listing.ignore:
+                rules = (*rules, (path, listing.ignore))
+            for name, inner in listing.folders:
+                if name in HEAVY_NAMES or (rules and _ignored(f"{path}{name}/", rules)):
+                    heavy.append((f"{path}{name}/", inner))
+                else:
+                    queue.append((f"{path}{name}/", inner, rules))
+        for path, found in heavy:
+            self._list_heavy(path, found)
+        self._known, self._known_too_heavy = {}, {}
+
+    def _list_heavy(self, top: str, found: Stat) -> None:
+        # Counting again on every scan would cost as much as covering it.
+        if self._known_too_heavy.get(top) == found:
+            self._too_heavy[top] = found
+            return
+        listings: dict[str, Listing] = {}
+        entries = size = 0
+        queue = deque([(top, found)])
+        try:
+            while queue:
+                path, inner = queue.popleft()
+                if listing := self._list(path, inner, min(MAX_HEAVY_ENTRIES, self._room) - entries):
+                    listings[path] = listing
+                    entries += len(listing.names)
+                    size += listing.file_bytes
+                    if size > MAX_HEAVY_BYTES:
+                        raise _OverBudgetError
+                    queue.extend((f"{path}{name}/", inner) for name, inner in listing.folders)
+        except _OverBudgetError:
+            self._too_heavy[top] = found
+        else:
+            self.listings.update(listings)
+            self._room -= entries
+
+    def _list(self, path: str, expected: Stat, room: int) -> Listing | None:
+        """None for a folder that is not to be covered, or cannot be."""
+        check(self._stopped)
+        if len(path) > MAX_PATH_LENGTH:
+            return None
+        try:
+            fd = _open(self._root, path)
+        except OSError:
+            return None
+        try:
+            found = os.fstat(fd)
+            # Another mount, or no longer the folder that its parent listed (a symlink on the way, say).
+            if found.st_dev != self._top.st_dev or found.st_ino != expected[4]:
+                return None
+            if path == ".git/" or path.endswith("/.git/"):
+                self.repositories[path] = _repository_stamp(fd)
+                return None
+            return self._read(fd, path, found.st_size, room)
+        except OSError:
+            return None
+        finally:
+            os.close(fd)
+
+    def _read(self, fd: int, path: str, size: int, room: int) -> Listing:
+        # `listdir` is quicker but cannot be cut short, so it is only for folders that are known to be small.
+        known = self._known.get(path)
+        names = os.listdir(fd) if known and 0 < size < 1 << 20 else _names(fd, room + 1)
+        if len(names) > room:
+            raise _OverBudgetError
+        if path in self._excluded:
+            names = [name for name in names if name not in self._excluded[path]]
+        names, stats = _stats(fd, names)
+        if known and known.stats == stats and known.names == names:
+            return known
+        folders = sorted((name, found) for name, found in zip(names, stats, strict=True) if stat.S_ISDIR(found[0]))
+        others = [found for found in stats if not stat.S_ISDIR(found[0])]
+        return Listing(
+            names,
+            stats,
+            folders,
+            file_bytes=sum([found[1] for found in others]),
+            settled_at=max(map(settled_at, others), default=0),
+            ignore=_ignore_file(fd, stats[names.index(".gitignore")]) if folders and ".gitignore" in names else b"",
+        )
+
+
+def _open(root: int, path: str) -> int:
+    if len(path) <= _STEP:
+        return os.open(path or ".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=root)
+    fd, start = os.dup(root), 0
+    try:
+        while start < len(path):
+            end = path.rfind("/", start, start + _STEP) + 1 or path.index("/", start) + 1
+            outer, fd, start = fd, os.open(path[start:end], PASS_THROUGH, dir_fd=fd), end
+            os.close(outer)
+        return _open(fd, "")
+    finally:
+        os.close(fd)
+
+
+def _names(fd: int, limit: int) -> list[str]:
+    with os.scandir(fd) as entries:
+        return [entry.name for entry in islice(entries, limit)]
+
+
+def _stats(fd: int, names: list[str]) -> tuple[list[str], list[Stat]]:
+    """The names that are still there, and their stats."""
+    lstat = os.lstat
+    try:
+        return names, [stat_of(lstat(name, dir_fd=fd)) for name in names]
+    except FileNotFoundError:
+        found: dict[str, Stat] = {}
+        for name in names:
+            with suppress(FileNotFoundError):
+                found[name] = stat_of(lstat(name, dir_fd=fd))
+        return list(found), list(found.values())
+
+
+def _repository_stamp(git: int) -> str:
+    """Changes with HEAD, the index, the settings, the hooks and the refs, at a bounded cost."""
+    seen: list[tuple[str, Stat]] = []
+    queue = deque([""])
+    while queue and len(seen) < _MAX_GIT_ENTRIES:
+        path = queue.popleft()
+        with suppress(OSError), opened(git, path) as fd:
+            for name, found in sorted(zip(*_stats(fd, _names(fd, _MAX_GIT_ENTRIES)), strict=True)):
+                seen.append((path + name, found))
+                if stat.S_ISDIR(found[0]) and (path or name in _GIT_FOLDERS):
+                    queue.append(f"{path}{name}/")
+    return digest_of(ascii(seen).encode())[:16]
+
+
+def _ignore_file(fd: int, found: Stat) -> bytes:
+    if stat.S_ISREG(found[0]) and found[1] <= _MAX_IGNORE_BYTES:
+        with suppress(FileNotFoundError):
+            return read_file(fd, ".gitignore", found)[1] or b""
+    return b""
+
+
+@lru_cache(maxsize=1 << 16)
+def _ignored(path: str, rules: _Rules) -> bool:
+    for base, text in reversed(rules):
+        if (verdict := _matcher(text)(path[len(base) :])) is not None:
+            return verdict
+    return False
+
+
+@lru_cache(maxsize=256)
+def _matcher(text: bytes) -> Callable[[str], bool | None]:
+    from pathspec import GitIgnoreSpec  # Slow to import, and many workspaces never need it.
+
+    def valid(line: str) -> bool:
+        try:
+            GitIgnoreSpec.from_lines([line], backend="simple")
+        except (ValueError, re.error):
+            return False
+        return True
+
+    # Many wildcards in one pattern can take exponential time. A pattern left out only makes a folder less heavy.
+    lines = [line for line in os.fsdecode(text).splitlines() if line.replace("**", "*").count("*") <= 3]
+    spec = GitIgnoreSpec.from_lines(filter(valid, lines), backend="simple")
+    return lambda path: spec.check_file(path).include
