@@ -69,7 +69,8 @@ class Draft:
                 raise CallError(f"{missing(self._bounds, target.path)} To create it, use write_file.")
             document = self._document(target.entry)
             if document is None:
-                kind = f"larger than {_LIMIT}" if target.entry.size > MAX_TEXT_BYTES else "binary, or cannot be read"
+                kind = "binary" if target.entry.saved else "unreadable"
+                kind = f"larger than {_LIMIT}" if target.entry.size > MAX_TEXT_BYTES else kind
                 raise CallError(f"{target.name} is {kind}, so edit_file cannot change it. Use a command.")
             if document.encoding.bom and old.startswith("\ufeff") and old != "\ufeff":
                 old, new = old[1:], new.removeprefix("\ufeff")

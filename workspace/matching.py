@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 from itertools import accumulate, islice
+from unicodedata import normalize
 
 from ..domain.errors import CallError
 from .align import common_ends
@@ -20,6 +21,7 @@ _DIFFERENCES: dict[str, Callable[[str], str]] = {
     "indentation (tabs or spaces)": lambda text: "\n".join(line.strip() for line in text.split("\n")),
     "whitespace or line breaks": lambda text: "".join(text.split()),
     "letter case": lambda text: "".join(text.lower().split()),
+    "how accents are composed (Unicode NFC or NFD)": lambda text: "".join(normalize("NFC", text).split()),
     "quotes, dashes or invisible characters": lambda text: "".join(text.translate(_LOOK_ALIKES).split()),
 }
 
@@ -50,7 +52,9 @@ def _places(text: str, part: str, step: int) -> Iterator[int]:
 
 def _squashed(text: str) -> str:
     """Text without what models most often get wrong. Line breaks stay."""
-    text = (text if text.isascii() else text.translate(_LOOK_ALIKES)).replace('"', "'").replace("`", "'")
+    text = (
+        (text if text.isascii() else normalize("NFC", text).translate(_LOOK_ALIKES)).replace('"', "'").replace("`", "'")
+    )
     return re.sub(r"[^\S\n]+", "", text.lower().replace(" ", ""))
 
 
@@ -112,7 +116,9 @@ def _first_mismatch(found: list[str], old: str) -> str:
         if actual != sent and not (actual is found[0] and len(found) > 1 and sent and actual.endswith(sent)):
             start = max(0, common_ends(actual, sent)[0] - MAX_QUOTED_WIDTH // 2)
             end = start + MAX_QUOTED_WIDTH
-            return f"The file has {actual[start:end]!r} where `old` has {sent[start:end]!r}."
+            # Composed and decomposed accents look the same unless they are escaped.
+            spell = repr if all(normalize("NFC", line) == line for line in (actual, sent)) else ascii
+            return f"The file has {spell(actual[start:end])} where `old` has {spell(sent[start:end])}."
     return ""
 
 
