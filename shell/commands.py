@@ -216,14 +216,15 @@ class Shell:
         theirs.callback(os.close, their_input)
         flow = asyncio.StreamReaderProtocol(asyncio.StreamReader())
         writing, _ = await loop.connect_write_pipe(lambda: flow, os.fdopen(to_server, "wb", 0))
-        self._server_files.callback(lambda: writing.is_closing() or writing.abort())
+        writer = asyncio.StreamWriter(writing, flow, None, loop)
+        self._server_files.callback(lambda: writer.is_closing() or writer.transport.abort())
         from_server, their_output = os.pipe()
         theirs.callback(os.close, their_output)
         reader = asyncio.StreamReader(_SERVER_LINE_BYTES)
         protocol = asyncio.StreamReaderProtocol(reader)
         reading, _ = await loop.connect_read_pipe(lambda: protocol, os.fdopen(from_server, "rb", 0))
         self._server_files.callback(reading.close)
-        return asyncio.StreamWriter(writing, flow, None, loop), reader, [their_input, their_output]
+        return writer, reader, [their_input, their_output]
 
 
 async def _send(order: Order, channel: socket.socket) -> None:

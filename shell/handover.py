@@ -40,7 +40,7 @@ class Handover:
             flags = "-ISB" if sys.dont_write_bytecode else "-IS"
             keeper = subprocess.Popen(
                 [sys.executable, flags, "-c", _PROGRAM, str(os.getpid()), str(self._grace_s), *_import_paths()],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 cwd="/",

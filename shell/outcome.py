@@ -11,6 +11,7 @@ _ESCAPE = "One that had shed every mark would have been missed."
 _CAVEATS = {
     record.ADOPTED: "The command's guard was killed, so the guard's parent stopped its processes and saw them gone.",
     record.SEARCHED: f"The command's guard was killed, so its processes were looked for by their marks. {_ESCAPE}",
+    record.ELSEWHERE: "The command ran in another container. Its guard is gone; its processes could not be checked.",
     record.UNREAPED: f"This system has no subreaper, so the command's processes were found by their marks. {_ESCAPE}",
 }
 

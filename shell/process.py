@@ -103,7 +103,7 @@ class Process:
         elif kind == "refused":
             self.refusal.set_result(rest)
             self.abandon()
-        elif kind == "output" and self._frame is None:
+        elif kind == "output":
             self._show_frame()
         elif kind == "exited":
             self._resolve_exit(exit_of(self._facts))
@@ -114,7 +114,8 @@ class Process:
 
     def _show_frame(self, *, asked: bool = False) -> None:
         """Follow the output on a timer while it flows; when it pauses, have the guard say when there is more."""
-        self._frame = None
+        if self._frame:
+            self._frame.cancel()
         if self._on_output is None or self.settled.done():
             return
         if self._show():

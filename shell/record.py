@@ -26,6 +26,8 @@ ADOPTED = "adopted"
 """The guard was killed; the keeper inherited its processes, and had none of them left."""
 SEARCHED = "searched"
 """The guard was killed, and a search found nothing left."""
+ELSEWHERE = "elsewhere"
+"""The guard is gone, and it ran in a pid namespace that cannot be searched from here."""
 UNREAPED = "unreaped"
 """The system has no subreapers, and a search found nothing left."""
 

@@ -65,7 +65,7 @@ class _Recovery:
         if facts.confirmed_at is not None:
             return confirmed(facts)
         if not left and not held:
-            return self._confirm(record.SEARCHED)
+            return self._confirm(record.SEARCHED if facts.boot == table.boot() else record.ELSEWHERE)
         ended = unconfirmed(facts, left + facts.known if facts.boot == table.boot() else [], self._secrets)
         return ended if ended.survivors else unconfirmed(facts, [], [], "The command's guard has not confirmed yet.")
 

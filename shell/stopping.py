@@ -13,6 +13,7 @@ PATIENCE_S = 2.0
 """How long killed processes get to vanish before they are reported as survivors."""
 
 _FREEZE_S = 0.1
+_SCAFFOLD_S = 0.5
 _SHELLS = ("bash", "sh", "dash", "zsh", "ksh", "ash")
 
 
@@ -48,9 +49,11 @@ class Stop:
     def step(self) -> float:
         """Do what is due, and return the seconds until the next step."""
         late = time.monotonic() - self._kill_at
+        if self._scaffold and late < _SCAFFOLD_S and self._only_scaffold():
+            return 0.005
         if late >= 0:
             for member in self._freeze():
-                spared = member.identity in self._scaffold and late < PATIENCE_S / 4
+                spared = member.identity in self._scaffold and late < _SCAFFOLD_S
                 table.send(member.identity, signal.SIGCONT if spared else signal.SIGKILL)
             return 1.0 if self.overdue else max(0.005, late / 10)
         # What a TERM handler starts is left in peace while any process that was asked still lives.
@@ -59,6 +62,10 @@ class Stop:
         if not self._asked:
             self._ask()
         return min(0.01, -late)
+
+    def _only_scaffold(self) -> bool:
+        # A zombie counts as more, since it may have forked a successor that this look missed.
+        return all(member.identity in self._scaffold for member in self._tree())
 
     def _ask(self) -> None:
         # Every signal is pending before anything thaws. Otherwise a shell could see its child die,
