@@ -84,12 +84,15 @@ class Endpoint:
         raise AssertionError("unreachable")
 
     async def check(self) -> str:
-        """Says what one or two cheap requests confirmed. Raises `ModelError`."""
+        """Says what a few cheap requests confirmed. Raises `ModelError`."""
         try:
             names = await self._listed_models()
-            if {self._model, f"{self._model}:latest", f"models/{self._model}"} & set(names):
-                return f"{self._address.shown} answers and lists {self._model}"
-            # An alias need not be listed, so only a request can settle it.
+            listed = {self._model, f"{self._model}:latest", f"models/{self._model}"} & set(names)
+            if listed and not self._key:
+                return f"{self._address.shown} answers and lists {self._model}; no key is set"
+            if listed and not await self._listed_models(with_key=False):
+                return f"{self._address.shown} accepts the key and lists {self._model}"
+            # An alias need not be listed, and a public listing says nothing of the key. A request settles both.
             await self._ask_briefly(names)
         except AttemptError as error:
             failure = error
@@ -123,15 +126,16 @@ class Endpoint:
             return True
         return False
 
-    async def _listed_models(self) -> list[str]:
+    async def _listed_models(self, *, with_key: bool = True) -> list[str]:
         transport = await self._connect()
         try:
-            listing = parse_object(await transport.get("/models", min(self._stall_s, _LISTING_S))) or {}
+            content = await transport.get("/models", min(self._stall_s, _LISTING_S), with_key=with_key)
         except AttemptError as failure:
             # Any status, even 401, may concern the listing alone: some keys may chat but not list.
             if not failure.status:
                 raise
             return []
+        listing = parse_object(content) or {}
         return [name for item in as_list(listing.get("data")) if (name := as_text(as_object(item).get("id")))]
 
     async def _ask_briefly(self, names: list[str]) -> None:

@@ -140,14 +140,11 @@ def _arguments(text: str) -> str:
     """A JSON object that any parser accepts: the model's own text if it is one."""
     text = clean(text)
     value = parse_object(text.strip(" \t\r\n") or "{}")
-    if value is not None:
-        try:
-            # Escapes can hide a lone surrogate or a NUL, and Python's parser lets NaN through.
-            safe = plain(value)
-            return text if safe == value and text.strip() else json.dumps(safe, ensure_ascii=False)
-        except RecursionError:
-            pass
-    return json.dumps({"invalid_arguments": text}, ensure_ascii=False)
+    if value is None:
+        return json.dumps({"invalid_arguments": text}, ensure_ascii=False)
+    # Escapes can hide a lone surrogate or a NUL, and Python's parser lets NaN through.
+    safe = plain(value)
+    return text if safe == value and text.strip() else json.dumps(safe, ensure_ascii=False)
 
 
 def _extras(extras: Mapping[str, Any]) -> Json:

@@ -176,7 +176,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path.partition("?")[0] != "/v1/chat/completions":
             return self._fail(Failure(404, "not found"))
         try:
-            body = json.loads(content)
+            body: Body = json.loads(content)
         except ValueError:
             body = {}
         number, step = self._server.script.take(body, {k.lower(): v for k, v in self.headers.items()})

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import ssl
 from collections.abc import AsyncGenerator, Generator
-from typing import Any, cast
+from typing import Any
 
 import httpx2
 import openai
@@ -47,13 +47,14 @@ class Transport:
     async def aclose(self) -> None:
         await self._sdk.close()
 
-    async def get(self, path: str, limit_s: float) -> str:
+    async def get(self, path: str, limit_s: float, *, with_key: bool) -> str:
+        headers = self._headers if with_key else self._headers | {"Authorization": openai.omit}
         with _translated(limit_s):
             async with asyncio.timeout(limit_s):
                 response = await self._sdk.get(
-                    self._address.url(path), cast_to=httpx2.Response, options={"headers": self._headers}, stream=True
+                    self._address.url(path), cast_to=httpx2.Response, options={"headers": headers}, stream=True
                 )
-                return await _read(cast(httpx2.Response, response), _MAX_LISTING_BYTES)
+                return await _read(response, _MAX_LISTING_BYTES)
 
     async def stream(self, body: bytes, assembly: Assembly, stall_s: float) -> None:
         """Posts `body`, and feeds the response to `assembly` until the reply is whole."""
@@ -77,7 +78,7 @@ class Transport:
         )
         progress = (0, False, False)
         # Reading on past `[DONE]` to the end of the body is what lets the connection be used again.
-        async with _pieces(cast(httpx2.Response, response)) as pieces:
+        async with _pieces(response) as pieces:
             async for piece in pieces:
                 assembly.feed(piece)
                 if progress != (progress := (assembly.size, assembly.whole, assembly.done)) and not deadline.expired():
@@ -115,7 +116,7 @@ async def _raise_for_status(response: httpx2.Response) -> None:
 @contextlib.asynccontextmanager
 async def _pieces(response: httpx2.Response) -> AsyncGenerator[AsyncGenerator[bytes, None], None]:
     try:
-        async with contextlib.aclosing(cast(AsyncGenerator[bytes, None], response.aiter_bytes())) as pieces:
+        async with contextlib.aclosing(response.aiter_bytes()) as pieces:
             yield pieces
     finally:
         await response.aclose()

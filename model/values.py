@@ -42,12 +42,14 @@ def clean(text: str) -> str:
     return mend(text).replace("\0", "\ufffd")
 
 
-def plain(value: Any) -> Any:
-    """A copy of a JSON value with clean texts and finite numbers."""
+def plain(value: Any, depth: int = 100) -> Any:
+    """A copy of a JSON value with clean texts and finite numbers, and null for what lies below `depth`."""
+    if not depth:
+        return None
     if isinstance(value, str):
         return clean(value)
     if isinstance(value, dict):
-        return {clean(key): plain(item) for key, item in cast(Json, value).items()}
+        return {clean(key): plain(item, depth - 1) for key, item in cast(Json, value).items()}
     if isinstance(value, list):
-        return [plain(item) for item in cast(list[Any], value)]
+        return [plain(item, depth - 1) for item in cast(list[Any], value)]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,266 @@
+import asyncio
+import contextlib
+import json
+import socket
+import subprocess
+import sys
+import time
+from email.utils import formatdate
+
+import pytest
+
+from interlock.domain.errors import ContextOverflowError, ModelError, UsageError
+from interlock.domain.messages import AssistantMessage, Listener, Prompt, Reply, Usage, UserMessage
+from interlock.model.failures import AttemptError, Kind, retry_after
+from interlock.model.loopback import Failure, Held, Raw, ScriptedEndpoint
+from interlock.model.retries import Backoff
+from interlock.model.scripted import call, calls, say
+
+KEY = "sk-test-0123456789"
+PROMPT = Prompt("system", [UserMessage("go")])
+NOW = {"Retry-After": "0"}
+TEXT = b'data: {"choices":[{"delta":{"content":"hi"}}]}\n\n'
+STOP = b'data: {"choices":[{"delta":{},"finish_reason":"stop"}]}\n\n'
+DONE = b"data: [DONE]\n\n"
+PAGE = b"<!doctype html><title>Sign in</title>" + b"<p>filler</p>" * 9000
+
+
+async def failure_of(endpoint):
+    with pytest.raises(ModelError) as caught:
+        await endpoint.reply(PROMPT, Listener())
+    assert len(str(caught.value)) < 600 and str(caught.value).isprintable()
+    return caught.value
+
+
+@contextlib.asynccontextmanager
+async def chunked(start, *, then=None, repeat=None):
+    """A server that sends `start`, then ends the body, breaks it off, or repeats something. Lists its connections."""
+    connections = []
+
+    async def serve(reader, writer):
+        connections.append(asyncio.current_task())
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError, asyncio.IncompleteReadError):
+            while True:
+                await reader.readuntil(b"]}")
+                writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n" % (len(start), start))
+                while repeat:
+                    writer.write(b"%x\r\n%s\r\n" % (len(repeat), repeat))
+                    await writer.drain()
+                    await asyncio.sleep(0.01)
+                if then != "end":
+                    return
+                writer.write(b"0\r\n\r\n")
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as listening:
+        yield f"http://127.0.0.1:{listening.sockets[0].getsockname()[1]}/v1", connections
+        await asyncio.gather(*connections)
+
+
+async def test_a_reply_arrives_with_its_calls_and_usage(server, connect):
+    server.will(Reply("hi", (call("read", path="é"),), Usage(1, 10, 4, 3)))
+    reply = await connect(base_url=f"{server.url}/?api-version=1").reply(PROMPT, Listener())
+    assert (reply.text, json.loads(reply.calls[0].arguments), reply.usage) == ("hi", {"path": "é"}, Usage(1, 10, 4, 3))
+    assert server.headers[0]["authorization"] == f"Bearer {KEY}"
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        *(Failure(status, headers=NOW) for status in (408, 409, 429, 500, 503, 529)),
+        Raw(TEXT),
+        Raw(TEXT + b'data: {"error":{"message":"overloaded"}}\n\n' + DONE),
+        Raw(TEXT + b"event: error\ndata: overloaded\n\n" + DONE),
+        Raw(TEXT + STOP.replace(b"stop", b"error") + DONE),
+        say(" "),
+    ],
+)
+async def test_a_passing_failure_is_retried_and_announced(server, connect, step):
+    server.will(step, say("ok"))
+    seen = []
+    listener = Listener(admit=lambda: seen.append("admit"), retrying=lambda attempt, *_: seen.append(attempt))
+    reply = await connect().reply(PROMPT, listener)
+    assert (reply.text, reply.usage.requests, seen) == ("ok", 1, ["admit", 2, "admit"])
+    assert server.requests[0] == server.requests[1]
+
+
+@pytest.mark.parametrize(
+    ("step", "words"),
+    [
+        (Failure(401, f"wrong key {KEY}"), "wrong key [hidden]. Check OPENAI_API_KEY"),
+        (Failure(403, "x" * 290 + KEY), "A note."),
+        (Failure(404, "no model m"), "Check the model's name"),
+        (Failure(400, "bad\x1b[2J\nthing " * 999), "refused the request"),
+        (Failure(429, headers={"Retry-After": "3600"}), "3,600 s, over the limit of 120 s"),
+        (Raw(b'{"error":{"message":"no","code":"insufficient_quota"}}', 429), "billing"),
+        (Raw(PAGE, 200, "text/html"), "a web page in place of a model's reply: Sign in. Check --base-url"),
+        (Raw(PAGE, 404, "text/html"), "(HTTP 404): Sign in. Check"),
+        (Raw(b"It works", 200, "text/plain"), "Check --base-url"),
+        (Raw(b'{"status":"ok"}', 200, "application/json"), "Check --base-url"),
+        (Raw(TEXT + STOP.replace(b"stop", b"content_filter")), "content filter"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+async def test_a_lasting_failure_gets_one_request_and_one_short_message(server, connect, step, words):
+    server.will(step)
+    error = await failure_of(connect(key_note="A note."))
+    assert words in str(error) and "sk-test" not in str(error) and type(error) is ModelError
+    assert server.count == 1
+
+
+async def test_retries_run_out(server, connect):
+    server.will(Failure(500, headers=NOW), say(""))
+    assert "empty reply. Gave up after 2 attempts" in str(await failure_of(connect(attempts=2)))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        Failure(400, "This model's maximum context length is 8192 tokens."),
+        Failure(400, "Your input exceeds the context window of this model."),
+        Failure(400, "prompt is too long: 210000 tokens > 200000 maximum"),
+        Failure(400, "request (9000 tokens) exceeds the available context size (8192 tokens)"),
+        Failure(500, "Context size has been exceeded."),
+        Failure(400, "The decoder prompt (length 9000) is longer than the maximum model length of 8192."),
+        Failure(500, "the input length exceeds the context length"),
+        Raw(b'[{"error":{"message":"The input token count (9) exceeds the maximum allowed (8)."}}]', 400),
+        Raw(b"<title>Too large</title>", 413),
+        Raw(b'data: {"error":{"message":"no","code":"context_length_exceeded"}}\n\n'),
+    ],
+)
+async def test_an_overflow_has_its_own_error(server, connect, step):
+    server.will(step)
+    assert isinstance(await failure_of(connect()), ContextOverflowError) and server.count == 1
+
+
+async def test_refused_optional_fields_are_dropped_for_good(server, connect):
+    endpoint = connect(attempts=1)
+    said = AssistantMessage("a", extras={"reasoning_content": "hm"}, origin=endpoint.origin)
+    prompt = Prompt("", [UserMessage("go"), said, UserMessage("on")])
+    server.will(Failure(422, "stream_options?"), Failure(400, "reasoning_content is unsupported"), say("a"), say("b"))
+    assert [(await endpoint.reply(prompt, Listener())).text for _ in "ab"] == ["a", "b"]
+    carried = [("stream_options" in body, "reasoning_content" in body["messages"][1]) for body in server.requests]
+    assert carried == [(True, True), (False, True), (False, False), (False, False)]
+
+
+async def test_no_attempt_starts_once_admit_refuses(server, connect):
+    refusal = TimeoutError("stopped")
+
+    def admit():
+        if server.count:
+            raise refusal
+
+    server.will(Failure(500, headers=NOW))
+    with pytest.raises(TimeoutError) as caught:
+        await connect().reply(PROMPT, Listener(admit=admit))
+    assert caught.value is refusal and server.count == 1
+
+
+async def test_a_cancel_closes_the_connection(server, connect):
+    server.will(held := Held(say("late")))
+    task = asyncio.create_task(connect().reply(PROMPT, Listener()))
+    await asyncio.to_thread(server.wait_for_requests, 1)
+    task.cancel()
+    assert await asyncio.to_thread(held.hung_up.wait, 30) and task.cancelled()
+
+
+async def test_a_cancel_in_mid_stream_closes_the_connection(connect):
+    async with chunked(TEXT, repeat=TEXT) as (url, connections):
+        task = asyncio.create_task(connect(base_url=url).reply(PROMPT, Listener(text=lambda _: task.cancel())))
+        await asyncio.wait([task])
+    assert task.cancelled() and connections[0].done()
+
+
+@pytest.mark.parametrize("keep_alive", [b": wait\n\n", b'data: {"choices":[{"delta":{"content":""}}]}\n\n'])
+async def test_keep_alives_do_not_hold_a_request(connect, keep_alive):
+    async with chunked(TEXT, repeat=keep_alive) as (url, _):
+        assert "INTERLOCK_STALL_S" in str(await failure_of(connect(base_url=url, stall_s=0.3, attempts=1)))
+
+
+async def test_a_broken_connection_is_retried(connect):
+    async with chunked(TEXT) as (url, connections):
+        assert "broke the connection" in str(await failure_of(connect(base_url=url, attempts=2)))
+    assert len(connections) == 2
+
+
+@pytest.mark.parametrize(("end", "repeat"), [(STOP, None), (DONE, b":\n")])
+async def test_a_whole_reply_survives_a_connection_that_breaks_or_lingers(connect, end, repeat):
+    async with chunked(TEXT + end, repeat=repeat) as (url, _):
+        assert (await connect(base_url=url, attempts=1).reply(PROMPT, Listener())).text == "hi"
+
+
+async def test_requests_share_a_connection(connect):
+    async with chunked(TEXT + DONE, then="end") as (url, connections):
+        endpoint = connect(base_url=url)
+        for _ in range(3):
+            await endpoint.reply(PROMPT, Listener())
+        await endpoint.aclose()
+    assert len(connections) == 1
+
+
+async def test_a_dead_endpoint_is_named_without_its_password(connect):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        place = f"127.0.0.1:{unused.getsockname()[1]}"
+        error = await failure_of(connect(base_url=f"http://me:secret@{place}/v1", attempts=2))
+    assert f"http://{place}/v1 cannot be reached" in str(error) and "secret" not in str(error)
+
+
+@pytest.mark.parametrize("took_s", [0, 1, 4])
+def test_an_unreachable_endpoint_gets_ten_seconds_in_all(took_s):
+    backoff, delays = Backoff(99), []
+    while (delay := backoff.delay_after(AttemptError(Kind.UNREACHABLE, ""), took_s)) is not None:
+        delays.append(delay)
+    assert 0.4 <= delays[0] <= 0.5 and sum(delays) + took_s * (len(delays) + 1) <= 10
+
+
+def test_retry_after_is_read_in_each_form():
+    assert retry_after({"retry-after": "2"}) == retry_after({"retry-after-ms": "2000", "retry-after": "9"}) == 2
+    assert retry_after({"retry-after": formatdate(time.time() + 86400, usegmt=True)}) == pytest.approx(86400, rel=0.01)
+    assert [retry_after({"retry-after": value}) for value in ("soon", "nan", "-1")] == [None] * 3
+
+
+async def test_a_redirect_is_not_followed(server, connect):
+    with ScriptedEndpoint(say("elsewhere")) as other:
+        server.will(Failure(307, headers={"Location": f"{other.url}/chat/completions"}))
+        assert other.url in str(await failure_of(connect())) and other.count == 0
+
+
+async def test_no_key_or_address_comes_from_the_environment(server, connect, monkeypatch):
+    with ScriptedEndpoint() as other:
+        monkeypatch.setenv("OPENAI_BASE_URL", other.url)
+        for name in ("OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID"):
+            monkeypatch.setenv(name, "ambient")
+        monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer ambient")
+        server.will(calls(call("read")))
+        await connect(key=None).reply(PROMPT, Listener())
+        assert "authorization" not in server.headers[0] and "ambient" not in server.headers[0].values()
+        assert connect(base_url=None).origin == "https://api.openai.com/v1 m"
+
+
+@pytest.mark.parametrize("bad", [{"base_url": "localhost:1"}, {"base_url": "http://[x"}, {"key": "a\nb"}, {"key": "é"}])
+async def test_an_unusable_url_or_key_is_wrong_usage(connect, bad):
+    with pytest.raises(UsageError, match="OPENAI_"):
+        connect(**bad)
+
+
+async def test_check_asks_the_model_only_when_the_listing_leaves_doubt(server, connect):
+    server.will(Failure(400, "max_tokens is unsupported"), say("OK"))
+    assert "answered a short request" in await connect().check()
+    server.models = ["m:latest"]
+    assert "lists m" in await connect(key=None).check() and server.count == 2
+    server.will(Failure(401))
+    with pytest.raises(ModelError, match="OPENAI_API_KEY"):
+        await connect().check()
+    server.models = ["mm"]
+    server.will(Failure(404))
+    with pytest.raises(ModelError, match="such as mm"):
+        await connect().check()
+
+
+def test_the_sdk_is_imported_only_on_demand(tmp_path):
+    program = (
+        "import sys; from interlock.model import endpoint, loopback, scripted;"
+        "endpoint.Endpoint('m', base_url=None, key=None); print('openai' in sys.modules);"
+        "endpoint.preload(); print('openai' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path).split() == [b"False", b"True"]
