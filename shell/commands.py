@@ -50,7 +50,7 @@ class Shell:
         self._server_files = ExitStack()
 
     def warm(self) -> None:
-        """Start the keeper now, so that the first command does not wait for an interpreter."""
+        """Start the keeper and a spare guard now, so that the first command does not wait for an interpreter."""
         with suppress(OSError):  # `start` tries again, and reports
             self._handover.ready()
 
@@ -111,9 +111,9 @@ class Shell:
         return output.read(self._path(call, "output"), start, limit)
 
     def forget(self, call: str) -> int:
-        """Delete a call's files, and return their size. The record stays while a guard still needs it."""
+        """Delete a call's files, and return their size. The record stays until the call is seen gone."""
         freed = 0
-        for kind in ("output",) if self._is_guarded(call) else ("output", "record"):
+        for kind in ("output",) if self._may_run(call) else ("output", "record"):
             with suppress(FileNotFoundError):
                 path = self._path(call, kind)
                 size = path.stat().st_size
@@ -134,10 +134,11 @@ class Shell:
     def _path(self, call: str, kind: str) -> Path:
         return self._folder / f"{quote(self._servers.get(call, call), safe='')}.{kind}"
 
-    def _is_guarded(self, call: str) -> bool:
+    def _may_run(self, call: str) -> bool:
         try:
             with self._path(call, "record").open("rb", buffering=0) as file:
-                return is_held(file.fileno()) and record.load(file.fileno()).confirmed_at is None
+                held, facts = is_held(file.fileno()), record.load(file.fileno())
+                return facts.confirmed_at is None and (held or facts.guard is not None)
         except FileNotFoundError:
             return False
 
@@ -178,8 +179,8 @@ class Shell:
         self, call: str, streams: list[int], *, with_terminal: bool
     ) -> tuple[socket.socket, Terminal | None]:
         """Make the call's files and pass them to a new guard. The lock travels with them."""
-        if self._is_guarded(call):
-            raise CallError(f"The command was not started: the call {call} is still running.")
+        if self._may_run(call):
+            raise CallError(f"The command was not started: the call {call} may still be running.")
         with ExitStack() as handed, ExitStack() as kept:
             record_file = self._create(call, "record", record.BLANK, handed)
             fcntl.flock(record_file, fcntl.LOCK_EX)

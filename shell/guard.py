@@ -52,17 +52,13 @@ def readable(descriptors: list[int | None], timeout_s: float | None) -> set[int]
 
 
 class Guard:
-    def __init__(self, owner: int | None, channel: int, record_file: int, spool_file: int, *streams: int) -> None:
+    def __init__(self, owner: int | None) -> None:
         os.setsid()
         self._reaps = become_subreaper()
         self._woken, _ = wake_on_children()
         self._owner = owner
-        self._channel = socket.socket(fileno=channel)
         self._listening = True
-        self._record = record_file
         self._facts = record.Facts()
-        self._spool = Spool(spool_file)
-        self._streams = list(streams)
         self._output: int | None = None
         self._watched = True
         self._stop: Stop | None = None
@@ -70,13 +66,15 @@ class Guard:
         self._reaped: int | None = None
         self._exited_at: float | None = None
 
-    def run(self) -> None:
+    def run(self, channel: int, record_file: int, spool_file: int, *streams: int) -> None:
+        self._channel = socket.socket(fileno=channel)
+        self._record, self._spool = record_file, Spool(spool_file)
         order = self._receive()
         if order is None:
             return
         self._grace_s, self._masker = order.grace_s, Masker(order.secrets)
         try:
-            self._start(order)
+            self._start(order, list(streams))
         except (LaunchError, OSError) as error:
             # Nothing of the command ran. Should a half-built sandbox linger, it falls to the keeper.
             record.save(self._record, f"confirmed {time.time()} {record.PROVEN}")
@@ -100,7 +98,7 @@ class Guard:
             data += more
         return bytes(data)
 
-    def _start(self, order: Order) -> None:
+    def _start(self, order: Order, streams: list[int]) -> None:
         mark_pipe, unused = os.pipe()
         os.close(unused)
         me = table.look(os.getpid())
@@ -110,7 +108,7 @@ class Guard:
         # The intent comes first: a record without this line proves that the command never ran.
         if not self._report(f"started {record.words([me.identity])} {table.boot()} {marks}", tell=False):
             raise LaunchError("its record cannot be written; free some disk space")
-        self._launched = Launched(order, self._streams, mark_pipe)
+        self._launched = Launched(order, streams, mark_pipe)
         self._output = self._launched.output
         shell = table.look(self._launched.pid)
         self._report("shell " + record.words(self._launched.scaffold or ([shell.identity] if shell else [])))

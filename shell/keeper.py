@@ -1,7 +1,8 @@
 """The keeper: one resident process per owner, which forks a guard for each command.
 
-Forking costs a fraction of an interpreter's start. The keeper is also a second subreaper: when a guard is
-killed its processes fall to the keeper, which stops them. It ends once its owner and its guards have.
+Forking costs a fraction of an interpreter's start, and a spare guard is forked ahead of time. The keeper is
+also a second subreaper: when a guard is killed its processes fall to the keeper, which stops them. It ends
+once its owner and its guards have.
 """
 
 import gc
@@ -9,6 +10,7 @@ import os
 import signal
 import socket
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from . import record, table
@@ -26,22 +28,24 @@ class Keeper:
         os.dup2(1, 0)
         # A fork of the owner would keep its channels open after its death; a pidfd tells all the same.
         self._owner = table.open_pidfd(owner_pid) if os.getppid() == owner_pid else None
-        self._guards: dict[int, int] = {}  # each guard's record, whose lock we hold with it
+        self._guards: dict[int, int | None] = {}  # each guard's record, whose lock we hold with it
+        self._spare: tuple[int, socket.socket] | None = None  # a guard without a call yet, and the line to it
         self._lost: list[int] = []  # the records of guards that were killed
         self._stop: Stop | None = None
 
     def run(self) -> None:
         wait_s: float | None = None
+        self._fork_spare()
         while self._orders or self._guards or self._stop:
             orders = self._orders.fileno() if self._orders else None
             ready = readable([orders, self._owner if self._orders else None, self._woken], wait_s)
             if self._woken in ready:
                 os.read(self._woken, 4096)
+            self._reap()
             if self._orders and orders in ready:
                 self._take_order(self._orders)
             elif self._owner in ready:
                 self._close_orders()
-            self._reap()
             wait_s = self._stop_orphans(self._stop) if self._stop else None
 
     def _take_order(self, orders: socket.socket) -> None:
@@ -51,10 +55,11 @@ class Keeper:
         if not said:
             self._close_orders()
         elif len(descriptors) >= 3:
-            with suppress(OSError):  # without a fork the channel closes, which tells the owner
-                pid = os.fork()
-                if pid == 0:
-                    self._become_guard(descriptors)
+            with suppress(OSError):  # without a guard the channel closes, which tells the owner
+                pid, line = self._spare or self._fork_guard(descriptors)
+                self._spare = None
+                with line:
+                    socket.send_fds(line, [said], descriptors)
                 self._guards[pid] = descriptors.pop(1)
         for descriptor in descriptors:
             os.close(descriptor)
@@ -63,17 +68,43 @@ class Keeper:
         if self._orders:
             self._orders.close()
         self._orders = None
+        self._drop_spare()
 
-    def _become_guard(self, descriptors: list[int]) -> None:
+    def _fork_spare(self) -> None:
+        """Called when a command has ended, not when one starts, which the fork would slow down."""
+        if self._orders and not self._spare:
+            with suppress(OSError):
+                self._spare = self._fork_guard()
+
+    def _drop_spare(self) -> None:
+        if self._spare:
+            self._spare[1].close()
+        self._spare = None
+
+    def _fork_guard(self, in_hand: Sequence[int] = ()) -> tuple[int, socket.socket]:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            pid = os.fork()
+            if pid == 0:
+                ours.close()
+                self._become_guard(theirs, in_hand)
+        self._guards[pid] = None
+        return pid, ours
+
+    def _become_guard(self, line: socket.socket, in_hand: Sequence[int]) -> None:
         status = 1
         try:
             signal.set_wakeup_fd(-1)
             self._close_orders()
-            for descriptor in (self._woken, self._wake, *self._guards.values(), *self._lost):
+            for descriptor in (self._woken, self._wake, *filter(None, self._guards.values()), *self._lost, *in_hand):
                 os.close(descriptor)
+            guard = Guard(self._owner)
+            with line:
+                _, descriptors, _, _ = socket.recv_fds(line, 1, 5)
             for descriptor in descriptors:
                 os.set_inheritable(descriptor, False)
-            Guard(self._owner, *descriptors).run()
+            if descriptors:
+                guard.run(*descriptors)
             status = 0
         finally:
             os._exit(status)
@@ -84,17 +115,23 @@ class Keeper:
                 pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
                 if pid == 0:
                     return
-                if pid not in self._guards:
-                    continue
-                if os.WIFSTOPPED(status):
+                if pid in self._guards and os.WIFSTOPPED(status):
                     os.kill(pid, signal.SIGCONT)
-                    continue
-                record_file = self._guards.pop(pid)
-                if self._reaps and (status or self._orphans()):
-                    self._lost.append(record_file)
-                    self._stop = self._stop or Stop(self._orphans, self._grace_s, whole_groups=True)
-                else:
-                    os.close(record_file)
+                elif pid in self._guards:
+                    self._see_off(pid, killed=status != 0)
+
+    def _see_off(self, guard: int, *, killed: bool) -> None:
+        record_file = self._guards.pop(guard)
+        if record_file is None:
+            if self._spare and self._spare[0] == guard:
+                self._drop_spare()
+            return
+        if self._reaps and (killed or self._orphans()):
+            self._lost.append(record_file)
+            self._stop = self._stop or Stop(self._orphans, self._grace_s, whole_groups=True)
+        else:
+            os.close(record_file)
+            self._fork_spare()
 
     def _orphans(self) -> list[Member]:
         pids = [pid for pid in table.child_pids(os.getpid()) if pid not in self._guards]

@@ -70,7 +70,7 @@ async def test_a_command_that_cannot_start_says_why(anywhere, command, folder, r
 
 async def test_a_running_call_cannot_be_started_again_or_lose_its_record(bench):
     process = await bench.ready("echo ready; sleep 30")
-    with pytest.raises(CallError, match="still running"):
+    with pytest.raises(CallError, match="still be running"):
         await bench.shell.start(bench.call, "touch twice", cwd=bench.workspace, on_output=len)
     bench.shell.forget(bench.call)
     assert [path.suffix for path in bench.state.iterdir()] == [".record"]

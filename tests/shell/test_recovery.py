@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
+from interlock.shell import table
 from interlock.shell.commands import Exit
 
 HIDING = "(env -i setsid /bin/bash -c 'echo ready; exec sleep 30' </dev/null 2>/dev/null &); sleep 30"
@@ -126,6 +127,7 @@ async def test_a_successor_finds_survivors_by_any_one_mark(bench, command):
     [keeper] = psutil.Process(owner.pid).children()
     kill_together(psutil.Process(owner.pid), keeper, *keeper.children())
     assert bench.running()
+    bench.shell.forget("theirs")
     ended = await bench.shell.recover("theirs")
     assert bench.running() == []
     assert ended.confirmed_at and "marks" in ended.caveat
@@ -137,3 +139,15 @@ async def test_a_guard_that_does_not_answer_cannot_hold_up_a_stop(bench):
         process.stop(hurry=True)
         await bench.until(lambda: not bench.running())
     assert (await process.ended).confirmed_at
+
+
+@pytest.mark.parametrize("victims", ["spare", "keeper", "both"])
+async def test_losing_idle_guards_does_not_cost_the_next_command(bench, victims):
+    others = set(psutil.Process().children())
+    bench.shell.warm()
+    [keeper] = set(psutil.Process().children()) - others
+    await bench.until(keeper.children)
+    doomed = {"spare": keeper.children(), "keeper": [keeper], "both": [keeper, *keeper.children()]}[victims]
+    kill_together(*doomed)
+    await bench.until(lambda: not any(member and member.alive for member in (table.look(p.pid) for p in doomed)))
+    assert (await bench.run("echo next"))[1] == "next\n"
