@@ -12,9 +12,6 @@ from .entries import Stat, read_file
 from .survey import Listing, Survey, check, opened, settled_at
 from .trees import Row, Rows, Snapshot
 
-MAX_TOTAL_BYTES = 2 << 30
-"""Saved content in one snapshot. Beyond it, files get a stamp instead."""
-
 
 @dataclass(slots=True)
 class Folder:
@@ -49,16 +46,16 @@ def load_cache(blobs: Blobs, snapshot: Snapshot, began_at: int, stopped: Callabl
 
 
 class Capture:
-    """One pass. It never alters the cache that it is given, so a failure leaves that one good."""
+    """One pass that saves at most `room` bytes. It never alters the cache, so a failure leaves that good."""
 
-    def __init__(self, root: int, cache: Cache, batch: Batch, stopped: Callable[[], bool]) -> None:
+    def __init__(self, root: int, cache: Cache, batch: Batch, room: int, stopped: Callable[[], bool]) -> None:
         self.folders: dict[str, Folder] = {}
         self._root = root
         self._cache = cache
         self._batch = batch
         self._stopped = stopped
-        self._room = MAX_TOTAL_BYTES
-        self._read_room = MAX_TOTAL_BYTES
+        self._room = room
+        self._read_room = room
 
     def run(self, survey: Survey) -> Snapshot:
         for path, listing in survey.listings.items():

@@ -138,8 +138,6 @@ class _Planner:
         return Change(path, self._now[path], self._wanted[path])
 
     def _ordered(self, changes: dict[str, Change]) -> list[Change]:
-        for names in self._links.values():
-            self._mark_links(names, changes)
         # Each folder that is written in is open from before the first change in it until after the last.
         opening: list[Change] = []
         closing: list[Change] = []
@@ -155,6 +153,8 @@ class _Planner:
             changes[path] = Change(path, now, during)
             if during != final:
                 closing.append(Change(path, during, final))
+        for names in self._links.values():
+            self._mark_links(names, changes)
         removals: list[Change] = []
         creations: list[Change] = []
         for _, change in sorted(changes.items()):
@@ -171,24 +171,29 @@ class _Planner:
         return [*opening, *reversed(removals), *creations, *closing]
 
     def _mark_links(self, names: dict[str, os.stat_result], changes: dict[str, Change]) -> None:
-        """Names stay one file if all of them want the same, or if an edit changed them together. Else they part."""
-        targets = {path: self._wanted.get(path, self._now[path]) for path in names}
-        files = {path: target for path, target in sorted(targets.items()) if target and target.kind == "file"}
-        all_known = all(found.st_nlink == len(names) for found in names.values())
-        edited = any(self._rewrites(path, found) for path, found in names.items())
-        together = len(set(files.values())) == 1 and (all_known or edited)
-        for index, path in enumerate(sorted(files.keys() & changes.keys())):
-            change = changes[path]
-            if not together:
-                changes[path] = replace(change, after=replace(files[path], stamp=DETACHED))
-            elif index and change.before:
-                changes[path] = replace(change, before=replace(change.before, stamp=via_link(files[path])))
-        # A name that becomes a symlink or a folder may have its turn only after the shared file was rewritten.
-        for path in names.keys() - files.keys():
-            if together and targets[path] and (before := changes[path].before):
-                changes[path] = replace(
-                    changes[path], before=replace(before, stamp=via_link(next(iter(files.values()))))
-                )
+        """Names that want what their shared file will hold stay one file. The others part from it."""
+        shared = self._shared_target(names)
+        rewritten = False
+        for path in sorted(names.keys() & changes.keys()):
+            before, after = changes[path].before, changes[path].after
+            if before is None or after is None:
+                continue
+            if rewritten and shared:
+                before = replace(before, stamp=via_link(shared))
+            if after == shared:
+                rewritten = True
+            elif after.kind == "file":
+                after = replace(after, stamp=DETACHED)
+            changes[path] = Change(path, before, after)
+
+    def _shared_target(self, names: dict[str, os.stat_result]) -> Entry | None:
+        """What a hard-linked file may be rewritten to, if anything, without wrongly changing one of its names."""
+        if not all(path in self._wanted for path in names):
+            return None
+        # Names that are not listed follow only if it was an edit that changed them.
+        voters = [path for path, found in names.items() if found.st_nlink == len(names) or self._rewrites(path, found)]
+        votes = Counter(target for path in voters if (target := self._wanted[path]) and target.kind == "file")
+        return votes.most_common(1)[0][0] if votes else None
 
     def _rewrites(self, path: str, found: os.stat_result) -> list[int]:
         return [i for i in self._positions[path] if reached_every_name(found, self._steps[i], self._blobs)]

@@ -20,6 +20,13 @@ from .trees import Comparison, Snapshot
 
 __all__ = ["Comparison", "Snapshots", "collect"]
 
+MAX_ENTRIES = 250_000
+"""Files and folders in one snapshot. Folders that do not fit are named as not covered."""
+MAX_TOTAL_BYTES = 2 << 30
+"""Saved content in one snapshot. Files that do not fit get a stamp instead."""
+HOME_DIVISOR = 8
+"""A home folder, or one above it, is no project and seldom fits, so both budgets are divided by this."""
+
 # `heads/HASH` names a workspace's latest snapshot for the next process: "ID VERSION BEGAN_AT". It is only a hint.
 _HEAD = re.compile(rb"([0-9a-f]{64}) 1 (\d+)\n")
 
@@ -33,6 +40,8 @@ class Snapshots:
         self._blobs = blobs
         self._excluded = _by_folder(self._root, [*exclude, folder, blobs.folder])
         self._head = folder / "heads" / digest_of(os.fsencode(self._root))[:32]
+        home = Path(os.path.realpath(os.path.expanduser("~")))
+        self._divisor = HOME_DIVISOR if self._root in (home, *home.parents) else 1
         self._mutex = threading.Lock()
         self._cache = Cache()
         self._survey: Survey | None = None
@@ -106,9 +115,9 @@ class Snapshots:
                 return Snapshot(trees.save_tree({}, batch, ())[0], []), Cache(), None
             return Snapshot(None, ["./"]), Cache(), None
         try:
-            survey = Survey(root, self._excluded, self._survey, stopped)
+            survey = Survey(root, self._excluded, self._survey, MAX_ENTRIES // self._divisor, stopped)
             survey.run()
-            capture = Capture(root, self._cache, batch, stopped)
+            capture = Capture(root, self._cache, batch, MAX_TOTAL_BYTES // self._divisor, stopped)
             return capture.run(survey), Cache(capture.folders, began_at), survey
         finally:
             os.close(root)

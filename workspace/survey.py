@@ -1,8 +1,8 @@
 """Listing a workspace within a snapshot's budgets. Nothing is read here but names, stats and ignore files."""
 
 import os
-import re
 import stat
+import time
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,9 +13,8 @@ from itertools import islice
 from ..domain.errors import AbortedError
 from .blobs import digest_of
 from .entries import PASS_THROUGH, Stat, read_file, stat_of
+from .globs import IgnoreRules
 
-MAX_ENTRIES = 250_000
-"""Files and folders in one snapshot. Shallow folders come first, and heavy ones last."""
 MAX_HEAVY_ENTRIES = 2_000
 MAX_HEAVY_BYTES = 64 << 20
 """A heavy folder (an ignored one, or one that a tool fills) is covered whole within both limits, or not at all."""
@@ -28,10 +27,11 @@ HEAVY_NAMES = frozenset(
 _MAX_IGNORE_BYTES = 64 << 10
 _MAX_GIT_ENTRIES = 300
 _GIT_FOLDERS = ("refs", "hooks", "info")
+_EXACT_FILE_SYSTEMS = ("ext4", "xfs", "btrfs", "f2fs", "tmpfs")
 _STEP = 250
 """Characters of a path for one `open`: 1,000 bytes at most, which every system takes."""
 
-_Rules = tuple[tuple[str, bytes], ...]
+_Rules = tuple[tuple[str, IgnoreRules], ...]
 """Each ignore file above a folder, outermost first, with the folder that holds it."""
 
 
@@ -74,13 +74,17 @@ def opened(root: int, path: str) -> Generator[int]:
 
 
 class Survey:
-    """One pass. Folder paths end in `/`, and the workspace itself is the empty path."""
+    """One pass over at most `room` entries: shallow folders first, heavy ones last.
+
+    Folder paths end in `/`, and the workspace itself is the empty path.
+    """
 
     def __init__(
         self,
         root: int,
         excluded: Mapping[str, Collection[str]],
         previous: "Survey | None",
+        room: int,
         stopped: Callable[[], bool],
     ) -> None:
         self.listings: dict[str, Listing] = {}
@@ -94,7 +98,12 @@ class Survey:
         self._top = os.fstat(root)
         self._excluded = excluded
         self._stopped = stopped
-        self._room = MAX_ENTRIES
+        self._room = self._folder_room = room
+        self._began_at = time.time_ns()
+        # The stat of each folder whose names cannot change without changing it.
+        self._vouched: dict[str, Stat] = {}
+        self._known_vouched: dict[str, Stat] = previous._vouched if previous else {}
+        self._exact = _dates_folders_exactly(self._top.st_dev)
 
     def run(self) -> None:
         heavy: list[tuple[str, Stat]] = []
@@ -102,23 +111,25 @@ class Survey:
         while queue:
             path, found, rules = queue.popleft()
             try:
-                listing = self._list(path, found, self._room)
+                listing = self._list(path, found, min(self._room, self._folder_room))
             except _OverBudgetError:
+                # Finding that out took time, so each vast folder halves the patience for the next.
+                self._folder_room = max(self._folder_room // 2, MAX_HEAVY_ENTRIES)
                 continue
             if listing is None:
                 continue
             self.listings[path] = listing
             self._room -= len(listing.names)
             if listing.ignore:
-                rules = (*rules, (path, listing.ignore))
+                rules = (*rules, (path, _parsed(listing.ignore)))
             for name, inner in listing.folders:
-                if name in HEAVY_NAMES or (rules and _ignored(f"{path}{name}/", rules)):
+                if name in HEAVY_NAMES or (rules and _ignored(path, name, rules)):
                     heavy.append((f"{path}{name}/", inner))
                 else:
                     queue.append((f"{path}{name}/", inner, rules))
         for path, found in heavy:
             self._list_heavy(path, found)
-        self._known, self._known_too_heavy = {}, {}
+        self._known, self._known_too_heavy, self._known_vouched = {}, {}, {}
 
     def _list_heavy(self, top: str, found: Stat) -> None:
         # Counting again on every scan would cost as much as covering it.
@@ -161,16 +172,17 @@ class Survey:
             if path == ".git/" or path.endswith("/.git/"):
                 self.repositories[path] = _repository_stamp(fd)
                 return None
-            return self._read(fd, path, found.st_size, room)
+            return self._read(fd, path, stat_of(found), room)
         except OSError:
             return None
         finally:
             os.close(fd)
 
-    def _read(self, fd: int, path: str, size: int, room: int) -> Listing:
-        # `listdir` is quicker but cannot be cut short, so it is only for folders that are known to be small.
+    def _read(self, fd: int, path: str, own: Stat, room: int) -> Listing:
         known = self._known.get(path)
-        names = os.listdir(fd) if known and 0 < size < 1 << 20 else _names(fd, room + 1)
+        names = known.names if known and self._known_vouched.get(path) == own else _names(fd, room + 1)
+        if self._exact and settled_at(own) < self._began_at:
+            self._vouched[path] = own
         if len(names) > room:
             raise _OverBudgetError
         if path in self._excluded:
@@ -188,6 +200,17 @@ class Survey:
             settled_at=max(map(settled_at, others), default=0),
             ignore=_ignore_file(fd, stats[names.index(".gitignore")]) if folders and ".gitignore" in names else b"",
         )
+
+
+@lru_cache(maxsize=64)
+def _dates_folders_exactly(device: int) -> bool:
+    """Whether a new name is sure to change its folder's stat. Network and FUSE file systems do not promise that."""
+    number = f"{os.major(device)}:{os.minor(device)}"
+    with suppress(OSError), open("/proc/self/mountinfo", errors="replace") as mounts:
+        for line in mounts:
+            if line.split()[2] == number:
+                return line.partition(" - ")[2].split()[0] in _EXACT_FILE_SYSTEMS
+    return False
 
 
 def _open(root: int, path: str) -> int:
@@ -243,26 +266,13 @@ def _ignore_file(fd: int, found: Stat) -> bytes:
     return b""
 
 
-@lru_cache(maxsize=1 << 16)
-def _ignored(path: str, rules: _Rules) -> bool:
-    for base, text in reversed(rules):
-        if (verdict := _matcher(text)(path[len(base) :])) is not None:
+def _ignored(path: str, name: str, rules: _Rules) -> bool:
+    for base, own in reversed(rules):
+        if (verdict := own.verdict(path[len(base) :] + name, name, folder=True)) is not None:
             return verdict
     return False
 
 
 @lru_cache(maxsize=256)
-def _matcher(text: bytes) -> Callable[[str], bool | None]:
-    from pathspec import GitIgnoreSpec  # Slow to import, and many workspaces never need it.
-
-    def valid(line: str) -> bool:
-        try:
-            GitIgnoreSpec.from_lines([line], backend="simple")
-        except (ValueError, re.error):
-            return False
-        return True
-
-    # Many wildcards in one pattern can take exponential time. A pattern left out only makes a folder less heavy.
-    lines = [line for line in os.fsdecode(text).splitlines() if line.replace("**", "*").count("*") <= 3]
-    spec = GitIgnoreSpec.from_lines(filter(valid, lines), backend="simple")
-    return lambda path: spec.check_file(path).include
+def _parsed(text: bytes) -> IgnoreRules:
+    return IgnoreRules(os.fsdecode(text).replace("\r\n", "\n"))
