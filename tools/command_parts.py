@@ -1,0 +1,178 @@
+"""Splits a bash command into the simple commands that it would run, or says why it cannot be sure.
+
+tree-sitter gives the structure. It is a forgiving parser and bash is the one that counts, so every byte must also
+be accounted for here: as a known operator, as plain spacing, or inside a word of a form that both read alike.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tree_sitter import Language, Node
+
+MAX_COMMAND_CHARS = 10_000
+
+Part = tuple[str | None, ...]
+"""A simple command's words after quote removal. None is a word that bash expands, to what we cannot know."""
+
+# While a word is checked, these stand for its substitutions. No command that holds them gets that far.
+_MARKS = {"command_substitution": "\x01", "process_substitution": "\x02"}
+_VARIABLE = r"\$(?:[A-Za-z_][A-Za-z0-9_]*|\{[A-Za-z_][A-Za-z0-9_]*\}|\?)"
+_PIECE = re.compile(
+    rf"""(?P<bare>[^\s'"\\$;&|<>()\x01\x02]+) | \\(?P<escaped>[^\x01\x02]) | '(?P<single>[^'\x01\x02]*)'
+       | "(?P<double>(?:[^"\\$\x01\x02] | \\[^\x01\x02] | \$(?="))*+)"
+       | "(?:[^"\\$\x02] | \\[^\x01\x02] | {_VARIABLE})*+" | {_VARIABLE} | [\x01\x02]""",
+    re.VERBOSE,
+)
+_HARMLESS_REDIRECT = re.compile(r"(?:[0-2]?(?:>>?|<)|&>>?)[ \t]*/dev/null|[12]?>&[12]")
+_SEQUENCES = {"program", "list", "pipeline", "subshell", *_MARKS}
+_OPERATORS = {";", "&", "&&", "||", "|", "|&", "(", ")", "$(", "<(", ">("}
+_KEYWORDS = re.compile(
+    r"if|then|elif|else|fi|for|in|while|until|do|done|case|esac|select|function|time|coproc|[!{}\[\]]+"
+)
+# These set variables or change what a later name means, and most run the commands in an array subscript.
+_ASSIGNING = re.compile(
+    r"alias|compgen|declare|enable|export|getopts|hash|let|local|mapfile|read|readarray|readonly|shopt|trap|typeset|unset"
+)
+
+
+class UnclearError(Exception):
+    """No rule can allow this command. The text completes "it has ..."."""
+
+
+def parts(command: str) -> list[Part]:
+    if len(command) > MAX_COMMAND_CHARS:
+        raise UnclearError(f"more than {MAX_COMMAND_CHARS:,} characters")
+    if not command.replace("\n", "").replace("\t", "").isprintable():
+        raise UnclearError("a control or invisible character")
+    if "`" in command or "\\\n" in command:
+        raise UnclearError("a backtick or a continued line")
+    from tree_sitter import Parser
+
+    source = command.encode()
+    root = Parser(_bash()).parse(source).root_node
+    if root.has_error or (source[: root.start_byte] + source[root.end_byte :]).strip():
+        raise UnclearError("syntax that could not be parsed")
+    try:
+        found = list(_Reader(source).statement(root))
+    except RecursionError:
+        raise UnclearError("too many levels") from None
+    if not found:
+        raise UnclearError("no command")
+    return found
+
+
+@cache
+def _bash() -> "Language":
+    import tree_sitter_bash
+    from tree_sitter import Language
+
+    return Language(tree_sitter_bash.language())
+
+
+class _Reader:
+    def __init__(self, source: bytes) -> None:
+        self._source = source
+
+    def statement(self, node: "Node") -> Iterator[Part]:
+        if node.type in _SEQUENCES:
+            yield from self._sequence(node)
+        elif node.type in ("command", "redirected_statement"):
+            yield from self._command(node)
+        else:
+            raise UnclearError(f"syntax that always asks ({node.type.replace('_', ' ')})")
+
+    def _text(self, start: int, end: int) -> str:
+        return self._source[start:end].decode(errors="replace")
+
+    def _sequence(self, node: "Node") -> Iterator[Part]:
+        end, after_statement = node.start_byte, False
+        if self._text(end, node.end_byte).lstrip().startswith(("((", "$((", "<((", ">((")):
+            raise UnclearError("arithmetic")
+        for child in node.children:
+            gap = self._text(end, child.start_byte)
+            if gap.strip() or (after_statement and child.is_named and "\n" not in gap and child.type != "comment"):
+                raise UnclearError("syntax that could not be parsed")
+            if child.is_named:
+                yield from self.statement(child)
+            elif self._text(child.start_byte, child.end_byte).strip() not in _OPERATORS:
+                raise UnclearError("an operator that always asks")
+            end, after_statement = child.end_byte, child.is_named
+        if self._text(end, node.end_byte).strip():
+            raise UnclearError("syntax that could not be parsed")
+
+    def _command(self, node: "Node") -> Iterator[Part]:
+        words: list[str | None] = []
+        end = node.start_byte
+        for index, child in enumerate(node.children):
+            # Without a space, bash would join what tree-sitter has split.
+            if not re.fullmatch(r"[ \t]+" if index else "", self._text(end, child.start_byte)):
+                raise UnclearError("words or a redirect without plain spaces between them")
+            end = child.end_byte
+            if child.type.endswith("_redirect"):
+                if not _HARMLESS_REDIRECT.fullmatch(self._text(child.start_byte, end)):
+                    raise UnclearError("a redirect")
+            elif node.type == "redirected_statement":
+                yield from self.statement(child)
+            elif child.type in ("variable_assignment", "subshell", "comment"):
+                raise UnclearError(f"syntax that always asks ({child.type.replace('_', ' ')})")
+            else:
+                inner = list(_substitutions(child))
+                words.append(_value(self._marked(child, inner)))
+                for substitution in inner:
+                    yield from self.statement(substitution)
+        if end != node.end_byte or not (words or node.child_by_field_name("body")):
+            raise UnclearError("syntax that could not be parsed")
+        if words:
+            yield _checked(tuple(words))
+
+    def _marked(self, word: "Node", substitutions: "list[Node]") -> str:
+        text, end = "", word.start_byte
+        for inner in substitutions:
+            # Inside quotes, tree-sitter counts the spaces before a substitution as part of it.
+            whole = self._text(inner.start_byte, inner.end_byte)
+            text += self._text(end, inner.start_byte) + whole.removesuffix(whole.lstrip()) + _MARKS[inner.type]
+            end = inner.end_byte
+        return text + self._text(end, word.end_byte)
+
+
+def _substitutions(node: "Node") -> "Iterator[Node]":
+    if node.type in _MARKS:
+        yield node
+    else:
+        for child in node.children:
+            yield from _substitutions(child)
+
+
+def _value(word: str) -> str | None:
+    value, unquoted, expands, position = "", "", False, 0
+    if not word or word.startswith("#"):
+        raise UnclearError("a comment")
+    while position < len(word):
+        if (piece := _PIECE.match(word, position)) is None:
+            raise UnclearError("quoting or an expansion that always asks")
+        position, kind = piece.end(), piece.lastgroup
+        unquoted += piece[0] if kind == "bare" else "_"
+        if kind is None:
+            expands = True
+        else:
+            value += re.sub(r'\\([$"\\])', r"\1", piece[kind]) if kind == "double" else piece[kind]
+    # Braces expand before quotes are read, and a range such as {Z..a} can produce a backslash that undoes one.
+    if "{" in unquoted and ("," in word or ".." in word):
+        raise UnclearError("a brace expansion")
+    return None if expands or re.search(r"[*?\[]|(?:^|[=:])~", unquoted) else value
+
+
+def _checked(part: Part) -> Part:
+    name, *arguments = part
+    if name is None:
+        raise UnclearError("an expansion in place of a command's name")
+    if _KEYWORDS.fullmatch(name):
+        raise UnclearError(f"the keyword {name}")
+    # `printf -v`, `wait -p` and `test -v` take a variable's name, and an expansion could turn into that option.
+    options = {"printf": arguments[:1], "wait": arguments, "test": arguments}.get(name, [])
+    if "=" in name or _ASSIGNING.fullmatch(name) or any(o is None or re.match(r"-\w*[vpR]", o) for o in options):
+        raise UnclearError("a command that can set or evaluate a variable")
+    return part

@@ -1,0 +1,113 @@
+"""Skills: instructions in the workspace that the model knows by name and description, and reads when one fits."""
+
+import os
+import re
+from dataclasses import dataclass
+from typing import cast
+
+from ..domain.errors import CallError
+from ..workspace.names import quoted
+from ..workspace.paths import Bounds, open_regular
+
+FOLDER = ".agents/skills"
+MAX_SKILLS = 100
+MAX_FRONT_MATTER_BYTES = 16_384
+MAX_NAME_CHARS = 64
+MAX_DESCRIPTION_CHARS = 1024
+_MAX_DEPTH = 20
+
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
+_INTRODUCTION = (
+    "The workspace has skills: instructions for particular tasks. When a description fits your task, "
+    "read that skill's file with read_file before you start. Paths in a skill are relative to its folder."
+)
+
+
+@dataclass(frozen=True)
+class _Skill:
+    name: str
+    description: str
+    path: str
+
+
+class _BrokenError(Exception):
+    """The text completes "The skill ... was left out: "."""
+
+
+def skills_section(bounds: Bounds) -> str:
+    lines = [f"- {skill.name}: {skill.description} ({quoted(skill.path)})" for skill in _survey(bounds)[0]]
+    return "\n".join([_INTRODUCTION, *lines]) if lines else ""
+
+
+def skill_problems(bounds: Bounds) -> list[str]:
+    return _survey(bounds)[1]
+
+
+def _survey(bounds: Bounds) -> tuple[list[_Skill], list[str]]:
+    if not os.path.lexists(bounds.root / FOLDER):
+        return [], []
+    try:
+        names = sorted(os.listdir(bounds.root / bounds.resolve(FOLDER)))
+    except (CallError, OSError):
+        return [], [f"No skills were loaded: {FOLDER} is not a readable folder inside the workspace."]
+    paths = [path for name in names if os.path.lexists(bounds.root / (path := f"{FOLDER}/{name}/SKILL.md"))]
+    skills: list[_Skill] = []
+    problems: list[str] = []
+    for path in paths[:MAX_SKILLS]:
+        try:
+            skills.append(_skill(path, _fields(_front_matter(bounds, path))))
+        except _BrokenError as error:
+            problems.append(f"The skill {quoted(path)} was left out: {error}.")
+    if len(paths) > MAX_SKILLS:
+        problems.append(f"{FOLDER} has {len(paths)} skills, and only the first {MAX_SKILLS} were read.")
+    return sorted(skills, key=lambda skill: (skill.name, skill.path)), problems
+
+
+def _front_matter(bounds: Bounds, path: str) -> str:
+    try:
+        with open_regular(bounds.root / bounds.resolve(path)) as file:
+            data = file.read(MAX_FRONT_MATTER_BYTES)
+    except CallError:
+        raise _BrokenError("it does not lead to a file inside the workspace") from None
+    except OSError as error:
+        raise _BrokenError(f"it cannot be read ({error.strerror})") from None
+    text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", errors="replace")
+    if found := _FRONT_MATTER.match(text.replace("\r\n", "\n")):
+        return found[1]
+    raise _BrokenError(
+        f"it must start with a name and a description between two --- lines, within {MAX_FRONT_MATTER_BYTES >> 10} KB"
+    )
+
+
+def _fields(text: str) -> dict[str, object]:
+    import yaml
+
+    try:
+        depth = 0
+        # The scanner's time grows with the square of the depth, so look before building anything.
+        for event in yaml.parse(text, yaml.BaseLoader):  # pyright: ignore[reportUnknownMemberType, reportUnknownVariableType]
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > _MAX_DEPTH:
+                raise _BrokenError("its front matter is nested too deeply")
+        # This loader makes only text, lists and mappings. It shares an alias's value, and merges nothing.
+        fields: object = yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 2}" if mark else ""
+        raise _BrokenError(f"its front matter is not valid YAML{where} (put quotes around text with a colon)") from None
+    if not isinstance(fields, dict):
+        raise _BrokenError("its front matter needs the lines 'name: ...' and 'description: ...'")
+    return cast("dict[str, object]", fields)
+
+
+def _skill(path: str, fields: dict[str, object]) -> _Skill:
+    name = _line(fields.get("name") or path.split("/")[-2], MAX_NAME_CHARS)
+    description = _line(fields.get("description"), MAX_DESCRIPTION_CHARS)
+    if not name or not description:
+        raise _BrokenError(f"its front matter needs a {'description' if name else 'name'}, as text")
+    return _Skill(name, description, path)
+
+
+def _line(value: object, limit: int) -> str:
+    text = "".join(filter(str.isprintable, " ".join(value.split()))) if isinstance(value, str) else ""
+    return text if len(text) <= limit else text[: limit - 3] + "..."
