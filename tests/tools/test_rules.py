@@ -1,0 +1,178 @@
+import os
+import random
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from interlock.domain.errors import UsageError
+from interlock.tools.command_parts import UnclearError, parts
+from interlock.tools.rules import Rule, Rules, suggestions
+
+
+@pytest.fixture
+def rules(tmp_path):
+    return Rules(tmp_path / "home", tmp_path / "workspace")
+
+
+@pytest.fixture
+def usual(rules):
+    for text in ("git status", "echo", "ls", "printf", "test"):
+        rules.add(Rule(text, prefix=True))
+    rules.add(Rule("npm test", prefix=False))
+    return rules
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("git status", "git  'status' -s\n", 'g"i"t st\\atus', "npm test", "ls *.py ~ $HOME", "echo 'a; rm b' é"),
+        *("ls && npm test || echo no; ls | ls\nls &", "(ls; ls) 2>&1", "ls >/dev/null 2> /dev/null", "ls >&2"),
+        *('echo "$(ls) $(git status)"', "ls <(echo a)", 'echo "${HOME}/x"', "printf '%s' a", "test -f a", "echo a#b"),
+    ],
+)
+def test_a_command_whose_every_part_matches_is_allowed(usual, command):
+    assert usual.allows(command)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("", " ", "git", "git statusx", "git -c a=b status", "npm test x", "npm test $X", "./ls", "git $X", "l?"),
+        *("ls; rm a", "ls && rm a", "ls | rm a", "ls & rm a", "ls\nrm a", "(rm a)", "echo $(rm a)", "ls <(rm a)"),
+        *('echo "$(rm a)"', "echo `ls`", "ls > a", "ls >> a", "ls &> a", "ls >& a", "ls < a", "> a", "ls >/dev/null2"),
+        *("npm test >/dev/null x", "ls {a}>/dev/null", "ls <<E\na\nE", "ls <<< a", "A=1 ls", "A=1; ls", "export A=1"),
+        *("ls() { echo; }", "echo ${x@P}", "echo ${x:=a}", "echo $((x))", "echo $[x]", "((ls))", "[[ -v a ]]"),
+        *("ls \\\n a", "ls\rrm", "echo $'a'", "ls # a", "ls\u00a0a", "ls\0", "ls \ud800", "echo 'a", "time ls"),
+        *("printf -v PATH a", "printf $X a", "test -v 'a[1]'", "echo {Z..a}", "if ls; then ls; fi", "echo $(< a)"),
+        pytest.param("echo " + "a" * 20_000, id="long"),
+        pytest.param("echo $(" * 1200 + "ls" + ")" * 1200, id="deep"),
+    ],
+)
+def test_anything_else_asks(usual, command):
+    assert not usual.allows(command)
+
+
+def test_rules_are_kept_per_workspace_in_plain_spelling(rules, tmp_path):
+    assert rules.add(Rule(' git  "status"', True)) == rules.add(Rule("git status", True)) == Rule("git status", True)
+    assert Rules(tmp_path / "home", tmp_path / "workspace").list() == [Rule("git status", True)]
+    assert not Rules(tmp_path / "home", tmp_path / "other").allows("git status")
+    rules.remove("git 'status'")
+    assert not rules.allows("git status")
+    with pytest.raises(UsageError, match="no rule"):
+        rules.remove("git status")
+
+
+@pytest.mark.parametrize("text", ["", "a 'b", "a > b", "a && b", "ls *", "A=1 a", "a $(b)"])
+def test_a_rule_that_could_never_match_is_refused(rules, text):
+    with pytest.raises(UsageError, match="cannot be a rule"):
+        rules.add(Rule(text, True))
+    assert rules.list() == []
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        *(b"", b"\xff", b"[]", b'{"version": 1, "rules": [{"text": "", "prefix": true}]}'),
+        b'{"version": 2, "rules": [{"text": "ls", "prefix": true}]}',
+    ],
+)
+def test_a_damaged_file_allows_nothing_and_is_not_overwritten(usual, tmp_path, damage):
+    (path,) = (tmp_path / "home").rglob("*.json")
+    path.write_bytes(damage)
+    assert not usual.allows("ls")
+    for action in (usual.list, lambda: usual.add(Rule("ls", True))):
+        with pytest.raises(UsageError, match="damaged"):
+            action()
+    assert path.read_bytes() == damage
+
+
+def test_rules_added_at_once_are_all_kept(rules):
+    with ThreadPoolExecutor(8) as pool:
+        added = set(pool.map(lambda n: rules.add(Rule(f"make t{n}", False)), range(24)))
+    assert set(rules.list()) == added
+
+
+@pytest.mark.parametrize(
+    ("command", "labels"),
+    [
+        ("git status -s", ["git status -s", "git status ..."]),
+        ("cd web && npm run lint 2>&1", ["cd web, npm run lint", "cd web, npm run lint ..."]),
+        (".venv/bin/pytest -q", [".venv/bin/pytest -q", ".venv/bin/pytest ..."]),
+        ("ls *.py", ["ls ..."]),
+        *(
+            (c, [c])
+            for c in ("bash a", "python -c pass", "env ls", "sudo ls", "xargs ls", "rm a", "git push", "find .")
+        ),
+        *((c, []) for c in ("ls > a", "rm *", "A=1 ls")),
+    ],
+)
+def test_each_suggestion_is_narrow_and_allows_the_command(tmp_path, command, labels):
+    assert [label for label, _ in suggestions(command)] == labels
+    for index, (_, offered) in enumerate(suggestions(command)):
+        rules = Rules(tmp_path / str(index), tmp_path)
+        assert tuple(map(rules.add, offered)) == offered
+        assert rules.allows(command)
+
+
+def test_importing_and_having_no_rules_loads_nothing_slow(tmp_path):
+    code = (
+        "import sys, pathlib, interlock.tools.mcp_config, interlock.tools.skills, interlock.tools.rules as r\n"
+        "assert not r.Rules(pathlib.Path('h'), pathlib.Path('w')).allows('ls')\n"
+        "assert not {'pydantic', 'mcp', 'tree_sitter', 'yaml'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=False).returncode == 0
+
+
+WORDS = ["a", "b", "-x", "2", "'a b'", '"a; b"', "a\\ b", '"\\$a"', "$V", '"${V}"', "''", "é", "a=b", "{}", '"a\nb"']
+NOISE = [
+    *" \t\n;&|()<>'\"\\$#{}!*?[]=~,-@%:`\r2a",
+    *("$(", "<(", "&&", ">&2", ">/dev/null", "\\\n", "$'", "${", "..", "\\ ", "\n\\", "((", "))", " b ", "<<", "\\\t"),
+]
+# With no PATH, every command lands in this handler. Each writes a file of its own, since a pipeline's run at once.
+RECORDER = """command_not_found_handle() { printf '%s\\0' "$@" > "$LOG/$BASHPID"; }; PATH=/nonexistent; eval "$1" """
+
+
+def generated(chance, depth=0):
+    words = [chance.choice(["aa", "bb", "'cc'"]), *chance.choices(WORDS, k=chance.randrange(3))]
+    if depth < 2 and chance.random() < 0.3:
+        words.append(chance.choice(["$({})", '"a $({})"', "<({})"]).format(generated(chance, depth + 1)))
+    text = " ".join(words) + chance.choice(["", "", "", " 2>&1", " >/dev/null"])
+    if depth < 2 and chance.random() < 0.4:
+        text += chance.choice(["; ", " && ", " | ", "\n", " & ", "||"]) + generated(chance, depth + 1)
+    return f"({text})" if chance.random() < 0.1 else text
+
+
+def explains(part, ran):
+    known = part[: part.index(None)] if None in part else part
+    return (ran[: len(known)] if None in part else ran) == known
+
+
+def test_bash_runs_nothing_but_the_parts_that_were_found(tmp_path):
+    chance, bash, log, folder = random.Random(4), shutil.which("bash"), tmp_path / "log", tmp_path / "folder"
+    log.mkdir()
+    folder.mkdir()
+    accepted = seen = 0
+    while accepted < int(os.environ.get("INTERLOCK_TEST_COMMANDS", "500")):
+        command = generated(chance)
+        for _ in range(chance.randrange(1, 4)):
+            at = chance.randrange(len(command) + 1)
+            command = command[:at] + chance.choice(NOISE) + command[at + chance.randrange(2) :]
+        try:
+            found = parts(command)
+        except UnclearError:
+            continue
+        accepted += 1
+        # The extra pipe closes only when every process that bash started has gone.
+        argv = [bash, "--norc", "-c", f"exec 9>&1; {RECORDER}", "bash", command]
+        env = {"LOG": str(log), "V": "v w", "HOME": str(folder)}
+        subprocess.run(argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        for record in log.iterdir():
+            ran = tuple(os.fsdecode(record.read_bytes()).split("\0")[:-1])
+            assert any(explains(part, ran) for part in found), (command, ran, found)
+            record.unlink()
+            seen += 1
+        assert not list(folder.iterdir()), command
+    assert seen > accepted
