@@ -1,0 +1,86 @@
+import json
+import os
+
+import pytest
+
+from interlock.domain.errors import UsageError
+from interlock.tools.mcp_config import ServerConfig, parse_servers, read_config, workspace_config
+from interlock.tools.trust import read_workspace_file, revoke, trust
+
+ENVIRONMENT = {"TOKEN": "t0ken", "OPENAI_API_KEY": "sk-secret", "INTERLOCK_DATABASE_URL": "sk-database"}
+DOCUMENT = json.dumps({"mcpServers": {"a": {"command": "x", "allow": True}}})
+
+
+def test_the_usual_keys_are_read_and_variables_are_expanded():
+    servers = {
+        "a": {"command": "x", "args": ["${GONE:-d}", 80], "env": {"T": "${TOKEN}"}, "allow": ["t"], "timeout": 5},
+        "b": {"type": "http", "url": "http://localhost/mcp", "headers": {"Authorization": "Bearer ${TOKEN}"}},
+        "c": {"command": "${GONE}", "disabled": True},
+    }
+    assert parse_servers(servers, "f", ENVIRONMENT) == (
+        [
+            ServerConfig("a", "x", ("d", "80"), {"T": "t0ken"}, allow=frozenset("t"), timeout=5),
+            ServerConfig("b", url="http://localhost/mcp", headers={"Authorization": "Bearer t0ken"}),
+        ],
+        [],
+    )
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        *(None, "x", {}, {"command": ""}, {"command": ["x"]}, {"url": "ftp://a"}, {"url": "http://["}),
+        *({"url": "http://localhost", **more} for more in ({"type": "sse"}, {"headers": {"A": "sk-a\nb"}})),
+        *({"command": "x", key: value} for key, value in [("url", "http://localhost"), ("type", []), ("args", "a")]),
+        *({"command": "x", key: value} for key, value in [("env", []), ("env", {"A=": ""}), ("allow", "no")]),
+        *({"command": "x", key: value} for key, value in [("timeout", 0), ("timeout", "5"), ("disabled", "no")]),
+        *({"command": "x", "args": [a]} for a in ("${GONE}", "${OPENAI_API_KEY}", "${INTERLOCK_DATABASE_URL:-}", {})),
+    ],
+)
+def test_a_bad_entry_costs_only_its_own_server(entry):
+    (config,), (problem,) = parse_servers({"bad": entry, "good": {"command": "x"}}, "my.json", ENVIRONMENT)
+    assert config.name == "good" and "'bad' in my.json" in problem and "sk-" not in problem
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_grants_only_when_it_may(tmp_path, encoding):
+    (path := tmp_path / "m.json").write_text(DOCUMENT, encoding=encoding)
+    assert read_config(path, {})[0][0].allows("any")
+    assert not read_config(path, {}, grants=False)[0][0].allows("any")
+
+
+@pytest.mark.parametrize("content", [None, b"", b"\xff{", b"[]", b'{"mcpServers": []}', b"[" * 9999], ids=range(6))
+def test_a_file_that_is_no_config_is_refused_by_name(tmp_path, content):
+    if content is not None:
+        (tmp_path / "m.json").write_bytes(content)
+    with pytest.raises(UsageError, match=r"m\.json"):
+        read_config(tmp_path / "m.json", {})
+
+
+def test_a_workspaces_file_starts_only_the_content_that_was_trusted_there(tmp_path):
+    home, workspace, other = tmp_path / "home", tmp_path / "a", tmp_path / "b"
+    assert workspace_config(home, workspace, {}) == ([], [])
+    for folder in (workspace, other):
+        folder.mkdir()
+        (folder / ".mcp.json").write_text(DOCUMENT)
+
+    def is_refused(folder):
+        configs, problems = workspace_config(home, folder, {})
+        return configs == [] and "interlock trust" in problems[0]
+
+    assert is_refused(workspace)
+    trust(home, workspace, read_workspace_file(workspace))
+    assert workspace_config(home, workspace, {})[0] == [ServerConfig("a", "x")]
+    assert is_refused(other)
+    (workspace / ".mcp.json").write_text(DOCUMENT + " ")
+    assert is_refused(workspace)
+    (workspace / ".mcp.json").write_text(DOCUMENT)
+    revoke(home, workspace)
+    assert is_refused(workspace)
+
+
+@pytest.mark.parametrize("make", [os.mkfifo, os.mkdir, lambda path: path.symlink_to("..")])
+def test_a_workspaces_file_that_cannot_be_read_is_only_a_problem(tmp_path, make):
+    make(tmp_path / ".mcp.json")
+    configs, (problem,) = workspace_config(tmp_path / "home", tmp_path, {})
+    assert configs == [] and ".mcp.json" in problem

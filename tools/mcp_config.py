@@ -1,0 +1,193 @@
+"""Reads the usual `{"mcpServers": ...}`. A bad entry costs only its own server."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, cast
+from urllib.parse import urlsplit
+
+from ..domain.errors import UsageError
+from ..workspace.paths import open_regular
+from .trust import MAX_CONFIG_BYTES, WORKSPACE_FILE, is_trusted, read_workspace_file
+
+DEFAULT_TIMEOUT_S = 600.0
+
+_NEVER_EXPANDED = ("OPENAI_API_KEY", "INTERLOCK_DATABASE_URL")
+_VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-([^{}]*))?\}")
+_HTTP_TYPES = ("http", "streamable-http", "streamable_http", "streamableHttp")
+
+
+@dataclass(frozen=True)
+class ServerConfig:
+    """A stdio server has a `command`; one over streamable HTTP has a `url`."""
+
+    name: str
+    command: str | None = None
+    args: tuple[str, ...] = field(default=(), repr=False)
+    env: Mapping[str, str] = field(default_factory=dict[str, str], repr=False)
+    cwd: str | None = None
+    url: str | None = field(default=None, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict[str, str], repr=False)
+    allow: frozenset[str] = frozenset()
+    """The tools that run unasked, by the server's own names for them. "*" is all."""
+    timeout: float = DEFAULT_TIMEOUT_S
+
+    def allows(self, tool: str) -> bool:
+        return "*" in self.allow or tool in self.allow
+
+
+Parsed = tuple[list[ServerConfig], list[str]]
+"""The servers that can be started, and one problem for each that cannot."""
+
+
+class _EntryError(Exception):
+    """The text completes "The MCP server ... was left out: ". It quotes no value, since any may be a secret."""
+
+
+def parse_servers(servers: Mapping[str, Any], source: str, environment: Mapping[str, str]) -> Parsed:
+    configs: list[ServerConfig] = []
+    problems: list[str] = []
+    for name, entry in servers.items():
+        try:
+            if config := _server(name, entry, environment):
+                configs.append(config)
+        except _EntryError as error:
+            problems.append(f"The MCP server {name!r:.80} in {source} was left out: {error}.")
+    return configs, problems
+
+
+def read_config(path: Path, environment: Mapping[str, str], grants: bool = True) -> Parsed:
+    """Pass `grants=False` for a file that the model could rewrite."""
+    try:
+        with open_regular(os.path.realpath(path)) as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read the MCP config {path}: {error.strerror}. Check the path.") from error
+    if len(content) > MAX_CONFIG_BYTES:
+        raise UsageError(f"{path} is over {MAX_CONFIG_BYTES >> 20} MB, too large for an MCP config.")
+    parsed = parse_servers(_servers(content, path), str(path), environment)
+    return parsed if grants else _without_grants(parsed, path)
+
+
+def workspace_config(home: Path, workspace: Path, environment: Mapping[str, str]) -> Parsed:
+    """Never raises: a file that came with the workspace must not be able to block work in it."""
+    path = workspace / WORKSPACE_FILE
+    try:
+        if (content := read_workspace_file(workspace)) is None:
+            return [], []
+        if not is_trusted(home, workspace, content):
+            return [], [f"{path} is new or changed, so it starts no server. Look at it, then run `interlock trust`."]
+        return _without_grants(parse_servers(_servers(content, path), str(path), environment), path)
+    except UsageError as error:
+        return [], [str(error)]
+
+
+def _without_grants(parsed: Parsed, path: Path) -> Parsed:
+    configs, problems = parsed
+    if any(config.allow for config in configs):
+        problems = [*problems, f'"allow" in {path} is ignored, since no file in the workspace can grant a permission.']
+    return [replace(config, allow=frozenset()) for config in configs], problems
+
+
+def _servers(content: bytes, path: Path) -> dict[str, Any]:
+    try:
+        document: Any = json.loads(content)  # from bytes, it detects a BOM, UTF-16 and UTF-32
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"The MCP config {path} is not valid JSON: {error}.") from error
+    servers = cast("dict[str, Any]", document).get("mcpServers") if isinstance(document, dict) else None
+    if not isinstance(servers, dict):
+        raise UsageError(f'The MCP config {path} must look like {{"mcpServers": {{"NAME": {{"command": "..."}}}}}}.')
+    return cast("dict[str, Any]", servers)
+
+
+def _server(name: object, entry: object, environment: Mapping[str, str]) -> ServerConfig | None:
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise _EntryError("its name must be printable text")
+    if not isinstance(entry, Mapping):
+        raise _EntryError('it must be an object with a "command" or a "url"')
+    keys = {key: value for key, value in cast("Mapping[str, Any]", entry).items() if value is not None}
+    if not isinstance(keys.get("disabled", False), bool):
+        raise _EntryError('"disabled" must be true or false')
+    if keys.get("disabled"):
+        return None
+    if ("command" in keys) == ("url" in keys):
+        raise _EntryError('it needs either a "command" or a "url"')
+    kinds = ("stdio",) if "command" in keys else _HTTP_TYPES
+    if keys.get("type") == "sse":
+        raise _EntryError('the old "sse" transport is not supported. Use the server\'s streamable HTTP address')
+    if keys.get("type", kinds[0]) not in kinds:
+        raise _EntryError('"type" must be "stdio" with a "command", or "http" with a "url"')
+    config = ServerConfig(name, allow=_allow(keys.get("allow", False)), timeout=_timeout(keys))
+    return _stdio(config, keys, environment) if "command" in keys else _http(config, keys, environment)
+
+
+def _stdio(config: ServerConfig, keys: Mapping[str, Any], environment: Mapping[str, str]) -> ServerConfig:
+    if not isinstance(keys["command"], str) or not (command := _text(keys["command"], "command", environment)).strip():
+        raise _EntryError('"command" must name a program, with its arguments in "args"')
+    if not isinstance(keys.get("args", []), list | tuple):
+        raise _EntryError('"args" must be a list')
+    env = _table(keys, "env", environment)
+    if not all(name and name.isprintable() and "=" not in name for name in env):
+        raise _EntryError('"env" has a name that no variable can have')
+    args = tuple(_text(word, "args", environment) for word in keys.get("args", ()))
+    cwd = os.path.expanduser(_text(keys["cwd"], "cwd", environment)) if "cwd" in keys else None
+    return replace(config, command=os.path.expanduser(command), args=args, env=env, cwd=cwd)
+
+
+def _http(config: ServerConfig, keys: Mapping[str, Any], environment: Mapping[str, str]) -> ServerConfig:
+    url = _text(keys["url"], "url", environment).strip()
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
+    except ValueError:
+        valid = False
+    if not valid:
+        raise _EntryError('"url" must be an http:// or https:// address')
+    headers = {name: value.strip() for name, value in _table(keys, "headers", environment).items()}
+    for name, value in headers.items():
+        if not (re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
+            raise _EntryError(f"the header {name!r:.80} must be one line of ASCII")
+    return replace(config, url=url, headers=headers)
+
+
+def _allow(value: object) -> frozenset[str]:
+    if isinstance(value, bool) or value == "*":
+        return frozenset({"*"} if value else ())
+    if isinstance(value, list | tuple) and all(isinstance(name, str) for name in cast("list[object]", value)):
+        return frozenset(cast("list[str]", value))
+    raise _EntryError('"allow" must be a list of tool names, or true for all')
+
+
+def _timeout(keys: Mapping[str, Any]) -> float:
+    value = keys.get("timeout", DEFAULT_TIMEOUT_S)
+    if type(value) not in (int, float) or not 0 < value < math.inf:
+        raise _EntryError('"timeout" must be a positive number of seconds')
+    return float(min(value, 1e9))
+
+
+def _table(keys: Mapping[str, Any], key: str, environment: Mapping[str, str]) -> dict[str, str]:
+    if not isinstance(keys.get(key, {}), Mapping):
+        raise _EntryError(f'"{key}" must be an object of names and values')
+    return {str(name): _text(value, key, environment) for name, value in keys.get(key, {}).items()}
+
+
+def _text(value: object, key: str, environment: Mapping[str, str]) -> str:
+    if isinstance(value, int | float):
+        return json.dumps(value)
+    if not isinstance(value, str | Path) or "\0" in str(value):
+        raise _EntryError(f'"{key}" must hold text')
+    return _VARIABLE.sub(lambda found: _variable(found[1], found[2], environment), str(value))
+
+
+def _variable(name: str, default: str | None, environment: Mapping[str, str]) -> str:
+    if name in _NEVER_EXPANDED:
+        raise _EntryError(f"${{{name}}} is Interlock's own secret, which no server gets. Give it one of its own")
+    if default is not None:
+        return environment.get(name) or default
+    if name not in environment:
+        raise _EntryError(f"it uses ${{{name}}}, which is not set or holds one of Interlock's own secrets")
+    return environment[name]
