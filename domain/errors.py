@@ -43,3 +43,11 @@ class ContextOverflowError(ModelError):
 
 class AbortedError(InterlockError):
     """Work gave up because its caller asked it to stop."""
+
+
+class StoreUnavailableError(StoreError):
+    """The database cannot be reached now. A write that was under way may or may not have been committed."""
+
+
+class OwnershipLostError(InterlockError):
+    """Another owner has replaced this one, which may therefore record nothing more."""

@@ -1,0 +1,183 @@
+"""The one stream that feeds every front end.
+
+Durable events are numbered from 1 in each thread, without gaps. Deltas have no number: only the owner's own
+process sees them, and the durable event that follows holds what they added up to.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar
+
+from .plain import plain
+
+
+@dataclass(kw_only=True)
+class Event:
+    type: ClassVar[str]
+    seq: int | None = None
+    at: str = ""
+    thread: str = ""
+    run: str | None = None
+
+    def __init_subclass__(cls) -> None:
+        cls.type = "".join(f"_{c.lower()}" if c.isupper() else c for c in cls.__name__)[1:]
+        _TYPES[cls.type] = cls
+
+    def to_json(self) -> dict[str, Any]:
+        return {"type": self.type, **plain(self)}
+
+
+_TYPES: dict[str, type[Event]] = {}
+
+
+def event_from(type_name: str, values: Mapping[str, Any]) -> Event:
+    """An event of a type that this version does not know becomes a notice, so that no number goes missing."""
+    kind = _TYPES.get(type_name)
+    if kind is None:
+        kind, values = Notice, {**values, "text": type_name}
+    known: dict[str, Any] = {f.name: values[f.name] for f in fields(kind) if f.name in values}
+    return kind(**known)
+
+
+@dataclass(kw_only=True)
+class RunStarted(Event):
+    task: str
+
+
+@dataclass(kw_only=True)
+class RunChanged(Event):
+    """The run was paused, went on, or began to stop. `stopping` is layer 1: nothing new can start."""
+
+    state: str
+    cause: Mapping[str, Any] | None = None
+
+
+@dataclass(kw_only=True)
+class RunEnded(Event):
+    state: str
+    cause: Mapping[str, Any] | None = None
+    usage: Mapping[str, int]
+    effects: int
+
+
+@dataclass(kw_only=True)
+class Replied(Event):
+    """One whole reply of the model. `text` is empty when it only made calls."""
+
+    agent: str
+    text: str
+    calls: Sequence[str]
+
+
+@dataclass(kw_only=True)
+class Retrying(Event):
+    """The text streamed since the last reply is void."""
+
+    attempt: int
+    delay_s: float
+    why: str
+
+
+@dataclass(kw_only=True)
+class CallChanged(Event):
+    """A call started, became a job, or ended."""
+
+    call: str
+    agent: str
+    tool: str
+    title: str
+    state: str
+    background: bool = False
+    in_flight: bool = False
+    detail: str = ""
+
+
+@dataclass(kw_only=True)
+class RequestChanged(Event):
+    """A request began to wait for a person, or was decided or withdrawn."""
+
+    request: str
+    kind: str
+    state: str
+    detail: str = ""
+
+
+@dataclass(kw_only=True)
+class StopChanged(Event):
+    """Layer 2. `state` is `requested`, `confirmed` or `unconfirmed`."""
+
+    state: str
+    survivors: Sequence[str] = ()
+
+
+@dataclass(kw_only=True)
+class LateResult(Event):
+    """Layer 3: a result that came after a cancel. It is evidence, and advanced nothing."""
+
+    call: str | None
+    text: str
+
+
+@dataclass(kw_only=True)
+class Reverted(Event):
+    redo: bool
+    changed: Sequence[str]
+    conflicts: Mapping[str, str] = field(default_factory=dict[str, str])
+    left: Mapping[str, str] = field(default_factory=dict[str, str])
+
+
+@dataclass(kw_only=True)
+class MessageChanged(Event):
+    message: str
+    text: str
+    mode: str
+    state: str
+    starts_run: bool = False
+    """The message became a run's task, so `run_started` holds the same text."""
+
+
+@dataclass(kw_only=True)
+class Notice(Event):
+    """Something that the user should know, such as what the run is waiting for."""
+
+    text: str
+
+
+@dataclass(kw_only=True)
+class TextDelta(Event):
+    agent: str
+    text: str
+    reasoning: bool = False
+
+
+@dataclass(kw_only=True)
+class ReplyDropped(Event):
+    """The request in flight was closed, so the text streamed since the last reply is void. A delta."""
+
+    agent: str
+
+
+@dataclass(kw_only=True)
+class OutputDelta(Event):
+    call: str
+    text: str
+    background: bool = False
+
+
+AnyEvent = (
+    RunStarted
+    | RunChanged
+    | RunEnded
+    | Replied
+    | Retrying
+    | CallChanged
+    | RequestChanged
+    | StopChanged
+    | LateResult
+    | Reverted
+    | MessageChanged
+    | Notice
+    | TextDelta
+    | ReplyDropped
+    | OutputDelta
+)

@@ -1,0 +1,212 @@
+"""What the ledger knows about a thread. `Status.to_json()` is the JSON of the command line and the HTTP API."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .causes import Cause
+from .messages import Usage
+from .plain import INTERNAL, plain
+from .states import (
+    Action,
+    Aftermath,
+    CallState,
+    EffectChange,
+    EffectState,
+    Hold,
+    JobKind,
+    MessageState,
+    RequestKind,
+    RequestState,
+    RunState,
+    SendMode,
+)
+
+MAIN = ""
+"""The `agent` of everything that no sub-agent did. A sub-agent goes by the id of the call that started it."""
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """The evidence for a stop, one fact for each layer."""
+
+    dispatch_closed_at: str
+    stop_requested_at: str | None
+    stop_confirmed_at: str | None
+    survivors: tuple[str, ...]
+    late_results: int
+    not_covered: tuple[str, ...]
+    notes: tuple[str, ...]
+    """The limits of what was confirmed, as sentences."""
+    abandoned: bool
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    state: RunState
+    generation: int
+    task: str
+    answer: str | None
+    started_at: str
+    ended_at: str | None
+    usage: Usage
+    cause: Cause | None
+    not_covered: tuple[str, ...]
+    """Paths whose changes could not be seen or saved."""
+    thread: str = field(metadata=INTERNAL)
+    workspace: str = field(metadata=INTERNAL)
+    receipt: Receipt | None = field(metadata=INTERNAL)
+    hold: Hold | None = field(metadata=INTERNAL)
+    approve_all: bool = field(metadata=INTERNAL)
+    budget_s: float | None = field(metadata=INTERNAL)
+    aftermath: Aftermath = field(metadata=INTERNAL)
+    hurry: bool = field(metadata=INTERNAL)
+    stop_attempts: int = field(metadata=INTERNAL)
+
+
+@dataclass(frozen=True)
+class Call:
+    id: str
+    tool: str
+    args: Mapping[str, Any]
+    state: CallState
+    cause: Cause | None
+    background: bool
+    diff: str | None
+    thread: str
+    run: str
+    agent: str
+    started_at: str | None
+    exit_status: int | None
+    note: str | None
+    """What a person should know before deciding, such as the output of a rehearsal."""
+    in_flight: bool
+    confinement: str | None
+    """For a command that ran in the sandbox: `offline`, or `networked`."""
+    action: Action | None = field(metadata=INTERNAL)
+    """Set when the call is staged."""
+    stage: str | None = field(metadata=INTERNAL)
+    request: str | None = field(metadata=INTERNAL)
+    cleared: bool = field(metadata=INTERNAL)
+    """A person or the policy has allowed it."""
+    answered: bool = field(metadata=INTERNAL)
+    """The model's one result for it exists."""
+    job: JobKind | None = field(metadata=INTERNAL)
+    stop: Cause | None = field(metadata=INTERNAL)
+    """Someone has asked for this one call to end."""
+    wants_background: bool = field(metadata=INTERNAL)
+    lost: bool = field(metadata=INTERNAL)
+    """It was in flight when its owner died."""
+    flaw: str | None = field(metadata=INTERNAL)
+    """Why its arguments could not be read."""
+
+    @property
+    def working(self) -> bool:
+        """In hand in the foreground, and not just waiting for someone else."""
+        return self.in_flight and not self.background and self.action not in (Action.WAIT, Action.DELEGATE, Action.ASK)
+
+    @property
+    def title(self) -> str:
+        """The tool and its main argument, in one short line. It is the model's text: escape it to show it."""
+        keys = ("command", "pattern", "path", "question", "task", "job", "id", "glob")
+        subject = next((value for key in keys if isinstance(value := self.args.get(key), str)), "")
+        first, more, _ = subject.strip().partition("\n")
+        return f"{self.tool[:80]} {first[:120]}{' …' if more or len(first) > 120 else ''}".rstrip()
+
+    def to_json(self) -> dict[str, Any]:
+        return plain(self)
+
+
+@dataclass(frozen=True)
+class Request:
+    id: str
+    kind: RequestKind
+    calls: tuple[Call, ...]
+    state: RequestState
+    thread: str
+    run: str
+    text: str | None
+    """A question's text."""
+    options: tuple[str, ...]
+    answer: str | None = field(metadata=INTERNAL)
+
+
+@dataclass(frozen=True)
+class Effect:
+    id: str
+    path: str | None
+    change: EffectChange
+    state: EffectState
+    revertible: bool
+    calls: tuple[str, ...]
+    only_when_named: bool
+    """No foreground call was seen to make this change, so it may be the user's own."""
+    note: str | None
+    """Why it is in this state, or what a remote operation was."""
+    actions: tuple[str, ...] = ()
+    """The hooks of a remote operation's tool: cancel, lookup, compensate."""
+    diff: str | None = None
+    """Filled in by `diff` and `review` only."""
+
+
+@dataclass(frozen=True)
+class InboxMessage:
+    id: str
+    text: str
+    mode: SendMode
+    state: MessageState
+
+
+@dataclass(frozen=True)
+class Question:
+    id: str
+    text: str
+    options: tuple[str, ...]
+    answer: str | None
+    state: RequestState
+
+
+@dataclass(frozen=True)
+class Revert:
+    """How a revert or a redo went. Effects go by their path, and remote ones by their id."""
+
+    redo: bool
+    changed: tuple[str, ...]
+    conflicts: Mapping[str, str]
+    left: Mapping[str, str]
+    """Effects that were passed over on purpose, each with the reason."""
+
+
+@dataclass(frozen=True)
+class Status:
+    thread: str
+    workspace: str
+    run: Run | None
+    """None only for a conversation in which nothing has been said yet."""
+    pending: Request | None
+    calls: tuple[Call, ...]
+    effects: tuple[Effect, ...]
+    receipt: Receipt | None
+    inbox: tuple[InboxMessage, ...]
+    questions: tuple[Question, ...]
+    revert: Revert | None
+    """The latest revert or redo of this run."""
+    model: str | None
+    host: str
+    owned: bool
+    """A live process drives the thread."""
+    node: str | None
+    """The graph's node that the run is in, or will enter next."""
+    context_tokens: int
+    """The size of the latest model request, as the provider counted it."""
+    last_event: int
+    """Events up to this number are reflected here."""
+    updated_at: str
+    note: str | None = None
+    """What else the reader should know: that a cancel came too late, or what the run waits for."""
+    driven: bool = field(default=False, metadata=INTERNAL)
+    """The call that returned this status became the thread's owner, and did not just leave a decision for one."""
+
+    def to_json(self) -> dict[str, Any]:
+        return plain(self)

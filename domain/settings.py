@@ -1,0 +1,177 @@
+"""Settings, from the environment and the user's `config.toml`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .errors import UsageError
+from .options import Options, checked_endpoint
+from .states import ApproveMode
+
+_MAX_FILE_BYTES = 1 << 20
+
+# name -> (default, least value). Each is `name` in the file and INTERLOCK_NAME in the environment.
+_NUMBERS: dict[str, tuple[float, float]] = {
+    "grace_s": (1.0, 0),
+    "foreground_s": (120.0, 0),
+    "drain_s": (5.0, 0),
+    "stall_s": (120.0, 0.05),
+    "database_grace_s": (30.0, 0),
+    "max_steps": (200, 1),
+    "context_tokens": (128_000, 500),
+}
+_FILE_TYPES: dict[str, type] = {
+    "model": str,
+    "base_url": str,
+    "approve": str,
+    "send_reasoning": bool,
+    "sandbox": bool,
+    "allow_network": bool,
+    "mcpServers": dict,
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    home: Path
+    config_file: Path
+    defaults: Options
+    """What a new thread starts with, where no flag says otherwise."""
+    named_endpoint: str | None
+    """The endpoint that the environment or the file names: the one that the key is taken to belong to."""
+    grace_s: float
+    foreground_s: float
+    drain_s: float
+    stall_s: float
+    database_grace_s: float
+    max_steps: int
+    context_tokens: int
+    send_reasoning: bool
+    mcp_servers: Mapping[str, Any] = field(repr=False)
+    key: str | None = field(repr=False)
+    database_url: str | None = field(repr=False)
+    environment: Mapping[str, str] = field(repr=False)
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """What is masked wherever it turns up. A short one, such as `ollama`, is also an ordinary word, so is not."""
+        found = [self.key] if self.key and len(self.key) >= 8 else []
+        if self.database_url:
+            from urllib.parse import parse_qs, unquote
+
+            authority, _, query = self.database_url.partition("://")[2].partition("?")
+            password = authority.rpartition("@")[0].partition(":")[2]
+            passwords = [password, unquote(password), *parse_qs(query).get("password", ())]
+            passwords.append(self.environment.get("PGPASSWORD", ""))
+            found += [self.database_url] if any(passwords) else []
+            found += [password for password in passwords if len(password) >= 12]
+        return tuple(dict.fromkeys(found))
+
+    @property
+    def command_environment(self) -> dict[str, str]:
+        hidden = ("OPENAI_API_KEY", "INTERLOCK_DATABASE_URL", *(["PGPASSWORD"] if self.database_url else []))
+        return {name: value for name, value in self.environment.items() if name not in hidden}
+
+    def masked(self, text: str, mask: str = "[secret]") -> str:
+        for secret in self.secrets:
+            text = text.replace(secret, mask)
+        return text
+
+
+def load_settings(
+    environment: Mapping[str, str] | None = None, *, home: str | Path | None = None, read_file: bool = True
+) -> Settings:
+    env = dict(os.environ if environment is None else environment)
+
+    def given(name: str) -> str | None:
+        return env.get(name, "").strip() or None
+
+    state = Path(home or given("INTERLOCK_HOME") or _platform_folder("user_state_dir")).expanduser().resolve()
+    path = _config_file(given("INTERLOCK_CONFIG"), state)
+    file = _read(path, required=given("INTERLOCK_CONFIG") is not None) if read_file else {}
+    numbers: dict[str, Any] = {name: _number(name, given(f"INTERLOCK_{name.upper()}"), file, path) for name in _NUMBERS}
+    endpoint = given("OPENAI_BASE_URL") or file.get("base_url") or None
+    if file.get("approve", "ask") not in ("ask", "edits"):
+        raise UsageError(f'In {path}, approve must be "ask" or "edits". Give --approve all to one run at a time.')
+    reasoning = given("INTERLOCK_SEND_REASONING")
+    return Settings(
+        home=state,
+        config_file=path,
+        defaults=Options(
+            model=given("INTERLOCK_MODEL") or given("MODEL") or file.get("model") or None,
+            base_url=endpoint,
+            approve=ApproveMode(file.get("approve", "ask")),
+            sandbox=file.get("sandbox"),
+            allow_network=file.get("allow_network"),
+        ),
+        named_endpoint=endpoint and endpoint.rstrip("/"),
+        send_reasoning=reasoning.lower() not in ("0", "false", "no") if reasoning else file.get("send_reasoning", True),
+        mcp_servers=file.get("mcpServers", {}),
+        key=given("OPENAI_API_KEY"),
+        database_url=given("INTERLOCK_DATABASE_URL"),
+        environment=env,
+        **numbers,
+    )
+
+
+def _platform_folder(kind: str) -> str:
+    import platformdirs
+
+    return getattr(platformdirs, kind)("interlock")
+
+
+def _config_file(named: str | None, state: Path) -> Path:
+    if named:
+        return Path(named).expanduser()
+    beside = state / "config.toml"
+    return beside if os.path.exists(beside) else Path(_platform_folder("user_config_dir"), "config.toml")
+
+
+def _read(path: Path, *, required: bool) -> dict[str, Any]:
+    if not required and not os.path.exists(path):
+        return {}
+    import tomllib
+
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            data = file.read(_MAX_FILE_BYTES + 1) or b""
+        if len(data) > _MAX_FILE_BYTES:
+            raise ValueError("it is larger than 1 MB")
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        values = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except UnicodeError as error:
+        raise UsageError(f"The settings file {path} is not UTF-8. Save it as UTF-8.") from error
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"The settings file {path} cannot be read: {error}. Correct it, or remove it.") from error
+    for name, value in values.items():
+        _check(name, value, path)
+    return {name: value.strip() if isinstance(value, str) else value for name, value in values.items()}
+
+
+def _check(name: str, value: object, path: Path) -> None:
+    if name in _NUMBERS:
+        return
+    if name not in _FILE_TYPES:
+        known = ", ".join(sorted([*_NUMBERS, *_FILE_TYPES]))
+        raise UsageError(f"The settings file {path} has an unknown setting, {name!r}. The settings are: {known}.")
+    if not isinstance(value, _FILE_TYPES[name]):
+        form = {str: "text in quotes", bool: "true or false", dict: "a table"}[_FILE_TYPES[name]]
+        raise UsageError(f"In the settings file {path}, {name} must be {form}.")
+    if name == "base_url" and isinstance(value, str) and value.strip():
+        checked_endpoint(value, f"base_url in {path}")
+
+
+def _number(name: str, from_environment: str | None, file: Mapping[str, Any], path: Path) -> float:
+    default, least = _NUMBERS[name]
+    raw = file.get(name, default) if from_environment is None else from_environment
+    try:
+        value = float(str(raw))
+        if least <= value < 1e12 and (isinstance(default, float) or value.is_integer()):
+            return type(default)(value)
+    except ValueError:
+        pass
+    where = f"{name} in {path}" if from_environment is None else f"INTERLOCK_{name.upper()}"
+    kind = "a number" if isinstance(default, float) else "a whole number"
+    raise UsageError(f"{where} is {raw!r}. Set it to {kind} of at least {least:g}, or unset it for {default:g}.")

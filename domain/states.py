@@ -1,0 +1,128 @@
+"""The contract's states and modes."""
+
+from enum import StrEnum
+
+
+class RunState(StrEnum):
+    RUNNING = "running"
+    WAITING = "waiting"
+    PAUSED = "paused"
+    STOPPING = "stopping"
+    CANCELLED = "cancelled"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    ORPHANED = "orphaned"
+
+    @property
+    def over(self) -> bool:
+        return self in (RunState.CANCELLED, RunState.COMPLETED, RunState.FAILED)
+
+
+class Hold(StrEnum):
+    """Why a run that has not been cancelled may start nothing new. The calls in hand go on."""
+
+    PAUSING = "pausing"
+    PAUSED = "paused"
+    DRAINING = "draining"
+
+
+class CallState(StrEnum):
+    PROPOSED = "proposed"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    REJECTED = "rejected"
+    SKIPPED = "skipped"
+    STALE = "stale"
+    INTERRUPTED = "interrupted"
+    CANCELLED = "cancelled"
+    TIMED_OUT = "timed_out"
+    OUTCOME_UNKNOWN = "outcome_unknown"
+
+
+class Action(StrEnum):
+    """The node that carries out a call."""
+
+    READ = "read"
+    WRITE = "write"
+    SHELL = "shell"
+    JOB = "job"
+    ASK = "ask"
+    WAIT = "wait"
+    DELEGATE = "delegate"
+    REMOTE = "remote"
+
+
+class JobKind(StrEnum):
+    """How a call became a job."""
+
+    ASKED = "asked"
+    MOVED = "moved"
+    LEFT_BEHIND = "left_behind"
+
+
+class RequestKind(StrEnum):
+    APPROVAL = "approval"
+    QUESTION = "question"
+    REVIEW = "review"
+
+
+class RequestState(StrEnum):
+    PENDING = "pending"
+    APPROVED = "approved"
+    REJECTED = "rejected"
+    ANSWERED = "answered"
+    REVIEWED = "reviewed"
+    WITHDRAWN = "withdrawn"
+
+
+class EffectChange(StrEnum):
+    CREATED = "created"
+    MODIFIED = "modified"
+    DELETED = "deleted"
+    REMOTE = "remote"
+
+
+class EffectState(StrEnum):
+    UNDECIDED = "undecided"
+    KEPT = "kept"
+    REVERTED = "reverted"
+    CONFLICT = "conflict"
+    OUTCOME_UNKNOWN = "outcome_unknown"
+    COMPENSATED = "compensated"
+
+
+class Aftermath(StrEnum):
+    """What becomes of a cancelled run's effects."""
+
+    REVIEW = "review"
+    KEEP = "keep"
+    ROLL_BACK = "roll_back"
+
+
+class SendMode(StrEnum):
+    STEER = "steer"
+    QUEUE = "queue"
+    INTERRUPT = "interrupt"
+    ROLLBACK = "rollback"
+    REJECT = "reject"
+
+
+class MessageState(StrEnum):
+    ACCEPTED = "accepted"
+    DELIVERED = "delivered"
+    WITHDRAWN = "withdrawn"
+
+
+class ApproveMode(StrEnum):
+    ASK = "ask"
+    EDITS = "edits"
+    ALL = "all"
+
+
+class Outcome(StrEnum):
+    """What became of a remote operation. One that is still under way is `UNKNOWN`."""
+
+    UNKNOWN = "unknown"
+    APPLIED = "applied"
+    NOT_APPLIED = "not_applied"
