@@ -1,0 +1,266 @@
+"""Calls: reading them, and the writes that need only ownership. Dispatch and results are in `fences.py`."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, cast
+
+from ..domain.causes import Cause
+from ..domain.errors import UnknownIdError
+from ..domain.events import CallChanged
+from ..domain.messages import ModelCall
+from ..domain.records import MAIN, Call
+from ..domain.states import Action, CallState, JobKind
+from .database import Database, Row
+from .runs import cause_of, overlap
+from .store import Tx
+
+_COLUMNS = """id, thread, run, agent, tool, state, answered, in_flight, action, stage, request, cleared, job, cause,
+    reason, stop, stop_reason, wants_background, lost, started_at, exit_status, confinement, flaw, note,
+    arguments, diff"""
+_MAX_NESTING = 100
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+def _finite(text: str) -> float:
+    if (number := float(text)) in (float("inf"), float("-inf")):
+        raise ValueError(f"{text} is too large")
+    return number
+
+
+def _flaw(call: ModelCall) -> str | None:
+    if call.cut_off:
+        return "The reply hit the output limit inside this call, so it was not run. Send it again, in smaller parts."
+    try:
+        level = [json.loads(call.arguments.strip() or "{}", parse_constant=_refuse_constant, parse_float=_finite)]
+    except (ValueError, RecursionError) as error:
+        return f"The arguments are not valid JSON ({error}), so the call was not run."
+    if not isinstance(level[0], dict):
+        return "The arguments must be one JSON object."
+    for _ in range(_MAX_NESTING):
+        if not (level := [item for value in level for item in _inside(value)]):
+            return None
+    return f"The arguments are nested more than {_MAX_NESTING} deep."
+
+
+def _inside(value: object) -> list[Any]:
+    if isinstance(value, dict):
+        return list(cast("dict[str, Any]", value).values())
+    return cast("list[Any]", value) if isinstance(value, list) else []
+
+
+def _call(row: Row) -> Call:
+    return Call(
+        **{name: row[name] for name in ("id", "tool", "diff", "thread", "run", "agent", "started_at", "exit_status")},
+        **{name: row[name] for name in ("confinement", "note", "stage", "request", "flaw")},
+        args={} if row["flaw"] else json.loads(row["arguments"].strip() or "{}"),
+        state=CallState(row["state"]),
+        cause=cause_of(row["cause"], row["reason"]),
+        background=row["job"] is not None,
+        in_flight=bool(row["in_flight"]),
+        action=row["action"] and Action(row["action"]),
+        cleared=bool(row["cleared"]),
+        answered=bool(row["answered"]),
+        job=row["job"] and JobKind(row["job"]),
+        stop=cause_of(row["stop"], row["stop_reason"]),
+        wants_background=bool(row["wants_background"]),
+        lost=bool(row["lost"]),
+    )
+
+
+def _select(db: Database, where: str, *params: object) -> list[Call]:
+    return [_call(row) for row in db.all(f"SELECT {_COLUMNS} FROM calls WHERE {where} ORDER BY seq", *params)]
+
+
+def find(db: Database, call: str) -> Call | None:
+    return next(iter(_select(db, "id = ?", call)), None)
+
+
+def get(db: Database, call: str) -> Call:
+    if found := find(db, call):
+        return found
+    raise UnknownIdError(f"There is no call {call[:100]!r}. To list those in flight: interlock ps")
+
+
+def of_run(db: Database, run: str) -> list[Call]:
+    return _select(db, "run = ?", run)
+
+
+def unanswered(db: Database, thread: str, agent: str | None = None) -> list[Call]:
+    """The calls that still owe the model a result, in order. All belong to the thread's latest run."""
+    return [call for call in _select(db, "thread = ? AND answered = 0", thread) if agent in (None, call.agent)]
+
+
+def in_flight(db: Database, thread: str | None = None) -> list[Call]:
+    """Calls that were dispatched and have not been seen to end, jobs included."""
+    return _select(db, "in_flight = 1") if thread is None else _select(db, "thread = ? AND in_flight = 1", thread)
+
+
+def lineage(db: Database, agent: str) -> list[Call]:
+    """The calls that started this sub-agent and those above it, innermost first."""
+    chain: list[Call] = []
+    while agent != MAIN:
+        chain.append(get(db, agent))
+        agent = chain[-1].agent
+    return chain
+
+
+def jobs_in(db: Database, host: str, workspace: str) -> list[tuple[str, str]]:
+    """(thread, call) of each job that may be writing in this workspace."""
+    rows = db.all(
+        "SELECT calls.id, calls.thread, runs.workspace FROM calls JOIN runs ON runs.id = calls.run"
+        " JOIN threads ON threads.id = calls.thread WHERE in_flight = 1 AND job IS NOT NULL AND host = ?",
+        host,
+    )
+    return [(row["thread"], row["id"]) for row in rows if overlap(row["workspace"], workspace)]
+
+
+def result(db: Database, call: str) -> str | None:
+    """What the model was told last about the call: how its job ended, or else its result."""
+    return db.value("SELECT COALESCE(ending, result) FROM calls WHERE id = ?", call)
+
+
+def late_result(db: Database, call: str) -> str | None:
+    return db.value("SELECT late FROM calls WHERE id = ?", call)
+
+
+def output_read(db: Database, call: str) -> int:
+    return db.value("SELECT output_read FROM calls WHERE id = ?", call)
+
+
+def set_output_read(tx: Tx, call: str, position: int) -> None:
+    tx.db.run("UPDATE calls SET output_read = ? WHERE id = ?", position, call)
+
+
+def insert(tx: Tx, run: str, agent: str, message: int, call: ModelCall) -> str:
+    call_id = tx.new_id("c", "calls")
+    tx.db.insert(
+        "calls",
+        id=call_id,
+        thread=tx.thread,
+        run=run,
+        agent=agent,
+        message=message,
+        seq=tx.next_seq(),
+        tool=call.tool,
+        state=CallState.PROPOSED,
+        flaw=_flaw(call),
+        arguments=call.arguments,
+        provider=json.dumps({"id": call.provider_id, "extras": call.extras}),
+    )
+    return call_id
+
+
+def stage(tx: Tx, calls: Sequence[str], action: Action, *, request: str | None) -> None:
+    """Without a request, the policy has cleared these calls."""
+    tx.db.run_many(
+        "UPDATE calls SET action = ?, stage = ?, request = ?, cleared = ? WHERE id = ? AND state = 'proposed'",
+        [(action, calls[0], request, request is None, call) for call in calls],
+    )
+
+
+def clear(tx: Tx, calls: Sequence[str]) -> None:
+    tx.db.run_many("UPDATE calls SET cleared = 1 WHERE id = ?", [(call,) for call in calls])
+
+
+def set_confinement(tx: Tx, call: str, confinement: str) -> None:
+    tx.db.run("UPDATE calls SET confinement = ? WHERE id = ?", confinement, call)
+
+
+def set_note(tx: Tx, call: str, note: str) -> None:
+    tx.db.run("UPDATE calls SET note = ? WHERE id = ?", note, call)
+
+
+def worded(state: CallState, text: str) -> str:
+    """Every result but a `done` one starts with its state."""
+    if state is CallState.DONE:
+        return text
+    return f"[{'background' if state is CallState.RUNNING else state}] {text}"
+
+
+def close(
+    tx: Tx, call: str, state: CallState, text: str, *, cause: Cause | None = None, exit_status: int | None = None
+) -> None:
+    """Gives a call its one result outside the fence: it was never dispatched, or this is the winding-up."""
+    if tx.db.run(
+        "UPDATE calls SET state = ?, answered = 1, in_flight = 0, result = ?, cause = ?, reason = ?, exit_status = ?,"
+        " snapshot = NULL, proposal = NULL WHERE id = ? AND answered = 0",
+        *(state, worded(state, text), cause and cause.code, cause and cause.reason, exit_status, call),
+    ):
+        announce(tx, call, text)
+
+
+def skip_unstarted(tx: Tx, agent: str | None, why: str, cause: Cause | None = None) -> None:
+    for call in unanswered(tx.db, tx.thread, agent):
+        if call.state is CallState.PROPOSED:
+            close(tx, call.id, CallState.SKIPPED, f"Never started. {why}", cause=cause)
+
+
+def end_job(
+    tx: Tx, call: str, state: CallState, text: str, *, cause: Cause | None = None, exit_status: int | None = None
+) -> bool:
+    return _report_job(tx, call, "in_flight = 0, snapshot = NULL", state, text, cause, exit_status)
+
+
+def leave_behind(tx: Tx, call: str, text: str, exit_status: int | None) -> bool:
+    """A job's shell has exited, which is its end for the model. Its children stay in flight."""
+    return _report_job(tx, call, f"job = '{JobKind.LEFT_BEHIND}'", CallState.DONE, text, None, exit_status)
+
+
+def _report_job(
+    tx: Tx, call: str, also: str, state: CallState, text: str, cause: Cause | None, exit_status: int | None
+) -> bool:
+    if reported := tx.db.run(
+        f"UPDATE calls SET {also}, state = ?, ending = ?, cause = ?, reason = ?,"
+        " exit_status = COALESCE(exit_status, ?) WHERE id = ? AND in_flight = 1 AND answered = 1",
+        *(state, worded(state, text), cause and cause.code, cause and cause.reason, exit_status, call),
+    ):
+        announce(tx, call, text)
+    return bool(reported)
+
+
+def ask_to_stop(tx: Tx, call: str, cause: Cause) -> list[str]:
+    """Marks a call, and everything under it if it is a sub-agent. Returns the ids that were marked."""
+    marked = [call]
+    for parent in marked:
+        below = [*unanswered(tx.db, tx.thread, parent), *(c for c in in_flight(tx.db, tx.thread) if c.agent == parent)]
+        marked += dict.fromkeys(child.id for child in below)
+    tx.db.run_many(
+        "UPDATE calls SET stop = ?, stop_reason = ? WHERE id = ? AND stop IS NULL",
+        [(cause.code, cause.reason, one) for one in marked],
+    )
+    return marked
+
+
+def ask_for_background(tx: Tx, call: str) -> None:
+    tx.db.run("UPDATE calls SET wants_background = 1 WHERE id = ?", call)
+
+
+def mark_lost(tx: Tx, call: str) -> None:
+    tx.db.run("UPDATE calls SET lost = 1 WHERE id = ?", call)
+
+
+def announce(tx: Tx, call_id: str, text: str = "") -> None:
+    call = get(tx.db, call_id)
+    if call.action is Action.READ and call.state is CallState.DONE:
+        text = ""  # a file's content is for the model
+    detail = text.partition("\n")[0]
+    tx.emit(
+        CallChanged(
+            run=call.run,
+            call=call.id,
+            agent=call.agent,
+            tool=call.tool,
+            title=call.title,
+            state=call.state,
+            background=call.background,
+            in_flight=call.in_flight,
+            detail=detail if len(detail) <= 400 else detail[:400] + "…",
+        )
+    )
+
+
+def ids_of(db: Database, thread: str) -> set[str]:
+    return {row["id"] for row in db.all("SELECT id FROM calls WHERE thread = ?", thread)}

@@ -1,0 +1,128 @@
+"""What each call did to each path, and what a call that has not run yet proposes to do."""
+
+import json
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..domain.files import Change, Entry
+from ..domain.plain import plain
+from .database import Database, Row, marks
+from .store import Tx
+
+
+@dataclass(frozen=True)
+class Step:
+    call: str
+    change: Change
+    doubtful: bool
+    """Seen only across a job's life or after a crash, so it may be the user's own work."""
+    diff: str | None = None
+    """Stored only in a shared database, for hosts that have no snapshots."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    changes: tuple[Change, ...]
+    summary: str
+    """The call's result once the changes are made."""
+    exit_status: int | None = None
+    """A rehearsed command's."""
+
+
+@dataclass(frozen=True)
+class Watch:
+    """A command whose changes are looked for, and the scan since which they are not recorded."""
+
+    call: str
+    run: str
+    workspace: str
+    snapshot: str
+    since: float
+    job: bool
+
+
+def _entry(values: Mapping[str, Any] | None) -> Entry | None:
+    return None if values is None else Entry(**values)
+
+
+def changes_from(items: Iterable[Mapping[str, Any]]) -> tuple[Change, ...]:
+    return tuple(Change(item["path"], _entry(item["before"]), _entry(item["after"])) for item in items)
+
+
+def _step(row: Row) -> Step:
+    change = Change(row["path"], _entry(json.loads(row["before_entry"])), _entry(json.loads(row["after_entry"])))
+    return Step(row["call_id"], change, bool(row["doubtful"]), row["diff"])
+
+
+def of_run(db: Database, run: str) -> list[Step]:
+    return [_step(row) for row in db.all("SELECT * FROM changes WHERE run = ? ORDER BY seq", run)]
+
+
+def of_paths(db: Database, run: str, paths: Sequence[str]) -> list[Step]:
+    steps: list[Step] = []
+    for start in range(0, len(paths), 500):
+        some = paths[start : start + 500]
+        sql = f"SELECT * FROM changes WHERE run = ? AND path IN ({marks(len(some))})"
+        steps += [_step(row) for row in sorted(db.all(sql, run, *some), key=lambda row: row["seq"])]
+    return steps
+
+
+def of_call(db: Database, thread: str, call: str) -> list[Step]:
+    rows = db.all(
+        "SELECT * FROM changes WHERE thread = ? AND seq > (SELECT seq FROM calls WHERE id = ?) AND call_id = ?"
+        " ORDER BY seq",
+        *(thread, call, call),
+    )
+    return [_step(row) for row in rows]
+
+
+def recorded_since(db: Database, watch: Watch) -> dict[str, Entry | None]:
+    """What other calls, of any thread, have left at each path since a watch's last scan."""
+    rows = db.all("SELECT * FROM changes WHERE workspace = ? AND at > ? ORDER BY at, seq", watch.workspace, watch.since)
+    return {step.change.path: step.change.after for step in map(_step, rows)}
+
+
+def insert(tx: Tx, run: str, steps: Sequence[Step], at: float | None = None) -> None:
+    workspace, at = tx.db.value("SELECT workspace FROM runs WHERE id = ?", run), at or time.time()
+    tx.db.run_many(
+        "INSERT INTO changes (thread, seq, run, call_id, workspace, at, path, before_entry, after_entry, doubtful,"
+        f" diff) VALUES ({marks(11)})",
+        (
+            (
+                *(tx.thread, tx.next_seq(), run, step.call, workspace, at, step.change.path),
+                *(json.dumps(plain(step.change.before)), json.dumps(plain(step.change.after))),
+                *(step.doubtful, step.diff),
+            )
+            for step in steps
+        ),
+    )
+
+
+def watches(db: Database, thread: str) -> list[Watch]:
+    """The command in the foreground comes first, then jobs from the newest: the order in which they get the blame."""
+    rows = db.all(
+        "SELECT calls.id, run, workspace, snapshot, snapshot_at, job FROM calls JOIN runs ON runs.id = calls.run"
+        " WHERE calls.thread = ? AND in_flight = 1 AND snapshot IS NOT NULL ORDER BY job IS NOT NULL, calls.seq DESC",
+        thread,
+    )
+    return [Watch(r["id"], r["run"], r["workspace"], r["snapshot"], r["snapshot_at"], bool(r["job"])) for r in rows]
+
+
+def advance(tx: Tx, watched: Sequence[Watch], snapshot: str, at: float) -> None:
+    tx.db.run_many(
+        "UPDATE calls SET snapshot = ?, snapshot_at = ? WHERE id = ? AND in_flight = 1",
+        [(snapshot, at, watch.call) for watch in watched],
+    )
+
+
+def propose(tx: Tx, call: str, proposal: Proposal, diff: str) -> None:
+    tx.db.run("UPDATE calls SET proposal = ?, diff = ? WHERE id = ?", json.dumps(plain(proposal)), diff, call)
+
+
+def proposal(db: Database, call: str) -> Proposal | None:
+    if (stored := db.value("SELECT proposal FROM calls WHERE id = ?", call)) is None:
+        return None
+    values = json.loads(stored)
+    return Proposal(changes_from(values["changes"]), values["summary"], values["exit_status"])

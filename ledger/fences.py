@@ -1,0 +1,94 @@
+"""The three statements that a Stop rests on. Each checks and writes in one step, so no race can slip between."""
+
+import time
+from collections.abc import Sequence
+
+from ..domain.causes import Cause
+from ..domain.clock import stamp
+from ..domain.events import LateResult, RunChanged
+from ..domain.plain import plain
+from ..domain.states import Aftermath, CallState, JobKind, RunState
+from . import calls
+from .database import Database, marks
+from .store import Tx
+
+_LIVE = "SELECT 1 FROM runs WHERE runs.id = {run} AND runs.state = 'running' AND runs.generation = ?"
+_AGENT_STOPPED = "SELECT 1 FROM calls AS parent WHERE parent.id = {agent} AND parent.stop IS NOT NULL"
+_MAX_EVIDENCE = 100_000
+
+
+def close_dispatch(tx: Tx, run: str, cause: Cause, aftermath: Aftermath) -> bool:
+    """Layer 1: accepts a cancel. False if the run was stopping or over already."""
+    accepted = tx.db.run(
+        "UPDATE runs SET state = 'stopping', dispatch_closed_at = ?, cause = ?, reason = ?, aftermath = ?"
+        " WHERE id = ? AND state = 'running'",
+        *(stamp(), cause.code, cause.reason, aftermath, run),
+    )
+    if accepted:
+        tx.emit(RunChanged(run=run, state=RunState.STOPPING, cause=plain(cause)))
+    return bool(accepted)
+
+
+def dispatch(tx: Tx, stage: Sequence[str], generation: int, *, snapshot: str | None = None) -> bool:
+    """Layer 1: records the intent to start a stage. Nothing may be started unless this returns True."""
+    started = tx.db.run(
+        "UPDATE calls SET state = 'running', in_flight = 1, started_at = ?, snapshot = ?, snapshot_at = ?"
+        f" WHERE id IN ({marks(len(stage))}) AND state = 'proposed' AND cleared = 1"
+        f" AND EXISTS ({_LIVE.format(run='calls.run')} AND runs.hold IS NULL)"
+        f" AND NOT EXISTS ({_AGENT_STOPPED.format(agent='calls.agent')})",
+        *(stamp(), snapshot, time.time(), *stage, generation),
+    )
+    if started:
+        for call in stage:
+            calls.announce(tx, call)
+    return bool(started)
+
+
+def admits(db: Database, run: str, agent: str, generation: int) -> bool:
+    """Layer 1 for the model: whether a request, or a retry of one, may start."""
+    live, stopped = _LIVE.format(run="?"), _AGENT_STOPPED.format(agent="?")
+    return db.one(f"{live} AND runs.hold IS NULL AND NOT EXISTS ({stopped})", run, generation, agent) is not None
+
+
+def commit_result(
+    tx: Tx,
+    call: str,
+    generation: int,
+    state: CallState,
+    text: str,
+    *,
+    cause: Cause | None = None,
+    exit_status: int | None = None,
+    job: JobKind | None = None,
+) -> bool:
+    """Layer 3: a result counts unless a cancel or a new owner came first. With `job`, the call stays in flight."""
+    committed = tx.db.run(
+        "UPDATE calls SET state = ?, answered = 1, result = ?, cause = ?, reason = ?, exit_status = ?, job = ?,"
+        f" in_flight = ?, proposal = NULL{'' if job else ', snapshot = NULL'}"
+        f" WHERE id = ? AND state = 'running' AND answered = 0 AND EXISTS ({_LIVE.format(run='calls.run')})",
+        *(state, calls.worded(state, text), cause and cause.code, cause and cause.reason, exit_status, job),
+        *(job is not None, call, generation),
+    )
+    if committed:
+        calls.announce(tx, call, text)
+    elif state is not CallState.RUNNING and tx.db.run(
+        "UPDATE calls SET late = ? WHERE id = ? AND late IS NULL", calls.worded(state, text), call
+    ):
+        keep_as_evidence(tx, calls.get(tx.db, call).run, call, calls.worded(state, text))
+    return bool(committed)
+
+
+def commit_reply(tx: Tx, run: str, agent: str, generation: int, text: str, provider: str) -> int | None:
+    """Layer 3 for the model. Returns the new message's number, or None if the reply came too late."""
+    seq = tx.next_seq()
+    committed = tx.db.run(
+        "INSERT INTO messages (thread, agent, seq, run, role, text, provider) SELECT ?, ?, ?, ?, 'assistant', ?, ?"
+        f" WHERE EXISTS ({_LIVE.format(run='?')}) AND NOT EXISTS ({_AGENT_STOPPED.format(agent='?')})",
+        *(tx.thread, agent, seq, run, text, provider, run, generation, agent),
+    )
+    return seq if committed else None
+
+
+def keep_as_evidence(tx: Tx, run: str, call: str | None, text: str) -> None:
+    tx.db.run("UPDATE runs SET late_results = late_results + 1 WHERE id = ?", run)
+    tx.emit(LateResult(run=run, call=call, text=text[:_MAX_EVIDENCE]))

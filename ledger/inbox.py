@@ -1,0 +1,126 @@
+"""What waits to be told to the model: the user's messages, and Interlock's own notices (which have no mode).
+
+Delivery moves a row into the conversation in one transaction, so that each arrives once.
+"""
+
+from ..domain.errors import SpentError, UnknownIdError
+from ..domain.events import MessageChanged
+from ..domain.records import MAIN, InboxMessage
+from ..domain.states import MessageState, SendMode
+from . import messages, runs, threads
+from .database import Database, Row
+from .store import Tx, random_id
+
+NOTICE_MARK = "[Interlock] "
+_SHOWN = 200
+
+
+def _accepted(db: Database, thread: str, agent: str) -> list[Row]:
+    return db.all(
+        "SELECT * FROM inbox WHERE thread = ? AND state = 'accepted' AND agent = ? ORDER BY seq", thread, agent
+    )
+
+
+def _due(db: Database, thread: str, agent: str) -> list[Row]:
+    return [row for row in _accepted(db, thread, agent) if row["mode"] != SendMode.QUEUE]
+
+
+def listed(db: Database, thread: str) -> list[InboxMessage]:
+    """Every message that still waits, and the latest 200."""
+    rows = db.all(
+        "SELECT id, text, mode, state FROM inbox WHERE thread = ? AND mode IS NOT NULL AND (state = 'accepted'"
+        " OR seq IN (SELECT seq FROM inbox WHERE thread = ? AND mode IS NOT NULL ORDER BY seq DESC LIMIT ?))"
+        " ORDER BY seq",
+        *(thread, thread, _SHOWN),
+    )
+    return [InboxMessage(row["id"], row["text"], SendMode(row["mode"]), MessageState(row["state"])) for row in rows]
+
+
+def accept(tx: Tx, text: str, mode: SendMode) -> str:
+    message = random_id("m")
+    _insert(tx, id=message, agent=MAIN, mode=mode, wakes=True, text=text)
+    tx.emit(MessageChanged(message=message, text=text, mode=mode, state=MessageState.ACCEPTED))
+    return message
+
+
+def notify(
+    tx: Tx, text: str, *, run: str | None, agent: str = MAIN, about: str | None = None, wakes: bool = False
+) -> None:
+    """A notice that `wakes` is worth a model request of its own. `about` is the job or question concerned."""
+    _insert(tx, id=random_id("n"), agent=agent, run=run, wakes=wakes, about=about, text=NOTICE_MARK + text)
+    if wakes and agent == MAIN and not runs.is_active(tx.db, tx.run):
+        threads.set_start_next(tx, True)
+
+
+def _insert(tx: Tx, **values: object) -> None:
+    tx.db.insert("inbox", thread=tx.thread, seq=tx.next_seq(), state=MessageState.ACCEPTED, **values)
+
+
+def drop_notices(tx: Tx, *, about: str | None = None, run: str | None = None) -> None:
+    """For what the model has learnt another way, or must not learn."""
+    tx.db.run(
+        "DELETE FROM inbox WHERE thread = ? AND state = 'accepted' AND mode IS NULL AND (about = ? OR run = ?)",
+        *(tx.thread, about, run),
+    )
+
+
+def redirect(tx: Tx, agent: str, heir: str) -> None:
+    """What a sub-agent ended too soon to hear goes to the agent above it."""
+    tx.db.run(
+        "UPDATE inbox SET agent = ? WHERE thread = ? AND state = 'accepted' AND agent = ?", heir, tx.thread, agent
+    )
+
+
+def withdraw(tx: Tx, message: str) -> None:
+    row = tx.db.one("SELECT * FROM inbox WHERE thread = ? AND id = ? AND mode IS NOT NULL", tx.thread, message)
+    if row is None:
+        raise UnknownIdError(f"Thread {tx.thread} has no message {message[:100]!r}. See: interlock status {tx.thread}")
+    if row["state"] != MessageState.ACCEPTED:
+        raise SpentError(f"Message {message} was already {row['state']}.")
+    _mark(tx, row, MessageState.WITHDRAWN)
+
+
+def has_steer(db: Database, thread: str, agent: str) -> bool:
+    return any(row["mode"] for row in _due(db, thread, agent))
+
+
+def has_news(db: Database, thread: str, agent: str) -> bool:
+    """Whether something waits that this run should hear before it ends."""
+    return any(row["wakes"] for row in _due(db, thread, agent))
+
+
+def next_task(db: Database, thread: str) -> Row | None:
+    """The message that should start the next run: the first that was not queued, or else the first."""
+    waking = [row for row in _accepted(db, thread, MAIN) if row["wakes"]]
+    return min(waking, key=lambda row: (row["mode"] is None, row["mode"] == SendMode.QUEUE), default=None)
+
+
+def deliver(tx: Tx, run: str, agent: str) -> None:
+    for row in _due(tx.db, tx.thread, agent):
+        deliver_one(tx, run, row)
+
+
+def deliver_notices(tx: Tx, run: str) -> None:
+    for row in _due(tx.db, tx.thread, MAIN):
+        if row["mode"] is None:
+            deliver_one(tx, run, row)
+
+
+def deliver_one(tx: Tx, run: str, row: Row, *, starts_run: bool = False) -> None:
+    if row["mode"] is None:
+        # A notice goes with the run that it is about, so that rolling back a later run does not hide it.
+        messages.add(tx, row["run"], row["agent"], "notice", row["text"])
+        tx.db.run("DELETE FROM inbox WHERE thread = ? AND seq = ?", tx.thread, row["seq"])
+        return
+    messages.add(tx, run, row["agent"], "user", row["text"])
+    runs.forget_rejection(tx, run)  # the user may have changed their mind
+    _mark(tx, row, MessageState.DELIVERED, starts_run=starts_run)
+
+
+def is_due(db: Database, thread: str, agent: str) -> bool:
+    return bool(_due(db, thread, agent))
+
+
+def _mark(tx: Tx, row: Row, state: MessageState, *, starts_run: bool = False) -> None:
+    tx.db.run("UPDATE inbox SET state = ? WHERE thread = ? AND seq = ?", state, tx.thread, row["seq"])
+    tx.emit(MessageChanged(message=row["id"], text=row["text"], mode=row["mode"], state=state, starts_run=starts_run))

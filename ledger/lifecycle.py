@@ -1,0 +1,112 @@
+"""The steps of a run's life that touch several tables at once. Each is one transaction."""
+
+from ..domain.causes import Cause, CauseCode
+from ..domain.errors import BusyError
+from ..domain.events import Notice
+from ..domain.records import MAIN
+from ..domain.states import Action, CallState, RequestKind, RequestState, RunState
+from . import calls, effects, inbox, messages, requests, reverts, runs, stops, threads
+from .database import Database
+from .store import Tx
+
+_NEVER_REPEATED = (Action.SHELL, Action.JOB, Action.REMOTE)
+_AGAIN = f"{inbox.NOTICE_MARK}The user asks you to carry on from where the last run ended. Its task was:\n"
+
+
+def refuse_if_busy(db: Database, thread: str, latest_run: str | None) -> None:
+    if runs.is_active(db, latest_run):
+        raise BusyError(
+            f"Thread {thread} has a run that is not over. Continue it with `interlock resume {thread}`, "
+            f"stop it with `interlock cancel {thread}`, or add to it with `interlock send {thread} TEXT`."
+        )
+
+
+def begin_run(
+    tx: Tx, task: str | None, *, again: bool = False, approve_all: bool = False, budget_s: float | None = None
+) -> str | None:
+    """With no task, the inbox supplies one; None if it has nothing worth a run. `again` takes up an earlier task."""
+    refuse_if_busy(tx.db, tx.thread, tx.run)
+    threads.set_start_next(tx, False)
+    message = inbox.next_task(tx.db, tx.thread) if task is None else None
+    if task is None and message is None:
+        return None
+    keep_all(tx)
+    shown: str = task or (message["text"] if message else "")
+    if message and message["mode"] is None:
+        shown = shown.partition("\n")[0]
+    run = runs.insert(tx, shown, approve_all=approve_all, budget_s=budget_s)
+    if task is not None:
+        inbox.deliver(tx, run, MAIN)  # what was sent earlier is heard first
+        messages.add(tx, run, MAIN, "user", _AGAIN + task if again else task)
+        return run
+    inbox.deliver_notices(tx, run)
+    if message and message["mode"]:
+        inbox.deliver_one(tx, run, message, starts_run=True)
+    return run
+
+
+def keep_all(tx: Tx) -> None:
+    """Closes a pending review, if there is one, with everything kept."""
+    if run := close_review(tx, "kept all"):
+        effects.keep_undecided(tx, run)
+        inbox.notify(tx, "The user kept everything that the stopped run had changed. Nothing was taken back.", run=run)
+
+
+def close_review(tx: Tx, detail: str) -> str | None:
+    """Returns the run whose review was pending."""
+    review = requests.pending(tx.db, tx.thread)
+    if review is None or review.kind is not RequestKind.REVIEW:
+        return None
+    requests.settle(tx, review.id, RequestState.REVIEWED, detail=detail)
+    return review.run
+
+
+def complete(tx: Tx, run: str) -> bool:
+    """False if a cancel came first, or something has arrived that the model should hear in this run."""
+    answer = messages.last_answer(tx.db, tx.thread, MAIN)
+    if inbox.has_news(tx.db, tx.thread, MAIN) or not runs.end(
+        tx, run, RunState.RUNNING, RunState.COMPLETED, answer=answer
+    ):
+        return False
+    threads.set_start_next(tx, inbox.next_task(tx.db, tx.thread) is not None)
+    _keep_and_announce(tx, run)
+    return True
+
+
+def fail(tx: Tx, run: str, cause: Cause) -> bool:
+    """False if a cancel came first. Only jobs may be in flight."""
+    if not runs.end(tx, run, RunState.RUNNING, RunState.FAILED, cause=cause):
+        return False
+    requests.withdraw(tx, run)
+    calls.skip_unstarted(tx, None, cause.text, cause)
+    messages.add(tx, run, MAIN, "assistant", f"(This run failed before I gave an answer. {cause.text})")
+    threads.set_start_next(tx, False)
+    _keep_and_announce(tx, run)
+    return True
+
+
+def _keep_and_announce(tx: Tx, run: str) -> None:
+    effects.keep_undecided(tx, run)
+    runs.announce_end(tx, run, effects.count(tx.db, run))
+
+
+def take_over(tx: Tx, owner: str, reason: str | None = None) -> None:
+    """Records a new owner, by the holder of the thread's lock. If the last one died, fences off what it left."""
+    died = threads.get(tx.db, tx.thread).owner is not None
+    threads.set_owner(tx, owner)
+    if not died:
+        return
+    runs.raise_generation(tx)
+    if runs.is_active(tx.db, tx.run) or reverts.open_run(tx.db, tx.thread):
+        tx.emit(Notice(text="The process that drove this thread is gone. Taking over."))
+    for call in calls.in_flight(tx.db, tx.thread):
+        if call.action in _NEVER_REPEATED:
+            lose(tx, call.id, reason)
+
+
+def lose(tx: Tx, call_id: str, reason: str | None = None) -> None:
+    """A call was dispatched and nobody saw how it ended. It is never run again, and its run goes to review."""
+    call = calls.get(tx.db, call_id)
+    calls.mark_lost(tx, call.id)
+    if call.state is CallState.RUNNING:
+        stops.accept_cancel(tx, call.run, Cause.of(CauseCode.WORKER_LOST, reason))

@@ -1,0 +1,69 @@
+"""One owner per thread, by a file lock that dies with its process."""
+
+import fcntl
+import os
+import time
+from pathlib import Path
+
+from ..domain.errors import StoreError
+from .wake import thread_file
+
+_PATIENCE_S = 2.0
+
+
+class ThreadLock:
+    def __init__(self, fd: int) -> None:
+        self._fd: int | None = fd
+
+    def release(self) -> None:
+        if self._fd is not None:
+            # A child between fork and exec shares the descriptor, so closing alone might not unlock.
+            fcntl.flock(self._fd, fcntl.LOCK_UN)
+            os.close(self._fd)
+            self._fd = None
+
+
+def try_lock(home: Path, thread: str) -> ThreadLock | None:
+    """None when the thread has a live owner on this host."""
+    path = thread_file(home, thread, "lock")
+    deadline = time.monotonic() + _PATIENCE_S
+    while True:
+        try:
+            path.parent.mkdir(exist_ok=True)
+            fd = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+        except OSError as error:
+            raise StoreError(f"{path} cannot be made: {error.strerror}. Correct that, then try again.") from error
+        if _flock(fd, fcntl.LOCK_EX):
+            if os.fstat(fd).st_nlink:  # or else it was the lock of a thread that has just been deleted
+                return ThreadLock(fd)
+        elif not _flock(fd, fcntl.LOCK_SH) or time.monotonic() > deadline:
+            os.close(fd)
+            return None
+        # A shared lock means that somebody was only looking, as `is_locked` does.
+        ThreadLock(fd).release()
+        time.sleep(0.001)
+
+
+def is_locked(home: Path, thread: str) -> bool:
+    try:
+        fd = os.open(thread_file(home, thread, "lock"), os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        return not _flock(fd, fcntl.LOCK_SH)
+    finally:
+        ThreadLock(fd).release()
+
+
+def remove_files(home: Path, thread: str) -> None:
+    """For a deleted thread, by the holder of its lock."""
+    for suffix in ("wake", "lock"):
+        thread_file(home, thread, suffix).unlink(missing_ok=True)
+
+
+def _flock(fd: int, mode: int) -> bool:
+    try:
+        fcntl.flock(fd, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

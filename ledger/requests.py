@@ -1,0 +1,209 @@
+"""Requests: what waits for a person, and what they decided."""
+
+import json
+from collections.abc import Sequence
+
+from ..domain.causes import Cause, CauseCode
+from ..domain.errors import SpentError, UnknownIdError, UsageError
+from ..domain.events import RequestChanged
+from ..domain.records import MAIN, Call, Question, Request
+from ..domain.states import Action, CallState, RequestKind, RequestState
+from . import calls, inbox, runs
+from .database import Database, Row
+from .store import Tx
+
+_COMMANDS = {
+    RequestKind.APPROVAL: "interlock approve {id}, or interlock reject {id}",
+    RequestKind.QUESTION: "interlock answer {id} TEXT",
+    RequestKind.REVIEW: "interlock review {thread}",
+}
+
+
+def _request(db: Database, row: Row) -> Request:
+    return Request(
+        **{name: row[name] for name in ("id", "thread", "run", "text", "answer")},
+        kind=RequestKind(row["kind"]),
+        calls=tuple(calls.get(db, call) for call in json.loads(row["calls"])),
+        state=RequestState(row["state"]),
+        options=tuple(json.loads(row["options"])),
+    )
+
+
+def find(db: Database, request: str) -> Request | None:
+    row = db.one("SELECT * FROM requests WHERE id = ?", request)
+    return _request(db, row) if row else None
+
+
+def get(db: Database, request: str) -> Request:
+    if found := find(db, request):
+        return found
+    raise UnknownIdError(f"There is no request {request[:100]!r}. To see what is pending: interlock threads")
+
+
+def asked_by(db: Database, thread: str, call: str) -> Request | None:
+    row = db.one(
+        "SELECT * FROM requests WHERE thread = ? AND kind = 'question' AND calls = ?", thread, json.dumps([call])
+    )
+    return _request(db, row) if row else None
+
+
+def open_one(db: Database, request: str, kind: RequestKind) -> Request:
+    """The request, if it is of this kind and can still be decided."""
+    found = get(db, request)
+    if found.kind is not kind:
+        command = _COMMANDS[found.kind].format(id=found.id, thread=found.thread)
+        raise UsageError(f"Request {request} is of the kind {found.kind}. Use: {command}")
+    if found.state is not RequestState.PENDING:
+        raise SpentError(f"Request {request} was already {found.state}. See: interlock status {found.thread}")
+    return found
+
+
+def _pending(db: Database, thread: str) -> list[Row]:
+    return db.all("SELECT * FROM requests WHERE thread = ? AND state = 'pending' ORDER BY seq", thread)
+
+
+def pending(db: Database, thread: str) -> Request | None:
+    """The oldest request that holds something up."""
+    return next((_request(db, row) for row in _pending(db, thread) if row["blocking"]), None)
+
+
+def blocked_agents(db: Database, thread: str) -> set[str]:
+    return {row["agent"] for row in _pending(db, thread) if row["blocking"]}
+
+
+def is_pending(db: Database, request: str) -> bool:
+    return db.value("SELECT state FROM requests WHERE id = ?", request) == RequestState.PENDING
+
+
+def questions(db: Database, thread: str) -> list[Question]:
+    rows = db.all("SELECT * FROM requests WHERE thread = ? AND kind = 'question' ORDER BY seq", thread)
+    return [
+        Question(row["id"], row["text"], tuple(json.loads(row["options"])), row["answer"], RequestState(row["state"]))
+        for row in rows
+    ]
+
+
+def add(
+    tx: Tx,
+    run: str,
+    kind: RequestKind,
+    *,
+    agent: str = MAIN,
+    about: Sequence[str] = (),
+    text: str | None = None,
+    options: Sequence[str] = (),
+    blocking: bool = True,
+) -> str:
+    request = tx.new_id("q", "requests")
+    tx.db.insert(
+        "requests",
+        id=request,
+        thread=tx.thread,
+        run=run,
+        agent=agent,
+        seq=tx.next_seq(),
+        kind=kind,
+        state=RequestState.PENDING,
+        blocking=blocking,
+        calls=json.dumps(list(about)),
+        text=text,
+        options=json.dumps(list(options)),
+    )
+    tx.emit(RequestChanged(run=run, request=request, kind=kind, state=RequestState.PENDING, detail=text or ""))
+    return request
+
+
+def settle(tx: Tx, request: str, state: RequestState, *, answer: str | None = None, detail: str = "") -> Row:
+    """Of two people who decide at once, one gets through this statement."""
+    row = tx.db.one(
+        "UPDATE requests SET state = ?, answer = ? WHERE id = ? AND state = 'pending' RETURNING *",
+        state,
+        answer,
+        request,
+    )
+    if row is None:
+        raise SpentError(
+            f"Request {request} was already {get(tx.db, request).state}. See: interlock status {tx.thread}"
+        )
+    tx.emit(RequestChanged(run=row["run"], request=request, kind=row["kind"], state=state, detail=answer or detail))
+    return row
+
+
+def make_blocking(tx: Tx, request: str, agent: str) -> None:
+    """An agent has begun to wait for the answer to a question that it had left open."""
+    if row := tx.db.one(
+        "UPDATE requests SET blocking = 1, agent = ?, run = ? WHERE id = ? AND state = 'pending' AND blocking = 0"
+        " RETURNING text",
+        *(agent, tx.run, request),
+    ):
+        tx.emit(
+            RequestChanged(request=request, kind=RequestKind.QUESTION, state=RequestState.PENDING, detail=row["text"])
+        )
+
+
+def withdraw(tx: Tx, run: str, agents: Sequence[str] | None = None) -> None:
+    for row in _pending(tx.db, tx.thread):
+        if row["run"] == run and (agents is None or row["agent"] in agents):
+            settle(tx, row["id"], RequestState.WITHDRAWN)
+
+
+def fingerprint(proposal: Sequence[Call]) -> str:
+    import hashlib
+
+    return hashlib.sha256(
+        json.dumps([(call.tool, call.args) for call in proposal], sort_keys=True).encode()
+    ).hexdigest()
+
+
+def approve(tx: Tx, request: Request, only: Sequence[str] | None) -> None:
+    chosen = [call for call in request.calls if only is None or call.id in only]
+    left_out = [call for call in request.calls if call not in chosen]
+    settle(tx, request.id, RequestState.APPROVED, detail=", ".join(call.title for call in chosen)[:400])
+    calls.clear(tx, [call.id for call in chosen])
+    runs.forget_rejection(tx, request.run)
+    if left_out:
+        runs.count_rejection(tx, request.run, fingerprint(left_out))
+    for call in left_out:
+        text = "The user approved other calls of this proposal, and rejected this one. It was not carried out."
+        calls.close(tx, call.id, CallState.REJECTED, text, cause=Cause.of(CauseCode.REJECTED_BY_USER))
+
+
+def reject(tx: Tx, request: Request, reason: str | None) -> None:
+    settle(tx, request.id, RequestState.REJECTED, detail=reason or "")
+    runs.count_rejection(tx, request.run, fingerprint(request.calls))
+    why = f"Their reason: {reason}" if reason else "They gave no reason."
+    turn_down(tx, request.calls, f"The user rejected this, and it was not carried out. {why}", reason)
+
+
+def turn_down(tx: Tx, proposal: Sequence[Call], text: str, reason: str | None = None) -> None:
+    cause = Cause.of(CauseCode.REJECTED_BY_USER, reason)
+    for call in proposal:
+        calls.close(tx, call.id, CallState.REJECTED, text, cause=cause)
+    calls.skip_unstarted(tx, proposal[0].agent, "An earlier call of this reply was rejected.", cause)
+
+
+def answer(tx: Tx, request: Request, text: str) -> None:
+    row = settle(tx, request.id, RequestState.ANSWERED, answer=text)
+    runs.forget_rejection(tx, request.run)
+    if not row["blocking"]:
+        told = f"The user answered question {request.id} ({request.text}): {text}"
+        inbox.notify(tx, told, run=request.run, agent=listener(tx.db, row["agent"]), about=request.id, wakes=True)
+
+
+def listener(db: Database, agent: str) -> str:
+    """Who hears news meant for an agent: itself, or the nearest one above it that has not finished."""
+    return next((call.id for call in calls.lineage(db, agent) if call.in_flight), MAIN)
+
+
+def holds_up(db: Database, thread: str, agent: str) -> bool:
+    """Whether an agent can do nothing until a person decides: it asked, or it waits for a sub-agent that did."""
+    blocked, seen = blocked_agents(db, thread), set[str]()
+    while blocked and agent not in blocked and agent not in seen:
+        seen.add(agent)
+        in_hand = next(iter(calls.unanswered(db, thread, agent)), None)
+        if in_hand is None or not in_hand.in_flight or in_hand.stop or in_hand.wants_background:
+            return False
+        if in_hand.action is Action.WAIT and inbox.has_steer(db, thread, agent):
+            return False
+        agent = in_hand.args["id"].strip() if in_hand.action is Action.WAIT else in_hand.id
+    return agent in blocked

@@ -1,0 +1,54 @@
+"""What `gc` must leave alone on this host."""
+
+import re
+from dataclasses import dataclass
+
+from .store import Ledger
+
+_DIGEST = re.compile(r'"digest": "([^"]+)"')
+_HERE = "thread IN (SELECT id FROM threads WHERE host = ?)"
+_NEEDED_RUN = (
+    "id IN (SELECT run FROM requests WHERE state = 'pending' AND kind = 'review')"
+    " OR id IN (SELECT run FROM reverts WHERE state = 'open') OR id IN (SELECT run FROM calls WHERE in_flight = 1)"
+)
+
+
+@dataclass(frozen=True)
+class Needed:
+    snapshots: set[str]
+    digests: set[str]
+    calls: set[str]
+    """The calls whose output files stay."""
+
+
+def expire(ledger: Ledger, ended_before: str) -> int:
+    """Gives up the undo of old runs, before their bytes go. A run that waits for its review is never one of them."""
+    db = ledger.db
+    with db.transaction(write=True):
+        rows = db.all(
+            f"UPDATE runs SET expired = 1 WHERE expired = 0 AND ended_at < ? AND {_HERE} AND NOT ({_NEEDED_RUN})"
+            " RETURNING id",
+            *(ended_before, ledger.host),
+        )
+        db.run_many("UPDATE effects SET revertible = 0 WHERE run = ?", [(row["id"],) for row in rows])
+    return len(rows)
+
+
+def needed(ledger: Ledger) -> Needed:
+    db, kept = ledger.db, f"run IN (SELECT id FROM runs WHERE expired = 0) AND {_HERE}"
+    with db.transaction(write=False):
+        calls = db.all(f"SELECT id, snapshot, proposal FROM calls WHERE {kept}", ledger.host)
+        holders = [row["proposal"] for row in calls]
+        holders += [row["steps"] for row in db.all(f"SELECT steps FROM reverts WHERE {kept}", ledger.host)]
+        for row in db.all(f"SELECT before_entry, after_entry FROM changes WHERE {kept}", ledger.host):
+            holders += row.values()
+    digests = {digest for text in holders if text for digest in _DIGEST.findall(text)}
+    return Needed({row["snapshot"] for row in calls if row["snapshot"]}, digests, {row["id"] for row in calls})
+
+
+def has_position(ledger: Ledger, thread: str) -> bool:
+    """Whether the thread's checkpoints mark a place that it will go on from."""
+    return bool(
+        ledger.db.one("SELECT 1 FROM runs WHERE thread = ? AND state IN ('running', 'stopping')", thread)
+        or ledger.db.one("SELECT 1 FROM requests WHERE thread = ? AND state = 'pending' AND blocking = 1", thread)
+    )

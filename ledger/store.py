@@ -1,0 +1,144 @@
+"""Opens the ledger, and runs its transactions."""
+
+import json
+import os
+from collections.abc import Callable, Generator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ..domain.clock import stamp
+from ..domain.errors import OwnershipLostError, StoreError, UnknownIdError
+from ..domain.events import Event
+from ..domain.plain import plain
+from .database import Database, Row
+from .migrations import migrate
+from .wake import wake
+
+_ALPHABET = "abcdefghjkmnpqrstuvwxyz023456789"
+
+
+def random_id(prefix: str, length: int = 6) -> str:
+    return prefix + "".join(_ALPHABET[byte % 32] for byte in os.urandom(length))
+
+
+class Tx:
+    """A writing transaction on one thread. It holds that thread's row, so that those of a thread take turns."""
+
+    def __init__(self, db: Database, row: Row) -> None:
+        self.db = db
+        self.thread: str = row["id"]
+        self.run: str | None = row["run"]
+        """The thread's latest run."""
+        self.last_event: int = row["last_event"]
+        self.last_row: int = row["last_row"]
+        self.controls: int = row["controls"]
+
+    def next_seq(self) -> int:
+        """Orders a thread's rows, across tables."""
+        self.last_row += 1
+        return self.last_row
+
+    def new_id(self, prefix: str, table: str) -> str:
+        while self.db.one(f"SELECT 1 FROM {table} WHERE id = ?", candidate := random_id(prefix)):
+            pass
+        return candidate
+
+    def emit(self, event: Event) -> None:
+        self.last_event += 1
+        data = {name: value for name, value in plain(event).items() if name not in ("seq", "at", "thread", "run")}
+        self.db.insert(
+            "events",
+            thread=self.thread,
+            seq=self.last_event,
+            run=event.run or self.run,
+            at=stamp(),
+            type=event.type,
+            data=json.dumps(data),
+        )
+
+    def control(self) -> int:
+        """Marks this transaction as something for the owner to act on. Returns the number that it acknowledges."""
+        self.controls += 1
+        return self.controls
+
+
+class Ledger:
+    def __init__(self, home: Path, database_url: str | None = None) -> None:
+        self.home = home
+        self.host = _prepare(home)
+        self.on_commit: Callable[[str], None] = lambda thread: None
+        self._relaying = False
+        self.db = _open(home, database_url)
+        try:
+            migrate(self.db)
+        except BaseException:
+            self.db.close()
+            raise
+
+    @contextmanager
+    def write(self, thread: str, *, owner: str | None = None) -> Generator[Tx]:
+        """With `owner`, nothing is written unless that owner still holds the thread."""
+        db = self.db
+        with db.transaction(write=True):
+            row = db.one(
+                f"SELECT id, run, owner, last_event, last_row, controls FROM threads WHERE id = ? {db.FOR_UPDATE}",
+                thread,
+            )
+            if owner is not None and (row is None or row["owner"] != owner):
+                raise OwnershipLostError(f"Thread {thread} was taken from this process. See: interlock status {thread}")
+            if row is None:
+                raise UnknownIdError(f"There is no thread {thread!r}. To list them: interlock threads --all")
+            tx = Tx(db, row)
+            yield tx
+            controlled = tx.controls != row["controls"]
+            if controlled or (tx.last_event, tx.last_row) != (row["last_event"], row["last_row"]):
+                db.run(
+                    "UPDATE threads SET run = ?, last_event = ?, last_row = ?, controls = ?, updated_at = ?"
+                    " WHERE id = ?",
+                    *(tx.run, tx.last_event, tx.last_row, tx.controls, stamp(), thread),
+                )
+            if controlled:
+                db.announce(thread)
+        if controlled:
+            wake(self.home, thread)
+        self.on_commit(thread)
+
+    def relay_wake_ups(self) -> None:
+        """Passes controls that were written on other hosts on to this host's owners and workers."""
+        if not self._relaying:
+            self._relaying = True
+            self.db.listen(lambda thread: wake(self.home, thread))
+
+    def close(self) -> None:
+        self.db.close()
+
+
+def _open(home: Path, database_url: str | None) -> Database:
+    from .sqlite import Sqlite
+
+    return Sqlite(home / "ledger.db")
+
+
+def _prepare(home: Path) -> str:
+    """Makes the state folder, and returns the id by which a shared database knows this host."""
+    path = home / "host-id"
+    try:
+        with suppress(FileNotFoundError):
+            return path.read_text().strip()
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        home.chmod(0o700)
+        draft = home / random_id("host-id.")
+        try:
+            with draft.open("w") as file:
+                file.write(random_id("h", 12) + "\n")
+                file.flush()
+                os.fsync(file.fileno())
+            with suppress(FileExistsError):
+                os.link(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)
+        return path.read_text().strip()
+    except OSError as error:
+        raise StoreError(
+            f"The state folder {home} cannot be used: {error.strerror}. Correct that, or set INTERLOCK_HOME."
+        ) from error
