@@ -1,0 +1,64 @@
+"""What Interlock needs from a tool that it did not write: one of the user's functions, or an MCP server's."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from ..domain.messages import ToolSpec
+from ..domain.states import Outcome
+
+
+class NotAppliedError(Exception):
+    """Raise this from a tool or a `compensate` hook when you know that the service changed nothing."""
+
+
+class NoReplyError(Exception):
+    """The request may have been sent, and no reply came."""
+
+
+@dataclass
+class Operation:
+    """One attempt to change something elsewhere. It is in the ledger before the tool is called."""
+
+    id: str
+    """Send this as the idempotency key, so that `lookup` can ask for it."""
+    args: Mapping[str, Any]
+    remote_id: str | None = None
+    saved: dict[str, Any] = field(default_factory=dict[str, Any])
+    original: "Operation | None" = None
+    """For a compensation, the operation that it takes back."""
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    """Set when the tool should stop. A plain function has to look at it; an async one is cancelled as well."""
+    persist: Callable[["Operation"], None] = field(default=lambda operation: None, repr=False)
+
+    def record(self, *, remote_id: str | None = None, **saved: Any) -> None:
+        """Stores the service's own id, and any JSON values that the hooks will need, before it returns."""
+        self.remote_id = self.remote_id if remote_id is None else str(remote_id)
+        self.saved.update(saved)
+        self.persist(self)
+
+
+class External(Protocol):
+    spec: ToolSpec
+    reads_only: bool
+    """It changes nothing, so it needs no approval and leaves no effect."""
+    allowed: bool
+    """The user has said that it may run unasked."""
+    timeout_s: float | None
+    actions: tuple[str, ...]
+    """Which of "cancel", "lookup" and "compensate" it has. The others are never called."""
+
+    def check(self, args: Mapping[str, Any]) -> None:
+        """Raises `CallError` if the arguments cannot work."""
+        ...
+
+    async def call(self, operation: Operation) -> str:
+        """Cancelling the task asks the tool to stop. The task must not end before the tool's own code has."""
+        ...
+
+    async def cancel(self, operation: Operation) -> None: ...
+
+    async def lookup(self, operation: Operation) -> Outcome: ...
+
+    async def compensate(self, operation: Operation) -> None: ...

@@ -1,0 +1,42 @@
+"""Between pydantic models and what the model reads: schemas on the way out, complaints on the way back."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from ..domain.errors import CallError
+
+ArgsT = TypeVar("ArgsT", bound=BaseModel)
+
+
+def parameters(model: type[BaseModel]) -> dict[str, Any]:
+    """Without titles and null unions, which cost tokens and which some providers refuse."""
+    schema = model.model_json_schema()
+    for key in ("title", "description"):
+        schema.pop(key, None)
+    for field in schema.setdefault("properties", {}).values():
+        field.pop("title", None)
+        choices = [choice for choice in field.get("anyOf", ()) if choice != {"type": "null"}]
+        if len(choices) == 1 and "default" in field:
+            del field["anyOf"]
+            field.update(choices[0])
+        if field.get("default", "") is None:
+            del field["default"]
+    return schema
+
+
+def validated(model: type[ArgsT], tool: str, args: Mapping[str, Any]) -> ArgsT:
+    # Some models send null for each argument that they do not use.
+    fields = model.model_fields
+    given = {
+        name: value
+        for name, value in args.items()
+        if value is not None or (name in fields and fields[name].is_required())
+    }
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        faults = "; ".join(f"{'.'.join(map(str, f['loc']))[:80]}: {f['msg']}" for f in error.errors()[:5])
+        takes = ", ".join(name if field.is_required() else f"{name} (optional)" for name, field in fields.items())
+        raise CallError(f"Bad arguments for {tool}: {faults}. It takes: {takes or 'no arguments'}.") from error

@@ -1,0 +1,55 @@
+"""The tools on offer to one agent."""
+
+from collections.abc import Mapping
+from functools import cache
+
+from ..domain.errors import CallError
+from ..domain.messages import ToolSpec
+from ..domain.records import Call
+from .builtin import BUILTIN, SubAgent, Tool
+from .external import External
+from .schema import parameters, validated
+
+MAX_DEPTH = 2
+"""A sub-agent may have sub-agents, and those may not."""
+
+
+@cache
+def _spec(tool: type[Tool]) -> ToolSpec:
+    return ToolSpec(tool.name, " ".join((tool.__doc__ or "").split()), parameters(tool))
+
+
+class Toolbox:
+    def __init__(self, externals: Mapping[str, External], *, read_only: bool, depth: int) -> None:
+        self._read_only = read_only
+        self._known = {*externals, *(tool.name for tool in BUILTIN)}
+        self._externals = {name: tool for name, tool in externals.items() if tool.reads_only or not read_only}
+        self._builtin = {
+            tool.name: tool
+            for tool in BUILTIN
+            if (tool.read_only or not read_only) and (tool is not SubAgent or depth < MAX_DEPTH)
+        }
+
+    def specs(self) -> list[ToolSpec]:
+        """In a fixed order, since they are part of the prefix that providers cache."""
+        return [*map(_spec, self._builtin.values()), *(self._externals[name].spec for name in sorted(self._externals))]
+
+    def parse(self, call: Call) -> Tool | External:
+        """Raises `CallError` for a call that cannot work."""
+        if call.flaw:
+            raise CallError(call.flaw)
+        if builtin := self._builtin.get(call.tool):
+            return validated(builtin, call.tool, call.args)
+        if external := self._externals.get(call.tool):
+            external.check(call.args)
+            return external
+        if call.tool == SubAgent.name:
+            raise CallError(f"Sub-agents go at most {MAX_DEPTH} levels deep. Do this task yourself.")
+        if call.tool in self._known:
+            raise CallError(f"{call.tool} is not available: this run is read-only. Describe the change instead.")
+        raise CallError(f"There is no tool {call.tool[:80]!r}. The tools: {', '.join(s.name for s in self.specs())}.")
+
+
+def arguments(call: Call) -> Tool:
+    """The arguments of a built-in call that has been staged, and so is known to be valid."""
+    return validated(next(tool for tool in BUILTIN if tool.name == call.tool), call.tool, call.args)
