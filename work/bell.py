@@ -1,0 +1,68 @@
+"""How an owner's tasks learn that something may have changed."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Bell:
+    """Listen first, then look, then wait: a ring between the look and the wait is not lost."""
+
+    def __init__(self) -> None:
+        self._next: asyncio.Future[None] | None = None
+
+    def listen(self) -> "asyncio.Future[None]":
+        if self._next is None:
+            self._next = asyncio.get_running_loop().create_future()
+        return self._next
+
+    def ring(self, *_: object) -> None:
+        if self._next is not None:
+            self._next.set_result(None)
+            self._next = None
+
+
+async def first_of(*futures: "asyncio.Future[Any]", timeout: float | None = None) -> None:
+    """Waits without cancelling any of them, even if the waiter is cancelled."""
+    await asyncio.wait(futures, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+
+
+def start_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
+    """A daemon thread, unlike an executor's, cannot keep the process from exiting when a disk or a tool hangs."""
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[T] = loop.create_future()
+
+    def settle(outcome: Callable[[], None]) -> None:
+        if not future.done():
+            outcome()
+
+    def run() -> None:
+        try:
+            value = work()
+            outcome = lambda: future.set_result(value)  # noqa: E731
+        except BaseException as caught:
+            error = (
+                caught
+                if isinstance(caught, Exception) and not isinstance(caught, StopIteration)
+                else RuntimeError(repr(caught))
+            )
+            outcome = lambda: future.set_exception(error)  # noqa: E731
+        try:
+            loop.call_soon_threadsafe(settle, outcome)
+        except RuntimeError:
+            return  # the loop has closed, so nobody waits
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+async def in_thread(work: Callable[[Callable[[], bool]], T]) -> T:
+    """For work that only reads. It is handed a function that turns true once nobody wants its result."""
+    unwanted = threading.Event()
+    try:
+        return await start_thread(lambda: work(unwanted.is_set))
+    finally:
+        unwanted.set()

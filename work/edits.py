@@ -1,0 +1,127 @@
+"""Previews edits, and applies exactly what was previewed."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..domain.errors import CallError, StoreError
+from ..domain.files import Change
+from ..ledger.changes import Proposal
+from ..tools.builtin import DeleteFile, EditFile, Tool, WriteFile
+from ..workspace import disk
+from ..workspace.blobs import Blobs
+from ..workspace.draft import Draft, Preview
+
+
+@dataclass
+class Applied:
+    made: set[Change] = field(default_factory=set[Change])
+    stale: list[str] = field(default_factory=list[str])
+    errors: dict[str, str] = field(default_factory=dict[str, str])
+
+
+def preview(draft: Draft, tool: Tool) -> Preview:
+    match tool:
+        case EditFile():
+            return draft.edit(tool.path, tool.old, tool.new, every=tool.all)
+        case WriteFile():
+            return draft.write(tool.path, tool.content)
+        case DeleteFile():
+            return draft.delete(tool.path)
+        case _:
+            raise CallError(f"{tool.name} is not an edit.")
+
+
+def changed_lines(diff: str) -> list[str]:
+    return [line for line in diff.split("\n") if line.startswith(("+", "-"))]
+
+
+def _by_path(proposals: Sequence[Proposal]) -> dict[str, list[Change]]:
+    chains: dict[str, list[Change]] = {}
+    for proposal in proposals:
+        for change in proposal.changes:
+            chains.setdefault(change.path, []).append(change)
+    return chains
+
+
+def _inode(root: Path, path: str) -> tuple[int, int] | None:
+    try:
+        found = os.lstat(root / path)
+    except OSError:
+        return None
+    return (found.st_dev, found.st_ino) if found.st_nlink > 1 else None
+
+
+def _stale(root: Path, chains: Mapping[str, Sequence[Change]]) -> list[str]:
+    stale: list[str] = []
+    checked: set[tuple[int, int] | None] = set()
+    for path, (first, *_) in chains.items():
+        inode = _inode(root, path)
+        if first.folder_only and first.before is None and (root / path).is_dir() and not (root / path).is_symlink():
+            continue
+        # The second name of a hard link was previewed on what an earlier call does to the first.
+        if not disk.matches(root, path, first.before) and (inode is None or inode not in checked):
+            stale.append(path)
+        checked.add(inode)
+    return stale
+
+
+def _final(changes: Sequence[Change]) -> list[Change]:
+    """Leaves out versions of a file that a later call overwrites, so that it goes from old to new in one step."""
+    kept: list[Change | None] = []
+    latest: dict[str, int] = {}
+    for change in changes:
+        earlier = kept[latest[change.path]] if change.path in latest else None
+        if earlier and earlier.after and change.after and earlier.after.kind == change.after.kind == "file":
+            kept[latest[change.path]], change = None, Change(change.path, earlier.before, change.after)
+        latest[change.path] = len(kept)
+        kept.append(change)
+    return [change for change in kept if change]
+
+
+def landed(root: Path, blobs: Blobs, proposals: Sequence[Proposal]) -> set[Change]:
+    """After a crash: mends a write that was in hand, and tells by the files' hashes which changes were made."""
+    for change in _final([change for proposal in proposals for change in proposal.changes]):
+        disk.repair(root, change, blobs)
+    made: set[Change] = set()
+    for path, chain in _by_path(proposals).items():
+        reached = [index for index, change in enumerate(chain) if disk.matches(root, path, change.after)]
+        made.update(chain[: reached[-1] + 1] if reached else ())
+    return made
+
+
+def apply(root: Path, blobs: Blobs, proposals: Sequence[Proposal], *, after_crash: bool) -> Applied:
+    """Writes nothing more if any file is not as it was previewed."""
+    applied = Applied(landed(root, blobs, proposals) if after_crash else set())
+    rest = [Proposal(tuple(c for c in p.changes if c not in applied.made), p.summary) for p in proposals]
+    chains = _by_path(rest)
+    applied.stale = _stale(root, chains)
+    if applied.stale:
+        return applied
+    for change in _final([change for proposal in rest for change in proposal.changes]):
+        if applied.errors:
+            break  # later edits may rest on the one that failed
+        if change.folder_only and change.before is None and (root / change.path).is_dir():
+            continue
+        try:
+            disk.apply(root, change, blobs)
+        except (OSError, StoreError) as error:
+            applied.errors[change.path] = getattr(error, "strerror", None) or str(error)
+        else:
+            chain = chains[change.path]
+            applied.made.update(chain[: max(i for i, step in enumerate(chain) if step.after == change.after) + 1])
+    return applied
+
+
+def outcome(proposal: Proposal, applied: Applied) -> tuple[list[Change], str | None]:
+    """The changes of one call that were made, and, unless that is all of them, why not."""
+    made = [change for change in proposal.changes if change in applied.made]
+    if all(change in applied.made or change.folder_only for change in proposal.changes):
+        return made, None
+    files = sorted({change.path for change in made if not change.folder_only})
+    written = f"Only these were changed: {', '.join(files[:40])}." if files else "This call changed no file."
+    if applied.stale:
+        return made, f"{', '.join(applied.stale[:20])} changed after the preview. {written} Read it again first."
+    why = "; ".join(f"{path} could not be written: {error}" for path, error in applied.errors.items())
+    return made, f"{why or 'It was stopped before it was written'}. {written}"

@@ -1,0 +1,117 @@
+"""Jobs: notices their ends, tells the model once, and stops them when their owner leaves."""
+
+from ..domain.causes import Cause, CauseCode
+from ..domain.errors import CallError
+from ..domain.records import MAIN, Call
+from ..domain.states import Action, CallState, JobKind, RunState
+from ..ledger import calls, inbox, requests, runs
+from ..ledger.store import Tx
+from . import commands, scans
+from .context import Context
+
+_WORTH_WAKING = (CauseCode.TIMEOUT, CauseCode.INTERRUPTED_BY_USER, CauseCode.MODEL_ERROR)
+
+
+def find(ctx: Context, job: str) -> Call:
+    call = calls.find(ctx.db, job.strip())
+    if call is None or call.thread != ctx.thread or call.job is None:
+        running = ", ".join(one.id for one in calls.in_flight(ctx.db, ctx.thread) if one.job)
+        raise CallError(f"There is no job {job[:80]!r}. " + (f"Running: {running}." if running else "None is running."))
+    return call
+
+
+def tend(ctx: Context) -> None:
+    """Starts the closing of each job that has ended. Those of a stopping run are the `cancel` node's."""
+    for call in calls.in_flight(ctx.db, ctx.thread):
+        if call.action is not Action.SHELL or call.job is None or call.id in ctx.closing:
+            continue
+        live = ctx.commands.get(call.id)
+        shell_done = live and live.process.exited.done() and not live.cause and call.state is CallState.RUNNING
+        if live and not live.process.ended.done() and not (shell_done and live.process.exited.result().left_children):
+            continue
+        if runs.state(ctx.db, call.run) is not RunState.STOPPING:
+            ctx.closing.add(call.id)
+            ctx.spawn(_close(ctx, call)).add_done_callback(lambda _, job=call.id: _closed(ctx, job))
+
+
+def _closed(ctx: Context, job: str) -> None:
+    ctx.closing.discard(job)
+    ctx.bell.ring()
+
+
+async def _close(ctx: Context, call: Call) -> None:
+    live = ctx.commands.get(call.id)
+    if live and not live.process.ended.done():
+        await scans.record(ctx)
+        exited = live.process.exited.result()
+        text, _ = commands.report(ctx, call, f"{commands.exit_words(exited)} Processes that it started go on.")
+        with ctx.write() as tx:
+            if calls.leave_behind(tx, call.id, text, exited.status):
+                tell(tx, call, CallState.DONE, text, wakes=True)
+        return
+    ended = await commands.confirm(ctx, call)
+    cause = live.cause if live else Cause.of(CauseCode.WORKER_LOST)
+    if ended.confirmed_at is None and runs.state(ctx.db, call.run) is RunState.RUNNING:
+        commands.escalate(ctx, call, cause)
+        return
+    await scans.record(ctx)
+    state, headline = commands.verdict(ended.exit, cause)
+    if live is None:
+        state, headline = CallState.OUTCOME_UNKNOWN, Cause.of(CauseCode.WORKER_LOST).text
+    if call.job is JobKind.LEFT_BEHIND:
+        state, headline = CallState.DONE, left_behind_words(cause)
+    if ended.confirmed_at is None:
+        left = ", ".join(f"{survivor.pid} ({survivor.command})" for survivor in ended.survivors)
+        state, headline = CallState.OUTCOME_UNKNOWN, f"Its stop could not be confirmed. Still running: {left}"
+    text, _ = commands.report(ctx, call, headline)
+    status = ended.exit.status if ended.exit and state is CallState.DONE else None
+    with ctx.write() as tx:
+        end(tx, call, state, text, cause, status)
+    if live:
+        ctx.commands.pop(call.id, live).close()
+
+
+def left_behind_words(cause: Cause | None) -> str:
+    return f"The processes that it left behind {'were stopped. ' + cause.for_model() if cause else 'have ended.'}"
+
+
+def end(tx: Tx, call: Call, state: CallState, text: str, cause: Cause | None, exit_status: int | None = None) -> None:
+    if calls.end_job(tx, call.id, state, text, cause=cause, exit_status=exit_status):
+        expected = cause is None or cause.code in _WORTH_WAKING
+        last_went_well = runs.state(tx.db, tx.run) in (RunState.RUNNING, RunState.COMPLETED)
+        tell(tx, call, state, text, wakes=expected and last_went_well and call.job is not JobKind.LEFT_BEHIND)
+
+
+def tell(tx: Tx, call: Call, state: CallState, text: str, *, wakes: bool) -> None:
+    told = f"Job {call.id} ({call.title}) has ended.\n{calls.worded(state, text)}"
+    inbox.notify(tx, told, run=call.run, agent=requests.listener(tx.db, call.agent), about=call.id, wakes=wakes)
+
+
+def awaited(ctx: Context, run: str, agent: str) -> list[Call]:
+    """The jobs that keep an agent that has answered from ending. A sub-agent cannot outlive its run."""
+
+    def holds(call: Call) -> bool:
+        if call.action is Action.DELEGATE:
+            return ctx.resident or call.job is JobKind.MOVED
+        return call.job is JobKind.MOVED and (agent != MAIN or not ctx.resident)
+
+    mine = [call for call in calls.in_flight(ctx.db, ctx.thread) if (call.run, call.agent) == (run, agent)]
+    return [call for call in mine if call.job and holds(call)]
+
+
+def ask_to_stop(ctx: Context, jobs: list[Call], cause: Cause) -> None:
+    with ctx.write() as tx:
+        for job in jobs:
+            requests.withdraw(tx, job.run, calls.ask_to_stop(tx, job.id, cause))
+    ctx.bell.ring()
+
+
+async def stop(ctx: Context, jobs: list[Call], cause: Cause) -> None:
+    """Returns when they are closed, or when their run has begun to stop and will close them."""
+
+    def settled(job: Call) -> bool:
+        return not calls.get(ctx.db, job.id).in_flight or runs.state(ctx.db, job.run) is RunState.STOPPING
+
+    if jobs:
+        ask_to_stop(ctx, jobs, cause)
+        await ctx.until(lambda: all(map(settled, jobs)))

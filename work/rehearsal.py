@@ -1,0 +1,137 @@
+"""Turns a command into a proposal of exact bytes, or says why it needs the ordinary approval instead."""
+
+import re
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from ..domain.errors import AbortedError, CallError, StoreError, StoreUnavailableError
+from ..domain.events import OutputDelta
+from ..domain.records import Call, Run
+from ..domain.states import Action, CallState
+from ..ledger import calls, effects, requests, runs
+from ..ledger.changes import Proposal, Step
+from ..shell.commands import Exit
+from ..shell.sandbox import Overlay
+from ..tools.builtin import Shell
+from ..tools.policy import asks
+from ..tools.rules import Rules
+from ..tools.schema import validated
+from ..workspace.diff import render
+from ..workspace.layers import layer_changes, secret_files
+from . import commands
+from .bell import in_thread, start_thread
+from .context import Context
+from .staging import Stage
+
+_CONFINED = re.compile(
+    r"Read-only file system|Network is unreachable|name resolution|Could not resolve|Name or service not known"
+    r"|Connection refused|Couldn't connect|Failed to connect|ENOTFOUND|EAI_AGAIN|ECONNREFUSED|Invalid cross-device link"
+    r"|Cannot connect to the Docker|Device or resource busy|Permission denied",
+    re.IGNORECASE,
+)
+# Without this, `git status` rewrites the index, and so would count as a change under .git.
+_PRELUDE = "export GIT_OPTIONAL_LOCKS=0; "
+_DIFF_CHARS = 20_000_000
+
+
+class _TimedOutError(Exception):
+    pass
+
+
+async def rehearse(ctx: Context, run: Run, call: Call) -> Stage:
+    """Raises `AbortedError` if the run stops or pauses meanwhile."""
+    shell, bounds = validated(Shell, call.tool, call.args), ctx.bounds(run)
+    asking = asks(shell, ctx.approve_mode(run), bounds, Rules(ctx.settings.home, bounds.root).allows)
+    ordinary = Stage(Action.SHELL, [call], asks=asking)
+    if asking and runs.just_rejected(ctx.db, run.id, requests.fingerprint([call])):
+        return ordinary
+    overlay = Overlay(ctx.settings.home / "rehearsals" / call.id)
+    try:
+        if shell.background:
+            raise CallError("It is to run as a job")
+        await start_thread(overlay.discard)  # what a crash left
+        return await _on_overlay(ctx, run, call, shell, overlay, asking=asking)
+    except _TimedOutError as output:
+        with ctx.write() as tx:
+            calls.close(tx, call.id, CallState.TIMED_OUT, f"Killed in its rehearsal, so no file changed.\n{output}")
+        return Stage()
+    except StoreUnavailableError:
+        raise
+    except (CallError, StoreError, OSError) as error:
+        where = "in the sandbox" if ctx.options.sandbox else "outside the sandbox"
+        note = ctx.settings.masked(f"This command could not be rehearsed. {str(error).rstrip('.')}.")
+        if not asking:
+            ctx.say(f"{note} It runs for real, {where}.")
+        return replace(ordinary, note=f"{note}\nApproving runs it for real, {where}.")
+    finally:
+        await start_thread(overlay.discard)
+
+
+async def _on_overlay(ctx: Context, run: Run, call: Call, shell: Shell, overlay: Overlay, *, asking: bool) -> Stage:
+    def halted() -> bool:
+        return ctx.stopped(run.id, call.agent)
+
+    root, began_ns = Path(run.workspace), time.time_ns()
+    hidden = await ctx.unless(halted, in_thread(lambda unwanted: secret_files(root, unwanted)))
+    exited, output = await _run(ctx, run, call, shell, overlay, hidden)
+    if (exited.status or "Read-only file system" in output) and (sign := _CONFINED.search(output)):
+        raise CallError(f"It seems to need the network, a secret or a path outside the workspace ({sign[0]})")
+
+    def propose(_: object) -> tuple[Proposal, str]:
+        layer = [(entry.path, entry.kind) for entry in overlay.entries()]
+        made = layer_changes(root, overlay.upper, layer, ctx.blobs, since_ns=began_ns)
+        summed = {
+            path: effects.net(its) for path, its in effects.by_path(Step(call.id, c, False) for c in made).items()
+        }
+        diff = "".join(render(change, ctx.blobs) for net in summed.values() for change in net)
+        diff += "".join(render(change, ctx.blobs) for change in made if change.folder_only)
+        if len(diff) > _DIFF_CHARS:
+            raise CallError("Its diff is too large to show")
+        named = [f"{path} ({effects.kind_of(net)})" for path, net in summed.items() if net]
+        files = f"\nFiles changed: {', '.join(named[:40])}{', …' if named[40:] else ''}." if named else ""
+        return Proposal(tuple(made), f"{commands.exit_words(exited)}\n{output}{files}", exited.status), diff
+
+    proposal, diff = await ctx.unless(halted, in_thread(propose))
+    note = (
+        f"Rehearsed on a copy. Approving applies this diff, and runs nothing.\n{commands.exit_words(exited)}\n{output}"
+    )
+    return Stage(
+        Action.WRITE, [call], asking and bool(proposal.changes), proposals={call.id: (proposal, diff)}, note=note
+    )
+
+
+async def _run(
+    ctx: Context, run: Run, call: Call, shell: Shell, overlay: Overlay, hidden: list[Path]
+) -> tuple[Exit, str]:
+    if ctx.detour(run.id, call.agent):
+        raise AbortedError
+    name = f"{call.id}-rehearsal"
+    process = await ctx.shell.start(
+        name,
+        _PRELUDE + shell.command,
+        cwd=Path(run.workspace),
+        on_output=lambda text: ctx.show(OutputDelta(run=run.id, call=call.id, text=text)),
+        sandbox=replace(commands.sandbox_for(ctx, run, *hidden), network=False, overlay=overlay),
+    )
+    for future in (process.exited, process.ended):
+        future.add_done_callback(ctx.bell.ring)
+    limit_s = shell.timeout or ctx.settings.foreground_s
+    try:
+        in_time = await ctx.until(lambda: process.exited.done() or ctx.stopped(run.id, call.agent), timeout=limit_s)
+    finally:
+        process.stop(hurry=True)  # nothing in a throwaway world needs time to tidy up
+        # Until it is seen gone, a stop of the run names it as a survivor.
+        ctx.writing[f"the rehearsal of {call.title}"] = process.ended
+        process.ended.add_done_callback(lambda _: ctx.writing.pop(f"the rehearsal of {call.title}", None))
+    await ctx.until(process.ended.done)
+    printed = ctx.shell.output(name, limit=commands.OUTPUT_LIMIT).text.rstrip()
+    ctx.shell.forget(name)
+    output, exited = f"Output:\n{printed}" if printed else "No output.", process.exited.result()
+    if ctx.stopped(run.id, call.agent):
+        raise AbortedError
+    if not in_time:
+        raise _TimedOutError(output) if shell.timeout else CallError(f"It did not finish in {limit_s:g} s")
+    if exited.left_children or process.ended.result().confirmed_at is None or exited.status is exited.signal is None:
+        raise CallError("It leaves processes running")
+    return exited, output

@@ -1,0 +1,246 @@
+"""Calls to the user's own tools and MCP servers, and the operations that they leave elsewhere.
+
+An operation is recorded before it is sent. Only a reply or a lookup settles it, and it is never sent twice.
+"""
+
+import asyncio
+import json
+from collections.abc import Awaitable
+from typing import TypeVar
+
+from ..domain.causes import Cause, CauseCode
+from ..domain.errors import CallError, InterlockError
+from ..domain.records import Call, Run
+from ..domain.states import CallState, EffectState, Outcome, RunState
+from ..ledger import calls, lifecycle, operations, runs
+from ..ledger.operations import Recorded
+from ..ledger.store import random_id
+from ..tools.external import External, NoReplyError, NotAppliedError, Operation
+from . import commands, scans
+from .bell import first_of
+from .context import Context
+from .live import LiveTool
+from .summary import clipped
+
+T = TypeVar("T")
+
+HOOK_S = 10.0
+"""How long a `cancel` or `lookup` hook may take."""
+_COMPENSATE_S = 60.0
+_LOOKUP_DELAYS_S = (0, 0.1, 0.3, 0.6, 1.0)
+_RESULT_TOKENS = 12_000
+_NO_REPLY_WORDS = ("Timeout", "Connect", "Transport", "Network", "Protocol", "Disconnect", "IncompleteRead", "URLError")
+
+
+def _operation(ctx: Context, recorded: Recorded) -> Operation:
+    def persist(operation: Operation) -> None:
+        with ctx.write() as tx:
+            operations.remember(tx, operation.id, operation.remote_id, operation.saved)
+
+    original = recorded.compensates and _operation(ctx, operations.get(ctx.db, recorded.compensates))
+    args = calls.get(ctx.db, recorded.call).args
+    return Operation(recorded.id, args, recorded.remote_id, recorded.saved, original or None, persist=persist)
+
+
+async def tool_for(ctx: Context, call: Call) -> External | None:
+    """None when the tool is no longer loaded."""
+    return (await ctx.supplies.externals(ctx, runs.get(ctx.db, call.run).workspace)).get(call.tool)
+
+
+async def launch(ctx: Context, run: Run, call: Call) -> None:
+    tool = await tool_for(ctx, call)
+    if tool is None:
+        raise CallError(f"The tool {call.tool} is no longer loaded, so the call was not made.")
+    lock = None
+    if tool.reads_only:
+        if not ctx.dispatch(call):
+            return
+        operation = Operation(random_id("op-", 24), call.args)
+    else:
+        if (lock := await scans.dispatch_watched(ctx, run, call)) is None:
+            return
+        note = ctx.settings.masked(f"{call.tool} {json.dumps(call.args, ensure_ascii=False)[:300]}")
+        try:
+            with ctx.write() as tx:
+                operation = _operation(
+                    ctx, operations.get(tx.db, operations.add(tx, run.id, call.id, tool.actions, note))
+                )
+        except BaseException:
+            lock.release()
+            raise
+    task = asyncio.create_task(tool.call(operation))
+    task.add_done_callback(ctx.bell.ring)
+    ctx.tools[call.id] = LiveTool(tool, operation, task, lock, asyncio.get_running_loop().time())
+
+
+async def attend(ctx: Context, call: Call) -> None:
+    """Returns once the call has its result, or its run is stopping and the `cancel` node must take over."""
+    live = ctx.tools.get(call.id)
+    if live is None:
+        with ctx.write() as tx:
+            lifecycle.lose(tx, call.id)
+        return
+
+    def stopping() -> bool:
+        return runs.state(ctx.db, call.run) is not RunState.RUNNING
+
+    limit = live.tool.timeout_s
+    left_s = None if limit is None else live.started + limit - asyncio.get_running_loop().time()
+    in_time = await ctx.until(lambda: live.task.done() or stopping() or calls.get(ctx.db, call.id).stop, timeout=left_s)
+    if stopping():
+        return
+    cause = calls.get(ctx.db, call.id).stop if in_time else Cause.of(CauseCode.TIMEOUT, f"its limit was {limit:g} s")
+    if cause and not await stop(ctx, call):
+        commands.escalate(ctx, call, cause)
+        return
+    state, text = await conclude(ctx, call, cause)
+    await scans.record(ctx)
+    text = "\n".join(part for part in (text, scans.files_changed(ctx, call)) if part)
+    if ctx.commit(call, state, text, cause=None if state is CallState.DONE else cause):
+        ctx.tools.pop(call.id).close()
+
+
+async def stop(ctx: Context, call: Call) -> bool:
+    """Asks the tool, and its service, to stop. False while the tool's own code is still running here."""
+    live = ctx.tools.get(call.id)
+    if live:
+        live.stop()
+        await first_of(live.task, timeout=0.05)
+    recorded = _recorded(ctx, call)
+    if (
+        recorded
+        and recorded.outcome is Outcome.UNKNOWN
+        and "cancel" in recorded.actions
+        and not (live and _replied(live))
+    ):
+        tool = live.tool if live else await tool_for(ctx, call)
+        if tool and "cancel" in tool.actions and recorded.id not in ctx.cancels_sent:
+            ctx.cancels_sent.add(recorded.id)
+            await _hook(ctx, f"The cancel hook of {call.tool}", tool.cancel(_operation(ctx, recorded)))
+    if live:
+        await first_of(live.task, timeout=ctx.settings.grace_s)
+    return live is None or live.task.done()
+
+
+def _replied(live: LiveTool) -> bool:
+    return live.task.done() and not live.task.cancelled() and live.task.exception() is None
+
+
+def _recorded(ctx: Context, call: Call) -> Recorded | None:
+    return next((one for one in operations.of_run(ctx.db, call.run) if one.call == call.id), None)
+
+
+async def conclude(ctx: Context, call: Call, cause: Cause | None) -> tuple[CallState, str]:
+    """Settles the operation of a call whose tool is no longer running, and words what is known."""
+    live, recorded = ctx.tools.get(call.id), _recorded(ctx, call)
+    if live and _replied(live):
+        _settle(ctx, recorded, Outcome.APPLIED)
+        return CallState.DONE, clipped(live.task.result(), _RESULT_TOKENS) or "Done."
+    error = live.task.exception() if live and not live.task.cancelled() else None
+    if isinstance(error, NotAppliedError):
+        _settle(ctx, recorded, Outcome.NOT_APPLIED)
+        outcome = Outcome.NOT_APPLIED
+    else:
+        outcome = await look_up(ctx, recorded) if recorded else Outcome.NOT_APPLIED
+    if cause:
+        state, text = commands.verdict(None, cause)
+    else:
+        state, text = CallState.FAILED, f"{call.tool} failed: {_described(error)}"
+    if outcome is Outcome.NOT_APPLIED:
+        return state, f"{text}\nNothing was changed."
+    if outcome is Outcome.APPLIED:
+        return state, f"{text}\nA lookup confirms that the operation WAS applied. Do not send it again."
+    if cause or error is None or _is_no_reply(error):
+        state = CallState.OUTCOME_UNKNOWN
+    return state, f"{text}\nThe operation may have been applied, or may still be. Find out before you send it again."
+
+
+def _is_no_reply(error: BaseException) -> bool:
+    names = [kind.__name__ for kind in type(error).__mro__]
+    return isinstance(error, NoReplyError) or any(word in name for name in names for word in _NO_REPLY_WORDS)
+
+
+def _described(error: BaseException | None) -> str:
+    if error is None:
+        return "it was cancelled"
+    plain = isinstance(error, NotAppliedError | NoReplyError | InterlockError)
+    return clipped(str(error) if plain else f"{type(error).__name__}: {error}", 2000)
+
+
+def _settle(ctx: Context, recorded: Recorded | None, outcome: Outcome) -> None:
+    if recorded and outcome is not Outcome.UNKNOWN:
+        with ctx.write() as tx:
+            operations.settle(tx, recorded.id, outcome)
+
+
+async def _hook(ctx: Context, name: str, hook: Awaitable[T]) -> T | None:
+    task = await _bounded(hook, HOOK_S)
+    if task.done() and not task.cancelled() and task.exception() is None:
+        return task.result()
+    why = _described(task.exception()) if task.done() and not task.cancelled() else f"no answer in {HOOK_S:g} s"
+    ctx.say(ctx.settings.masked(f"{name} failed: {why}"))
+    return None
+
+
+async def _bounded(work: Awaitable[T], seconds: float) -> "asyncio.Future[T]":
+    task = asyncio.ensure_future(work)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    try:
+        await first_of(task, timeout=seconds)
+    finally:
+        task.cancel()
+    return task
+
+
+async def look_up(ctx: Context, recorded: Recorded) -> Outcome:
+    """Asks a few times, since a service needs a moment to settle an operation that was just cancelled."""
+    if recorded.outcome is not Outcome.UNKNOWN or "lookup" not in recorded.actions:
+        return recorded.outcome
+    call = calls.get(ctx.db, recorded.call)
+    tool = await tool_for(ctx, call)
+    for delay in _LOOKUP_DELAYS_S if tool and "lookup" in tool.actions else ():
+        assert tool
+        await asyncio.sleep(delay)
+        operation = _operation(ctx, operations.get(ctx.db, recorded.id))
+        outcome = await _hook(ctx, f"The lookup hook of {call.tool}", tool.lookup(operation))
+        if outcome is None:
+            break
+        if outcome is not Outcome.UNKNOWN:
+            _settle(ctx, recorded, outcome)
+            return outcome
+    return Outcome.UNKNOWN
+
+
+async def compensate(ctx: Context, original: Recorded) -> str | None:
+    """Takes back a confirmed operation. Returns why not, unless the compensation is confirmed too."""
+    outcome = await look_up(ctx, original)
+    if outcome is not Outcome.APPLIED:
+        return None if outcome is Outcome.NOT_APPLIED else "whether it was applied is unknown, so it was left alone"
+    tool = await tool_for(ctx, calls.get(ctx.db, original.call))
+    if tool is None or "compensate" not in tool.actions:
+        return "its tool is not loaded, or has no compensate hook"
+    earlier = [one for one in operations.of_run(ctx.db, original.run) if one.compensates == original.id]
+    outcome, why = await look_up(ctx, earlier[-1]) if earlier else Outcome.NOT_APPLIED, "no reply"
+    if outcome is Outcome.NOT_APPLIED:
+        outcome, why = await _send_compensation(ctx, tool, original)
+    states = {Outcome.APPLIED: EffectState.COMPENSATED, Outcome.NOT_APPLIED: EffectState.CONFLICT}
+    with ctx.write() as tx:
+        operations.set_state(tx, original.id, states.get(outcome, EffectState.OUTCOME_UNKNOWN))
+    if outcome is Outcome.APPLIED:
+        return None
+    verdict = "failed" if outcome is Outcome.NOT_APPLIED else "may or may not have been applied"
+    return ctx.settings.masked(f"its compensation {verdict}: {why}")
+
+
+async def _send_compensation(ctx: Context, tool: External, original: Recorded) -> tuple[Outcome, str]:
+    with ctx.write() as tx:
+        sent = operations.add(tx, original.run, original.call, tool.actions, "compensation", compensates=original.id)
+        operations.set_state(tx, original.id, EffectState.OUTCOME_UNKNOWN)
+    recorded = operations.get(ctx.db, sent)
+    task = await _bounded(tool.compensate(_operation(ctx, recorded)), _COMPENSATE_S)
+    if not task.done() or task.cancelled():
+        return await look_up(ctx, recorded), f"no answer in {_COMPENSATE_S:g} s"
+    error = task.exception()
+    if error is None or isinstance(error, NotAppliedError):
+        _settle(ctx, recorded, Outcome.NOT_APPLIED if error else Outcome.APPLIED)
+    return await look_up(ctx, operations.get(ctx.db, sent)), _described(error)

@@ -1,0 +1,145 @@
+"""Carries out a revert or a redo: plan, record the intent, write, and record what really happened."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..domain.errors import StoreError, StoreUnavailableError
+from ..domain.files import Change
+from ..domain.records import Effect, Revert
+from ..domain.states import EffectState, Outcome
+from ..ledger import changes, effects, inbox, operations, reverts, runs
+from ..ledger.reverts import Kind, Order
+from ..workspace import disk
+from ..workspace.blobs import Blobs
+from ..workspace.revert import plan
+from . import remote
+from .bell import start_thread
+from .context import Context
+
+_OPEN = (EffectState.UNDECIDED, EffectState.KEPT, EffectState.CONFLICT, EffectState.OUTCOME_UNKNOWN)
+
+
+def _chosen(ctx: Context, order: Order) -> tuple[list[Change], list[str], dict[str, str]]:
+    """The steps to take back, the effects that they make up, and the effects that are passed over."""
+    if order.kind is Kind.REDO:
+        undone = reverts.get(ctx.db, ctx.thread, order.takes_back or 0)
+        assert undone and undone.outcome
+        paths = {effect.path for effect in effects.of_run(ctx.db, order.run)}
+        return list(undone.steps or ()), [path for path in undone.outcome.changed if path in paths], {}
+    named = order.named and set(order.named)
+    listed = [
+        e for e in effects.of_run(ctx.db, order.run) if e.path and e.state in _OPEN and (not named or e.path in named)
+    ]
+    why = "it changed only while a job ran or after a crash, so it may be your own work; name it to revert it"
+    left = {effect.path or "": why for effect in listed if effect.only_when_named and not named}
+    paths = [effect.path for effect in listed if effect.path and effect.path not in left]
+    wanted, folders = set(paths), {str(folder) for path in paths for folder in Path(path).parents}
+
+    def belongs(change: Change) -> bool:
+        return change.path in wanted or (change.folder_only and (not named or change.path in folders))
+
+    steps = [s.change for s in changes.of_run(ctx.db, order.run) if belongs(s.change) and (named or not s.doubtful)]
+    return steps, paths, left
+
+
+async def intend(ctx: Context, order: Order, *, refusal: str | None) -> Order:
+    steps, paths, left = _chosen(ctx, order)
+    root = Path(runs.get(ctx.db, order.run).workspace)
+    writes: list[Change] = []
+    if not root.is_dir():
+        refusal = f"the workspace {root} is gone"
+    conflicts = dict.fromkeys(paths, refusal or "")
+    if not refusal:
+        try:
+            planned = await start_thread(lambda: plan(root, ctx.blobs, steps))
+            writes, conflicts = planned.changes, planned.conflicts
+        except StoreUnavailableError:
+            raise
+        except (StoreError, OSError) as error:
+            conflicts = dict.fromkeys(paths, f"its present state could not be saved first: {error}")
+    expected = Revert(order.kind is Kind.REDO, tuple(path for path in paths if path not in conflicts), conflicts, left)
+    with ctx.write() as tx:
+        reverts.intend(tx, order.seq, writes, expected)
+    return Order(order.seq, order.run, order.kind, order.named, order.takes_back, tuple(writes), expected)
+
+
+def write(
+    root: Path, blobs: Blobs, steps: Sequence[Change], *, after_crash: bool
+) -> tuple[list[Change], dict[str, str]]:
+    """Looks at each path again just before it writes, and can be run twice."""
+    applied: list[Change] = []
+    failed: dict[str, str] = {}
+    for change in steps:
+        try:
+            if after_crash:
+                disk.repair(root, change, blobs)
+            if disk.matches(root, change.path, change.after):
+                applied.append(change)
+            elif disk.matches(root, change.path, change.before):
+                disk.apply(root, change, blobs)
+                applied.append(change)
+            elif not change.folder_only:
+                failed[change.path] = "it changed while the revert ran"
+        except (OSError, StoreError) as error:
+            failed[change.path] = f"it could not be written: {getattr(error, 'strerror', None) or error}"
+    return applied, failed
+
+
+async def compensate(ctx: Context, order: Order) -> Revert:
+    """Only a review takes remote operations back, the newest first."""
+    changed: list[str] = []
+    conflicts: dict[str, str] = {}
+    left: dict[str, str] = {}
+    for operation in reversed(operations.of_run(ctx.db, order.run)):
+        gone = operation.compensates or operation.outcome is Outcome.NOT_APPLIED or operation.state not in _OPEN
+        if gone or order.kind is Kind.REDO or (order.named and operation.effect not in order.named):
+            continue
+        if "compensate" not in operation.actions:
+            left[operation.effect] = "its tool has no way to take it back"
+        elif order.kind is not Kind.REVIEW:
+            left[operation.effect] = "it is remote; name it in a review to take it back"
+        elif why_not := await remote.compensate(ctx, operation):
+            conflicts[operation.effect] = why_not
+        else:
+            changed.append(operation.effect)
+    return Revert(False, tuple(changed), conflicts, left)
+
+
+def finish(ctx: Context, order: Order, applied: Sequence[Change], failed: dict[str, str], elsewhere: Revert) -> None:
+    assert order.outcome
+    redo, conflicts = order.outcome.redo, {**order.outcome.conflicts, **failed}
+    changed = [path for path in order.outcome.changed if path not in conflicts]
+    outcome = Revert(
+        redo,
+        (*changed, *elsewhere.changed),
+        {**conflicts, **elsewhere.conflicts},
+        {**order.outcome.left, **elsewhere.left},
+    )
+    with ctx.write() as tx:
+        effects.keep_undecided(tx, order.run)
+        effects.set_states(tx, order.run, EffectState.KEPT, order.outcome.left)
+        effects.set_states(tx, order.run, EffectState.KEPT if redo else EffectState.REVERTED, dict.fromkeys(changed))
+        effects.set_states(tx, order.run, EffectState.CONFLICT, conflicts)
+        reverts.finish(tx, order, applied, outcome)
+        if told := _for_model(order, outcome, effects.of_run(tx.db, order.run)):
+            inbox.notify(tx, told, run=None)
+
+
+def _for_model(order: Order, outcome: Revert, listed: Sequence[Effect]) -> str | None:
+    names = {e.path or e.id: e.path or f"the remote operation {e.note}" for e in listed}
+
+    def line(label: str, keys: Sequence[str]) -> str:
+        more = f", and {len(keys) - 60} more" if keys[60:] else ""
+        return f"\n{label}: {', '.join(names.get(key, key) for key in keys[:60])}{more}" if keys else ""
+
+    stay = [e.path or e.id for e in listed if e.state in (EffectState.KEPT, EffectState.OUTCOME_UNKNOWN)]
+    conflicts = list(outcome.conflicts)
+    if order.kind is Kind.REDO:
+        lines = line("Changed again as that run left them", outcome.changed) + line("Could not be put back", conflicts)
+        return f"The user took back a revert.{lines}"
+    lines = line("Kept", [key for key in stay if key not in outcome.conflicts]) + line(
+        "Could not be reverted", conflicts
+    )
+    if order.kind is Kind.ROLLBACK:
+        return f"Some changes of a run that the user took back are still in place.{lines}" if lines else None
+    return f"The user went over what an earlier run had changed.{line('Reverted', outcome.changed)}{lines}"

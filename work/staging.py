@@ -1,0 +1,108 @@
+"""Groups a reply's calls into the next stage, and decides whether a person must see it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from ..domain.errors import AbortedError, CallError, StoreError
+from ..domain.records import Call, Run
+from ..domain.states import Action, CallState, RequestKind
+from ..ledger import calls, changes, requests, runs
+from ..ledger.changes import Proposal
+from ..tools.builtin import JobInput, ReadFile, Shell, Tool
+from ..tools.external import External
+from ..tools.policy import asks
+from ..tools.rules import Rules
+from ..workspace.draft import Draft
+from . import edits, jobs
+from .bell import in_thread
+from .context import Context
+
+_GROUPED = (Action.READ, Action.WRITE)
+_INSISTING = 3
+
+
+@dataclass
+class Stage:
+    action: Action = Action.READ
+    calls: list[Call] = field(default_factory=list[Call])
+    asks: bool = False
+    rehearse: bool = False
+    proposals: dict[str, tuple[Proposal, str]] = field(default_factory=dict[str, tuple[Proposal, str]])
+    """Each edit's changes, and their diff."""
+    failures: dict[str, str] = field(default_factory=dict[str, str])
+    note: str | None = None
+
+
+class Verdict(Enum):
+    STAGED = auto()
+    INSISTS = auto()
+
+
+async def propose(ctx: Context, run: Run, waiting: Sequence[Call]) -> Stage:
+    """Neighbouring reads are one stage, and so are neighbouring edits. A call that cannot work joins none."""
+    toolbox, bounds, mode = await ctx.toolbox(run, waiting[0].agent), ctx.bounds(run), ctx.approve_mode(run)
+    rules, draft, stage = Rules(ctx.settings.home, bounds.root), Draft(bounds, ctx.blobs), Stage()
+
+    def add(call: Call, tool: Tool | External) -> bool:
+        action = tool.action if isinstance(tool, Tool) else Action.REMOTE
+        if stage.calls and (action is not stage.action or action not in _GROUPED):
+            return False
+        asking = asks(tool, mode, bounds, rules.allows)
+        if stage.calls and asking != stage.asks:
+            return False
+        if isinstance(tool, ReadFile):
+            bounds.resolve(tool.path)
+        elif isinstance(tool, JobInput):
+            jobs.find(ctx, tool.job)
+        elif isinstance(tool, Shell):
+            stage.rehearse = bool(ctx.options.rehearse) and not stage.failures
+            if ctx.options.rehearse and stage.failures:
+                return False  # those are saved first, so that the rehearsal finds this call at the front
+        elif isinstance(tool, Tool) and action is Action.WRITE:
+            preview = edits.preview(draft, tool)
+            stage.proposals[call.id] = Proposal(preview.changes, preview.summary), preview.diff
+        stage.action, stage.asks = action, asking
+        stage.calls.append(call)
+        return True
+
+    def group(unwanted: Callable[[], bool]) -> Stage:
+        for call in waiting:
+            if unwanted():
+                raise AbortedError
+            try:
+                if not add(call, toolbox.parse(call)):
+                    break
+            except (CallError, StoreError, OSError) as error:
+                stage.failures[call.id] = str(error)
+            if stage.calls and stage.action not in _GROUPED:
+                break
+        return stage
+
+    return await in_thread(group)
+
+
+def save(ctx: Context, run: Run, stage: Stage) -> Verdict:
+    with ctx.write() as tx:
+        if ctx.stopped(run.id, stage.calls[0].agent if stage.calls else ""):
+            return Verdict.STAGED  # a request that is opened after a cancel would never be withdrawn
+        for call, why in stage.failures.items():
+            calls.close(tx, call, CallState.FAILED, ctx.settings.masked(why))
+        if not stage.calls:
+            return Verdict.STAGED
+        for call, (proposal, diff) in stage.proposals.items():
+            changes.propose(tx, call, proposal, ctx.settings.masked(diff, "[hidden]"))
+        ids, request = [call.id for call in stage.calls], None
+        if stage.note:
+            calls.set_note(tx, ids[0], stage.note)
+        if stage.asks:
+            fingerprint = requests.fingerprint(stage.calls)
+            if runs.just_rejected(tx.db, run.id, fingerprint):
+                warning = "The user has just rejected this very proposal, so it was not shown again. Do something else"
+                requests.turn_down(tx, stage.calls, f"{warning}, or ask them: sending it once more ends the run.")
+                return (
+                    Verdict.INSISTS if runs.count_rejection(tx, run.id, fingerprint) >= _INSISTING else Verdict.STAGED
+                )
+            request = requests.add(tx, run.id, RequestKind.APPROVAL, agent=stage.calls[0].agent, about=ids)
+        calls.stage(tx, ids, stage.action, request=request)
+    return Verdict.STAGED

@@ -1,0 +1,150 @@
+"""The work of a cancel: stop what is in flight, see it gone, and give every open call a truthful result."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..domain.causes import Cause, CauseCode
+from ..domain.errors import StoreError
+from ..domain.records import Call, Run
+from ..domain.states import Action, CallState, JobKind, Outcome
+from ..ledger import calls, changes, effects, fences, operations, runs, stops
+from . import commands, edits, endings, jobs, remote, scans
+from .bell import start_thread
+from .context import Context
+
+_PATIENCE_S = 3.0
+_CLOCK_SLACK_S = 0.02
+
+
+@dataclass
+class Stopped:
+    survivors: list[str] = field(default_factory=list[str])
+    notes: list[str] = field(default_factory=list[str])
+    gone_at: float | None = None
+    """When the commands of a dead owner were seen gone."""
+
+
+def _in_flight(ctx: Context, run: Run) -> list[Call]:
+    return [call for call in calls.in_flight(ctx.db, ctx.thread) if call.run == run.id]
+
+
+async def stop_work(ctx: Context, run: Run) -> Stopped:
+    """Layer 2. Every wait here is bounded, and what outlasts it is named."""
+    commands.signal_stops(ctx)
+    with ctx.write() as tx:
+        stops.requested(tx, run.id, time.time())
+    stopped = Stopped()
+    # A sub-agent may be between a dispatch and a start, so it has to be still before the commands are counted.
+    waiting = {f"sub-agent {agent}": task for agent, task in ctx.agents.items()} | ctx.writing
+    await ctx.until(lambda: all(task.done() for task in waiting.values()), timeout=ctx.settings.grace_s + _PATIENCE_S)
+    stopped.survivors += [f"{name}, which has not returned" for name, task in waiting.items() if not task.done()]
+    commands.signal_stops(ctx)
+    await asyncio.gather(*(_confirm(ctx, run, call, stopped) for call in _in_flight(ctx, run)))
+    return stopped
+
+
+async def _confirm(ctx: Context, run: Run, call: Call, stopped: Stopped) -> None:
+    if call.action is Action.REMOTE and not await remote.stop(ctx, call):
+        stopped.survivors.append(f"the tool {call.tool} (call {call.id}), which has not returned")
+    if call.action is not Action.SHELL:
+        return
+    ended = await commands.confirm(ctx, call, hurry=run.hurry)
+    stopped.notes += [ended.caveat] if ended.caveat else []
+    if ended.confirmed_at is None:
+        named = [f"pid {survivor.pid}: {survivor.command}" for survivor in ended.survivors]
+        stopped.survivors += named or [f"the processes of call {call.id}"]
+    elif call.lost:
+        stopped.gone_at = max(stopped.gone_at or 0, ended.confirmed_at + _CLOCK_SLACK_S)
+
+
+async def close_calls(ctx: Context, run: Run, stopped: Stopped) -> None:
+    """Records what the stopped calls left behind, then closes them, innermost first."""
+    cause = run.cause or Cause.of(CauseCode.NO_CAUSE)
+    await ctx.until(lambda: not ctx.closing)
+    await _settle_edits(ctx, run, cause)
+    await scans.record(ctx, gone_at=stopped.gone_at)
+    for call in reversed(_in_flight(ctx, run)):
+        state, text = await _last_words(ctx, call, cause)
+        text = ctx.settings.masked(text)
+        with ctx.write() as tx:
+            if call.answered:
+                jobs.end(tx, call, state, text, cause)
+            else:
+                calls.close(tx, call.id, state, text, cause=cause)
+        for live in (ctx.commands.pop(call.id, None), ctx.tools.pop(call.id, None)):
+            if live:
+                live.close()
+
+
+async def _last_words(ctx: Context, call: Call, cause: Cause) -> tuple[CallState, str]:
+    if call.action is Action.REMOTE and not calls.late_result(ctx.db, call.id):
+        state, text = await remote.conclude(ctx, call, cause)
+        if state is not CallState.DONE:
+            return state, "\n".join(part for part in (text, scans.files_changed(ctx, call)) if part)
+        ctx.commit(call, state, text)
+    live = ctx.commands.get(call.id)
+    if live and not live.cause and not call.answered:
+        # It ended by itself, but after the cancel. The fence refuses the result, and keeps it as evidence.
+        state, headline = commands.verdict(live.process.exited.result(), None)
+        ctx.commit(call, state, commands.report(ctx, call, headline)[0])
+    if late := calls.late_result(ctx.db, call.id):
+        if call.action is Action.READ:
+            late = "(what it read was dropped)"
+        return CallState.CANCELLED, f"{cause.for_model()}\nThe call ended just after that, with this result:\n{late}"
+    state, headline = CallState.CANCELLED, f"Stopped partway. {cause.for_model()}"
+    if call.lost:
+        state, headline = CallState.OUTCOME_UNKNOWN, f"{Cause.of(CauseCode.WORKER_LOST).text} It was not run again."
+    if call.action is Action.DELEGATE:
+        return state, f"{headline}\n{endings.changed_by(ctx, call.id)}".strip()
+    if call.action is not Action.SHELL:
+        return state, headline
+    if call.job is JobKind.LEFT_BEHIND:
+        state, headline = CallState.DONE, jobs.left_behind_words(cause)
+    elif live and not live.cause:
+        state, headline = commands.verdict(live.process.exited.result(), None)
+    return state, commands.report(ctx, call, headline)[0]
+
+
+async def _settle_edits(ctx: Context, run: Run, cause: Cause) -> None:
+    """Edits that were in hand at a crash are settled by their files' hashes."""
+    in_hand = [c for c in _in_flight(ctx, run) if c.action is Action.WRITE and not calls.late_result(ctx.db, c.id)]
+    proposals = {call.id: proposal for call in in_hand if (proposal := changes.proposal(ctx.db, call.id))}
+    if not proposals:
+        return
+    try:
+        made = await start_thread(lambda: edits.landed(Path(run.workspace), ctx.blobs, list(proposals.values())))
+    except (OSError, StoreError):
+        with ctx.write() as tx:
+            for call_id in proposals:
+                calls.mark_lost(tx, call_id)
+        return
+    with ctx.write() as tx:
+        for call_id, proposal in proposals.items():
+            its, why_not = edits.outcome(proposal, edits.Applied(made))
+            effects.record(tx, run.id, scans.steps(ctx, call_id, its, lambda _: False))
+            if why_not:
+                calls.close(tx, call_id, CallState.CANCELLED, f"{cause.for_model()} {why_not}", cause=cause)
+            else:
+                fences.commit_result(tx, call_id, ctx.generation, CallState.DONE, proposal.summary)
+
+
+def note_scope(ctx: Context, run: Run, stopped: Stopped) -> None:
+    """Says in the receipt how far its facts reach."""
+    unknown = [one for one in operations.of_run(ctx.db, run.id) if one.outcome is Outcome.UNKNOWN]
+    notes = [*stopped.notes, *(f"Remote work may go on: {one.note} has no confirmed outcome." for one in unknown)]
+    with ctx.write() as tx:
+        runs.add_notes(tx, run.id, [*notes, *_reach(ctx, run)])
+
+
+def _reach(ctx: Context, run: Run) -> list[str]:
+    started = [call for call in calls.of_run(ctx.db, run.id) if call.started_at]
+    ran = {call.confinement for call in started if call.action is Action.SHELL}
+    if not ran:
+        return []
+    if None in ran or any(call.action is Action.REMOTE for call in started):
+        return ["Only the workspace was checked: what a command or tool did outside it is not listed."]
+    if "networked" in ran:
+        return ["Commands ran in the sandbox, but could use the network: what they did there is not listed."]
+    return ["Commands ran in the sandbox, so the list of effects is complete, apart from what is named as not covered."]

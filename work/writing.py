@@ -1,0 +1,86 @@
+"""Takes a stage of edits from its dispatch to its results. The caller holds the workspace."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ..domain.errors import CallError
+from ..domain.records import Call, Run
+from ..domain.states import CallState
+from ..ledger import calls, changes, effects, fences, requests
+from ..ledger.changes import Proposal, Step
+from ..tools.toolbox import arguments
+from ..workspace.draft import Draft, Preview
+from . import edits, scans
+from .bell import start_thread
+from .context import Context
+
+
+async def carry_out(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
+    after_crash = stage[0].state is CallState.RUNNING
+    if not after_crash:
+        stage = await _without_rejected(ctx, run, stage)
+    proposals = {call.id: proposal for call in stage if (proposal := changes.proposal(ctx.db, call.id))}
+
+    def apply() -> tuple[edits.Applied, dict[str, list[Step]]]:
+        applied = edits.apply(Path(run.workspace), ctx.blobs, list(proposals.values()), after_crash=after_crash)
+        made = {call: edits.outcome(proposal, applied)[0] for call, proposal in proposals.items()}
+        return applied, {call: scans.steps(ctx, call, its, lambda _: False) for call, its in made.items()}
+
+    async with ctx.scanning:
+        await scans.record_locked(ctx)  # what jobs have changed so far comes before these edits
+        if not stage or not ctx.dispatch(*stage):
+            return
+        applied, steps = await ctx.change_files(f"the write of {stage[0].title}", apply)
+        # The effects are recorded even if a cancel makes the results late.
+        with ctx.write() as tx:
+            effects.record(tx, run.id, [step for its in steps.values() for step in its])
+            for call, proposal in proposals.items():
+                why_not = edits.outcome(proposal, applied)[1]
+                state = CallState.DONE if why_not is None else CallState.STALE if applied.stale else CallState.FAILED
+                text = ctx.settings.masked(why_not or proposal.summary)
+                fences.commit_result(tx, call, ctx.generation, state, text, exit_status=proposal.exit_status)
+
+
+async def _without_rejected(ctx: Context, run: Run, stage: Sequence[Call]) -> Sequence[Call]:
+    """Each edit was previewed on those before it. Where one of those was rejected, it must stand without it."""
+    shown = requests.get(ctx.db, stage[0].request).calls if stage[0].request else ()
+    if not any(call.state is CallState.REJECTED for call in shown):
+        return stage
+    approved = {call.id: proposal for call in stage if (proposal := changes.proposal(ctx.db, call.id))}
+    try:
+        redrawn = await start_thread(lambda: _redraw(ctx, run, shown, approved))
+    except CallError as error:
+        with ctx.write() as tx:
+            for call in stage:
+                calls.close(tx, call.id, CallState.STALE, f"Nothing was written. {error}")
+        return []
+    with ctx.write() as tx:
+        for call_id, preview in redrawn.items():
+            proposal = Proposal(preview.changes, preview.summary)
+            changes.propose(tx, call_id, proposal, ctx.settings.masked(preview.diff, "[hidden]"))
+    return stage
+
+
+def _redraw(ctx: Context, run: Run, shown: Sequence[Call], approved: Mapping[str, Proposal]) -> dict[str, Preview]:
+    """New previews for the approved edits that lay on a rejected one. They must change the very same lines."""
+    everything, chosen = Draft(ctx.bounds(run), ctx.blobs), Draft(ctx.bounds(run), ctx.blobs)
+    redrawn: dict[str, Preview] = {}
+    for call in shown:
+        saved, together = approved.get(call.id), None
+        with suppress(CallError):
+            together = edits.preview(everything, arguments(call))
+        if saved is None:
+            continue
+        if together is None or together.changes[-1].before != saved.changes[-1].before:
+            raise CallError(f"{saved.changes[-1].path} changed after the preview. Read it again first.")
+        alone = None
+        with suppress(CallError):
+            alone = edits.preview(chosen, arguments(call))
+        if alone and alone.changes[-1] == together.changes[-1]:
+            continue
+        amended = together.changes[-1] != saved.changes[-1]
+        if alone is None or amended or edits.changed_lines(alone.diff) != edits.changed_lines(together.diff):
+            raise CallError(f"The approved edit of {saved.changes[-1].path} builds on one that the user rejected.")
+        redrawn[call.id] = alone
+    return redrawn
