@@ -1,0 +1,69 @@
+"""Asks the model what to do next."""
+
+from typing import Literal
+
+from langgraph.runtime import Runtime
+from langgraph.types import Command
+
+from ..domain.causes import Cause, CauseCode
+from ..domain.errors import AbortedError, ContextOverflowError, ModelError
+from ..domain.events import Notice
+from ..domain.messages import Reply
+from ..domain.records import MAIN
+from ..ledger import calls, inbox, messages, runs, threads
+from ..work import asking, endings, summary
+from ..work.context import Context
+from .state import State
+
+Next = Command[Literal["stage", "finish", "compact", "plan", "pause", "cancel", "__end__"]]
+
+
+async def plan(state: State, runtime: Runtime[Context]) -> Next:
+    ctx, agent = runtime.context, state["agent"]
+    if calls.unanswered(ctx.db, ctx.thread, agent):
+        return Command(goto="stage")
+    if detour := ctx.detour(state["run"], agent):
+        return Command(goto=detour)
+    if inbox.is_due(ctx.db, ctx.thread, agent):
+        with ctx.write() as tx:
+            inbox.deliver(tx, state["run"], agent)
+    if not messages.awaits_reply(ctx.db, ctx.thread, agent):
+        return Command(goto="finish")
+
+    run, limit, overflows = runs.get(ctx.db, state["run"]), ctx.settings.context_tokens, state.get("overflows", 0)
+    if run.usage.requests >= ctx.settings.max_steps:
+        return await _fail(ctx, state, CauseCode.STEP_LIMIT, f"INTERLOCK_MAX_STEPS is {ctx.settings.max_steps}")
+    history = asking.history(ctx, agent)
+    if summary.is_full(history, limit) or (agent == MAIN and threads.get(ctx.db, ctx.thread).compact):
+        return Command(goto="compact")
+    try:
+        reply = await asking.ask(ctx, run, agent)
+    except AbortedError:
+        return Command(goto="plan")
+    except ModelError as error:
+        if isinstance(error, ContextOverflowError) and overflows < 2 and summary.cut(history, limit):
+            return Command(goto="compact", update={"overflows": overflows + 1})
+        return await _fail(ctx, state, CauseCode.MODEL_ERROR, str(error))
+
+    if not _record(ctx, state, reply):
+        return Command(goto="cancel")
+    return Command(goto="stage" if reply.calls else "finish", update={"overflows": 0} if overflows else None)
+
+
+def _record(ctx: Context, state: State, reply: Reply) -> bool:
+    history = ctx.histories[state["agent"]]
+    if reply.usage.input_tokens:
+        history.overhead = max(reply.usage.input_tokens - history.tokens, -history.tokens // 3)
+    with ctx.write() as tx:
+        if not messages.add_reply(tx, state["run"], state["agent"], ctx.generation, reply):
+            return False
+        if state["agent"] == MAIN:
+            threads.set_context_tokens(tx, history.tokens + history.overhead + reply.usage.output_tokens)
+        if reply.cut_off and not reply.calls:
+            tx.emit(Notice(text="The model's output limit cut this answer short."))
+    return True
+
+
+async def _fail(ctx: Context, state: State, code: CauseCode, reason: str) -> Next:
+    failed = await endings.fail(ctx, state["run"], state["agent"], Cause.of(code, reason))
+    return Command(goto="__end__" if failed else "cancel")

@@ -1,0 +1,39 @@
+"""Takes the next calls of a reply, checks and previews them, and saves the proposal. Nothing runs here."""
+
+from typing import Literal
+
+from langgraph.runtime import Runtime
+from langgraph.types import Command
+
+from ..domain.causes import Cause, CauseCode
+from ..domain.errors import AbortedError
+from ..domain.states import CallState, RunState
+from ..ledger import calls, runs
+from ..work import endings, staging
+from ..work.context import Context
+from .state import State
+
+Doing = Literal["read", "write", "shell", "job", "ask", "wait", "delegate", "remote"]
+
+
+async def stage(
+    state: State, runtime: Runtime[Context]
+) -> Command[Literal[Doing, "approve", "rehearse", "plan", "pause", "cancel", "__end__"]]:
+    ctx, agent = runtime.context, state["agent"]
+    while waiting := calls.unanswered(ctx.db, ctx.thread, agent):
+        run, first = runs.get(ctx.db, state["run"]), waiting[0]
+        in_hand = first.state is CallState.RUNNING and run.state is RunState.RUNNING
+        if not in_hand and (detour := ctx.detour(run.id, agent)):
+            return Command(goto=detour)
+        if first.action:
+            return Command(goto=first.action.value if first.cleared else "approve")
+        try:
+            proposed = await ctx.unless(lambda: ctx.stopped(state["run"], agent), staging.propose(ctx, run, waiting))
+        except AbortedError:
+            continue
+        if proposed.rehearse:
+            return Command(goto="rehearse")
+        if staging.save(ctx, run, proposed) is staging.Verdict.INSISTS:
+            failed = await endings.fail(ctx, run.id, agent, Cause.of(CauseCode.REPEATED_REJECTION))
+            return Command(goto="__end__" if failed else "cancel")
+    return Command(goto="plan")
