@@ -1,1 +1,54 @@
-"""Interlock: an agent harness for people who let a model change their files."""
+"""Interlock: an agent harness for people who let a model change their files.
+
+The public names are imported when first used, so that quick commands do not pay for LangGraph.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .domain.causes import Cause, CauseCode
+    from .domain.errors import BusyError, InterlockError, SpentError, StoreError, UnknownIdError, UsageError
+    from .domain.events import Event
+    from .domain.records import Call, Effect, Receipt, Request, Run, Status
+    from .domain.settings import Settings, load_settings
+    from .domain.states import CallState, EffectState, Outcome, RunState
+    from .graph.build import build_graph
+    from .harness.api import Harness
+    from .model.loopback import ScriptedEndpoint
+    from .model.scripted import ScriptedModel, call, calls, say
+    from .tools.external import NotAppliedError, Operation
+    from .tools.functions import tool
+    from .tools.rules import Rule
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BusyError", "Call", "CallState", "Cause", "CauseCode", "Effect", "EffectState", "Event", "Harness",
+    "InterlockError", "NotAppliedError", "Operation", "Outcome", "Receipt", "Request", "Rule", "Run", "RunState",
+    "ScriptedEndpoint", "ScriptedModel", "Settings", "SpentError", "Status", "StoreError", "UnknownIdError",
+    "UsageError", "build_graph", "call", "calls", "load_settings", "say", "tool",
+]  # fmt: skip
+
+_HOMES = {
+    "domain.causes": ("Cause", "CauseCode"),
+    "domain.errors": ("BusyError", "InterlockError", "SpentError", "StoreError", "UnknownIdError", "UsageError"),
+    "domain.events": ("Event",),
+    "domain.records": ("Call", "Effect", "Receipt", "Request", "Run", "Status"),
+    "domain.settings": ("Settings", "load_settings"),
+    "domain.states": ("CallState", "EffectState", "Outcome", "RunState"),
+    "graph.build": ("build_graph",),
+    "harness.api": ("Harness",),
+    "model.loopback": ("ScriptedEndpoint",),
+    "model.scripted": ("ScriptedModel", "call", "calls", "say"),
+    "tools.external": ("NotAppliedError", "Operation"),
+    "tools.functions": ("tool",),
+    "tools.rules": ("Rule",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f".{module}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

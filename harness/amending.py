@@ -1,0 +1,65 @@
+"""`approve --edit`: the person's version of a proposed file takes the place of the model's."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+
+from ..domain.errors import CallError, UsageError
+from ..domain.files import Change
+from ..domain.records import Request
+from ..domain.settings import Settings
+from ..ledger import changes, runs
+from ..ledger.changes import Proposal
+from ..ledger.database import Database
+from ..workspace import diff
+from ..workspace.blobs import Blobs
+from ..workspace.draft import Draft
+from ..workspace.paths import Bounds
+from ..workspace.text import text_of
+
+_TOLD_CHARS = 30_000
+
+
+def _last_writers(db: Database, request: Request) -> dict[str, tuple[str, Proposal]]:
+    """For each file, the edit that leaves its final content."""
+    last: dict[str, tuple[str, Proposal]] = {}
+    for call in request.calls:
+        if call.tool != "shell" and (proposal := changes.proposal(db, call.id)):
+            last[proposal.changes[-1].path] = call.id, proposal
+    return {path: found for path, found in last.items() if found[1].changes[-1].after is not None}
+
+
+def proposed_files(db: Database, settings: Settings, request: Request) -> dict[str, str]:
+    with closing(Blobs(settings.home / "blobs")) as blobs:
+        try:
+            return {path: text_of(p.changes[-1].after, blobs) for path, (_, p) in _last_writers(db, request).items()}
+        except CallError as error:
+            raise UsageError(f"This proposal cannot be edited: {error}") from error
+
+
+def amended(
+    db: Database, settings: Settings, request: Request, texts: Mapping[str, str]
+) -> dict[str, tuple[Proposal, str]]:
+    """The new proposal and diff of each call whose file the person changed."""
+    writers, bounds = _last_writers(db, request), Bounds(Path(runs.get(db, request.run).workspace), settings.home)
+    found: dict[str, tuple[Proposal, str]] = {}
+    with closing(Blobs(settings.home / "blobs")) as blobs:
+        for path, text in texts.items():
+            if path not in writers:
+                raise UsageError(
+                    f"Request {request.id} writes no file {path}. It writes: {', '.join(writers) or 'none'}"
+                )
+            call, proposal = writers[path]
+            theirs = proposal.changes[-1]
+            if not (difference := diff.between(text_of(theirs.after, blobs), text, path)):
+                continue
+            try:
+                after = Draft(bounds, blobs).write(path, text).changes[-1].after
+            except CallError as error:
+                raise UsageError(f"Your version of {path} cannot be used: {error} Nothing was decided.") from error
+            change = Change(path, theirs.before, after)
+            told = f"The user edited your proposal before it was written to {path}. From your version to theirs:"
+            summary = f"{told}\n{difference[:_TOLD_CHARS]}"
+            shown = settings.masked(diff.render(change, blobs), "[hidden]")
+            found[call] = Proposal((*proposal.changes[:-1], change), summary), shown
+    return found

@@ -1,0 +1,46 @@
+"""`Harness`, the public Python API. It does all that the command line does.
+
+Its methods are grouped by job, each group building on the one before: `desk`, `views`, `controls`, `reviews` and
+`driving`. What concerns the store or the workspace, and no one thread, is here.
+"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..domain.errors import UsageError
+from .driving import Driving
+
+if TYPE_CHECKING:
+    from ..tools.rules import Rules
+    from .doctor import Check
+    from .upkeep import Collected
+
+
+class Harness(Driving):
+    """Use it as `async with Harness(folder) as harness`, within one event loop."""
+
+    @property
+    def home(self) -> Path:
+        """The state folder. It is made if it is not there."""
+        return self._ledger.home
+
+    def rules(self, workspace: str | None = None) -> "Rules":
+        """The commands that always run unasked in a workspace, by default this one."""
+        from ..tools.rules import Rules
+
+        return Rules(self._ledger.home, Path(workspace) if workspace else self.workspace)
+
+    async def doctor(self) -> "list[Check]":
+        from .doctor import examine
+
+        return await examine(self._choices, lambda: self._ledger)
+
+    async def gc(self, *, older_than_days: float = 30) -> "Collected":
+        """Frees the snapshots of runs that ended before then, and checkpoints that no thread will go on from."""
+        from ..work.bell import start_thread
+        from .upkeep import collect
+
+        if not 0 <= older_than_days < 1e6:
+            raise UsageError("--older-than must be a number of days, 0 or more.")
+        ledger = self._ledger
+        return await start_thread(lambda: collect(ledger, older_than_days * 86400))

@@ -1,0 +1,218 @@
+"""The part of `Harness` that stops, steers and pauses. None of it needs a model."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from ..domain.causes import Cause, CauseCode
+from ..domain.errors import BusyError, SpentError, UsageError
+from ..domain.records import MAIN, Call, Status
+from ..domain.states import Action, Aftermath, Hold, RunState, SendMode
+from ..ledger import calls, inbox, requests, runs, stops, threads
+from ..ledger.store import Tx
+from .desk import LAST, checked_text, optional_text
+from .stay import Stay
+from .views import Views
+
+_MOVABLE = (Action.SHELL, Action.DELEGATE)
+_AFTERMATH = {SendMode.INTERRUPT: Aftermath.KEEP, SendMode.ROLLBACK: Aftermath.ROLL_BACK}
+
+
+class Controls(Views):
+    async def cancel(
+        self,
+        thread: str = LAST,
+        *,
+        reason: str | None = None,
+        cause: CauseCode = CauseCode.CANCELLED_BY_USER,
+        hurry: bool = False,
+        abandon: bool = False,
+        follow: bool = True,
+    ) -> Status:
+        """Stops the run and its jobs, and returns once the receipt is complete, or with the run still `stopping`.
+
+        `hurry` skips the grace. `abandon` closes a run whose stop cannot be confirmed. With `follow=False` it returns
+        once the cancel is accepted.
+        """
+        why = Cause.of(cause, optional_text(reason, "reason"))
+
+        def accept(tx: Tx) -> None:
+            threads.set_start_next(tx, False)
+            threads.set_compact(tx, False)
+            if tx.run and not stops.accept_cancel(tx, tx.run, why):
+                stops.set_aftermath(tx, tx.run, Aftermath.REVIEW)
+            if tx.run and hurry:
+                stops.hurry(tx, tx.run)
+            for job in calls.in_flight(tx.db, tx.thread):
+                if job.run == tx.run and not runs.is_active(tx.db, job.run):
+                    calls.ask_to_stop(tx, job.id, why)
+
+        before = self._thread(thread)
+        was_active = runs.is_active(self._ledger.db, before.run)
+        found = await self._stop_with(before.id, accept, reason=why.reason, follow=follow)
+        if found.run and found.run.state in (RunState.STOPPING, RunState.ORPHANED):
+            if abandon:
+                with self._listening(before.id), self._ledger.write(before.id) as tx:
+                    if runs.state(tx.db, found.run.id) is RunState.STOPPING:
+                        stops.abandon(tx, found.run.id)
+                    tx.control()
+                return self._status(before.id, found.run.id)
+            silent = follow and found.receipt and not found.receipt.stop_requested_at
+            return self._status(
+                before.id, found.run.id, "Its owner has not answered, so the stop is not confirmed." if silent else None
+            )
+        if found.run and (found.run.state is not RunState.CANCELLED or not was_active):
+            return self._status(
+                before.id, found.run.id, f"The cancel came too late: the run had already ended as {found.run.state}."
+            )
+        return found
+
+    async def _stop_with(
+        self, name: str, accept: Callable[[Tx], None], *, reason: str | None = None, follow: bool = True
+    ) -> Status:
+        """Records a cancel, and sees it through: with the live owner, or as the owner."""
+        db = self._ledger.db
+        with self._listening(name):
+            lock = self._try_lock(threads.get(db, name))
+            owner = lock and self._own(name, lock, Stay.WINDING_UP, reason)
+            with self._ledger.write(name) as tx:
+                accept(tx)
+                control, run = tx.control(), runs.find(db, tx.run)
+            if name in self._owners:
+                self._owners[name].bell.ring()
+
+            def done() -> bool:
+                now = run and runs.find(db, run.id)
+                if run and now and now.state is RunState.STOPPING:
+                    return now.stop_attempts > run.stop_attempts and not (now.receipt and now.receipt.stop_confirmed_at)
+                return not any(job.stop and run and job.run == run.id for job in calls.in_flight(db, name))
+
+            if follow:
+                owner = owner or await self._reach(name, control, Stay.WINDING_UP, done)
+                await self._settled(owner)
+        return replace(self._status(name, run and run.id), driven=owner is not None)
+
+    async def send(self, thread: str, text: str, *, mode: str = SendMode.STEER, now: bool = False) -> Status:
+        """Records a message. `now` first moves the command in hand to the background."""
+        if mode not in list(SendMode):
+            raise UsageError(f"--mode is {mode!r}. It must be one of: {', '.join(SendMode)}.")
+        name, text, how = self._thread(thread).id, checked_text(text, "message"), SendMode(mode)
+
+        def accept(tx: Tx) -> None:
+            state = runs.state(tx.db, tx.run)
+            if how is SendMode.REJECT and runs.is_active(tx.db, tx.run):
+                raise BusyError(f"Thread {name} is busy, so the message was refused. Send it with another --mode.")
+            inbox.accept(tx, text, how)
+            if tx.run and how in _AFTERMATH:
+                stops.accept_cancel(tx, tx.run, Cause.of(CauseCode.SUPERSEDED), _AFTERMATH[how])
+            if how in _AFTERMATH or state is not RunState.RUNNING:
+                threads.set_start_next(tx, True)
+            for call in self._movable(name) if now else ():
+                calls.ask_for_background(tx, call.id)
+
+        if how in _AFTERMATH and not threads.has_owner(self._ledger, threads.get(self._ledger.db, name)):
+            await self._stop_with(name, accept)
+            return self._status(name)
+        return await self._control(name, accept)
+
+    def _movable(self, name: str) -> list[Call]:
+        in_hand = calls.unanswered(self._ledger.db, name, MAIN)[:1]
+        return [call for call in in_hand if call.in_flight and call.action in _MOVABLE]
+
+    async def _control(
+        self, name: str, record: Callable[[Tx], object], done: Callable[[], object] = lambda: True
+    ) -> Status:
+        with self._listening(name):
+            with self._ledger.write(name) as tx:
+                record(tx)
+                control = tx.control()
+            await self._reach(name, control, None, done)
+        return self._status(name)
+
+    async def withdraw(self, thread: str, message: str) -> Status:
+        """Takes back a message that has not been delivered."""
+        return await self._control(self._thread(thread).id, lambda tx: inbox.withdraw(tx, message))
+
+    async def pause(self, thread: str = LAST) -> Status:
+        """Lets the call in hand finish, then holds the run for `resume`. It returns without waiting for that."""
+        found = self._thread(thread)
+
+        def hold(tx: Tx) -> None:
+            if tx.run is None or runs.state(tx.db, tx.run) is not RunState.RUNNING:
+                raise BusyError(f"Thread {found.id} has no running run to pause. See: interlock status {found.id}")
+            runs.hold(tx, tx.run, None, Hold.PAUSING)
+
+        return await self._control(found.id, hold)
+
+    async def stop(self, call: str, *, reason: str | None = None) -> Status:
+        """Interrupts one call or job, and returns once it has ended. Its run goes on."""
+        db, cause = self._ledger.db, Cause.of(CauseCode.INTERRUPTED_BY_USER, optional_text(reason, "reason"))
+        target = self._in_flight(call)
+
+        def mark(tx: Tx) -> None:
+            requests.withdraw(tx, target.run, calls.ask_to_stop(tx, self._in_flight(call).id, cause))
+            if target.action in (Action.ASK, Action.WAIT) and target.agent in requests.blocked_agents(db, tx.thread):
+                requests.withdraw(tx, target.run, [target.agent])
+
+        def ended() -> bool:
+            now, run = calls.find(db, call), runs.find(db, target.run)
+            return not (now and run and now.in_flight) or bool(run.receipt and run.receipt.survivors)
+
+        return await self._control(target.thread, mark, ended)
+
+    async def background(self, call: str) -> Status:
+        """Makes a command or a sub-agent a job. It stays the same process."""
+        db, target = self._ledger.db, self._in_flight(call)
+        if target.background or target.action not in _MOVABLE:
+            why = (
+                "is a job already" if target.background else f"is {target.tool}, and only commands and sub-agents move"
+            )
+            raise UsageError(f"Call {call} {why}. See: interlock ps")
+
+        def moved() -> bool:
+            now = calls.find(db, call)
+            return now is None or now.answered or runs.state(db, now.run) is not RunState.RUNNING
+
+        return await self._control(
+            target.thread, lambda tx: calls.ask_for_background(tx, self._in_flight(call).id), moved
+        )
+
+    def _in_flight(self, call: str) -> Call:
+        found = calls.get(self._ledger.db, call)
+        thread = threads.get(self._ledger.db, found.thread)
+        if not found.in_flight:
+            ended = f"has already ended as {found.state}" if found.answered else "has not started"
+            raise SpentError(f"Call {call} {ended}. To list those in flight: interlock ps")
+        if not threads.has_owner(self._ledger, thread):
+            raise BusyError(
+                f"No process drives call {call} now. Use `interlock resume` or `interlock cancel` on {thread.id}."
+            )
+        return found
+
+    async def delete(self, thread: str = LAST) -> Status:
+        """Cancels, confirms the stop, and forgets the thread. If the stop is not confirmed, the thread stays."""
+        from .upkeep import forget_thread
+
+        name = self._thread(thread).id
+        last = await self.cancel(name, cause=CauseCode.THREAD_DELETED)
+        if last.run and not last.run.state.over:
+            return last
+        with self._ledger.write(name) as tx:
+            threads.set_deleting(tx, True)  # a resident owner stops its jobs and leaves
+            tx.control()
+        try:
+            for _ in range(int((30 + self.settings.grace_s) / 0.02)):
+                found = threads.get(self._ledger.db, name)
+                lock = self._try_lock(found)
+                if lock or (found.host != self._ledger.host and not threads.has_owner(self._ledger, found)):
+                    forget_thread(self._ledger, name, lock)
+                    return replace(
+                        last, pending=None, note=f"Thread {name} was deleted. No workspace file was touched."
+                    )
+                await asyncio.sleep(0.02)
+            raise BusyError(f"The process that has thread {name} open did not let go. Close it, then try again.")
+        except BaseException:
+            with suppress(Exception), self._ledger.write(name) as tx:
+                threads.set_deleting(tx, False)
+            raise

@@ -1,0 +1,332 @@
+"""The one process that drives a thread. It decides only when to enter the graph, and when to let the thread go."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, suppress
+from typing import TYPE_CHECKING
+
+from ..domain.causes import Cause, CauseCode
+from ..domain.errors import InterlockError, OwnershipLostError, StoreError, StoreUnavailableError
+from ..domain.events import Notice
+from ..domain.records import MAIN, Run
+from ..domain.states import ApproveMode, Hold, RunState
+from ..ledger import calls, lifecycle, requests, reverts, runs, stops, threads
+from ..ledger.locks import ThreadLock
+from ..ledger.store import Ledger, Tx, random_id
+from ..ledger.threads import Thread
+from ..ledger.wake import WakePipe
+from ..work.bell import Bell, first_of, start_thread
+from .choices import Choices
+from .feed import Feed
+from .loading import preload
+from .stay import Stay
+
+if TYPE_CHECKING:
+    from .budget import Budget
+    from .engine import Engine
+
+_POLL_S = 1.0
+_RETRY_STOP_S = 2.0
+_UNWIND_S = 5.0
+"""How long a node may take to notice a cancel before the graph is entered again at `cancel`."""
+
+
+class Owner:
+    def __init__(
+        self,
+        choices: Choices,
+        ledger: Ledger,
+        feed: Feed,
+        thread: str,
+        lock: ThreadLock,
+        stay: Stay,
+        wind_up: Callable[[str], Awaitable[None]],
+    ) -> None:
+        self.thread, self.stay, self.bell = thread, stay, Bell()
+        self.leaving = False
+        self.settled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        """Done when the thread is released, or when someone has given up on a stop that cannot be confirmed."""
+        self._task: asyncio.Task[None] | None = None
+        self._choices, self._ledger, self._feed, self._lock, self._wind_up = choices, ledger, feed, lock, wind_up
+        self._token = random_id("o", 12)
+        self._engine: Engine | None = None
+        self._budget: Budget | None = None
+        self._main: asyncio.Task[None] | None = None
+        self._closing: Cause | None = None
+        self._heartbeat_at = self._retry_at = time.monotonic()
+        self._unwind_by: float | None = None
+        self._wake_in = _POLL_S
+
+    def claim(self, reason: str | None = None) -> None:
+        with self._ledger.write(self.thread) as tx:
+            lifecycle.take_over(tx, self._token, reason)
+
+    def start(self, gone: Callable[[], None]) -> None:
+        self._task = asyncio.create_task(self._own(gone))
+
+    def close(self, cause: Cause) -> None:
+        """Lets the thread go. A run that is working is cancelled first; one that waits for a person is left so."""
+        self._closing = self._closing or cause
+        self.bell.ring()
+
+    async def _own(self, gone: Callable[[], None]) -> None:
+        loop, pipe = asyncio.get_running_loop(), WakePipe(self._ledger.home, self.thread)
+        if pipe.fd is not None:
+            loop.add_reader(pipe.fd, lambda: (pipe.drain(), self.bell.ring()))
+        failure: BaseException | None = None
+        try:
+            self._ledger.relay_wake_ups()
+            await self._serve()
+        except (Exception, asyncio.CancelledError) as error:
+            failure = error  # the owner's name stays in the ledger, so that its successor knows to take over
+        try:
+            if self._engine:
+                await self._engine.cancel(*filter(None, [self._main]))
+                await self._engine.aclose()
+            if failure is None:
+                self._sign_off()
+        except (Exception, asyncio.CancelledError) as error:
+            failure = failure or error
+        self.leaving = True
+        if pipe.fd is not None:
+            loop.remove_reader(pipe.fd)
+        pipe.close()
+        self._lock.release()
+        gone()
+        if not self.settled.done():
+            self.settled.set_exception(failure) if isinstance(failure, Exception) else self.settled.set_result(None)
+
+    async def _serve(self) -> None:
+        while True:
+            rung, self._wake_in = self.bell.listen(), _POLL_S
+            try:
+                if await self._step():
+                    return
+            except StoreUnavailableError:
+                await self._sit_out_outage()
+                continue
+            except OwnershipLostError:
+                raise
+            except Exception as error:
+                await self._end_run_for(error)
+                continue
+            await first_of(rung, timeout=self._wake_in)
+            if not rung.done():
+                self.bell.ring()  # a wake-up is only a hint, so everything that waits also looks now and then
+
+    async def _step(self) -> bool:
+        """Looks at the ledger, and does what it calls for. True when it is time to go."""
+        db = self._ledger.db
+        if self._engine:
+            self._engine.tend(leaving=self.leaving or self.stay is Stay.WINDING_UP)
+        thread = self._check_in()
+        if self._main and self._main.done():
+            main, self._main = self._main, None
+            self._retry_at = time.monotonic() + (0 if main.cancelled() or self._stop_untried() else _RETRY_STOP_S)
+            if not main.cancelled():
+                main.result()
+        run = runs.find(db, thread.run)
+        idle = self._is_idle(run)
+        if self._engine and self._budget and run and self.stay is not Stay.WINDING_UP:
+            self._engine.equip(self._choices.complete(thread.options), run)
+            self._wake_in = min(self._wake_in, self._budget.tend(self._engine.ctx, run, idle=idle) or _POLL_S)
+        if self._closing and run and run.state is RunState.RUNNING and not idle and self._may_drive():
+            with self._write() as tx:
+                stops.accept_cancel(tx, run.id, self._closing)
+                tx.control()
+            self.bell.ring()
+            return False
+        if self._main:
+            self._watch_main(self._main, run, idle=idle)
+            return False
+        if (work := self._next(thread, run, idle=idle)) or (self._engine is None and calls.in_flight(db, self.thread)):
+            self._main = asyncio.create_task(self._advance(work))
+            self._main.add_done_callback(self.bell.ring)
+            return False
+        return not self._stays(thread, run) and self._has_left()
+
+    def _write(self) -> AbstractContextManager[Tx]:
+        return self._ledger.write(self.thread, owner=self._token)
+
+    def _check_in(self) -> Thread:
+        """What is acknowledged here is acted on. An owner that is leaving stays silent, so the sender takes over."""
+        thread = threads.find(self._ledger.db, self.thread)
+        due = self._ledger.db.shared and time.monotonic() >= self._heartbeat_at
+        if (
+            due
+            or thread is None
+            or thread.owner != self._token
+            or (thread.controls > thread.acknowledged and not self.leaving)
+        ):
+            with self._write() as tx:
+                threads.set_owner(tx, self._token)
+                if not self.leaving:
+                    threads.acknowledge(tx)
+                    self._retry_at = 0 if thread and thread.controls > thread.acknowledged else self._retry_at
+            self._heartbeat_at = time.monotonic() + threads.HEARTBEAT_S
+            thread = None
+        self._feed.pump(self.thread)
+        return thread or threads.get(self._ledger.db, self.thread)
+
+    def _may_drive(self) -> bool:
+        return self.stay is not Stay.WINDING_UP and not self.leaving
+
+    def _is_idle(self, run: Run | None) -> bool:
+        if run is None or run.state is not RunState.RUNNING:
+            return False
+        return run.hold is Hold.PAUSED or requests.holds_up(self._ledger.db, self.thread, MAIN)
+
+    def _stop_untried(self) -> bool:
+        run = runs.find(self._ledger.db, threads.get(self._ledger.db, self.thread).run)
+        return not (run and run.receipt and run.receipt.survivors)
+
+    def _next(self, thread: Thread, run: Run | None, *, idle: bool) -> str | None:
+        """The run to enter the graph for."""
+        if reverting := reverts.open_run(self._ledger.db, self.thread):
+            return reverting
+        if run and run.state is RunState.STOPPING:
+            return run.id if time.monotonic() >= self._retry_at else None
+        if not self._may_drive() or self._closing or thread.deleting:
+            return None
+        if run and run.state is RunState.RUNNING:
+            return None if idle else run.id
+        if run and thread.compact:
+            return run.id
+        if not thread.start_next:
+            return None
+        with self._write() as tx:
+            return lifecycle.begin_run(tx, None, approve_all=self.approves_all)
+
+    @property
+    def approves_all(self) -> bool:
+        """A chat's `--approve all` covers each of its runs. A command's covers only the run that it was given to."""
+        return self.stay is Stay.RESIDENT and self._choices.flags.approve is ApproveMode.ALL
+
+    def _watch_main(self, main: "asyncio.Task[None]", run: Run | None, *, idle: bool) -> None:
+        in_hand = calls.unanswered(self._ledger.db, self.thread, MAIN)[:1] if idle else []
+        if in_hand and in_hand[0].in_flight and in_hand[0].tool in ("wait", "sub_agent") and not self._blocked_itself():
+            main.cancel()  # it only waits for a sub-agent that waits for a person, and can be entered again
+        unnoticed = run and run.state is RunState.STOPPING and run.receipt and not run.receipt.stop_requested_at
+        if not unnoticed or self._engine is None:
+            self._unwind_by = None
+        elif self._unwind_by is None:
+            self._unwind_by = time.monotonic() + _UNWIND_S + self._choices.settings.grace_s
+        elif time.monotonic() >= self._unwind_by:
+            self._unwind_by = None
+            main.cancel()
+
+    def _blocked_itself(self) -> bool:
+        return MAIN in requests.blocked_agents(self._ledger.db, self.thread)
+
+    def _stays(self, thread: Thread, run: Run | None) -> bool:
+        if run and run.state is RunState.STOPPING and self._engine and self._engine.holds_work():
+            if (run.hurry or self._closing) and not self.settled.done():
+                self.settled.set_result(None)
+            self._wake_in = 0.2
+            return True
+        if self.leaving or self._closing or thread.deleting:
+            return False
+        return self.stay is Stay.RESIDENT or (self.stay is Stay.WAITING and bool(run) and run.state is RunState.RUNNING)
+
+    def _has_left(self) -> bool:
+        if not self.leaving:
+            self.leaving = True
+            if self._engine:
+                self._engine.stop_jobs()
+        return self._engine is None or self._engine.jobs_closed()
+
+    def _sign_off(self) -> None:
+        with self._write() as tx:
+            thread, run = threads.get(tx.db, self.thread), runs.find(tx.db, tx.run)
+            if self.approves_all:
+                runs.set_approve_all(tx, False)
+            unfinished = run and run.state is RunState.RUNNING and not self._is_idle(run)
+            if unfinished and thread.controls == thread.acknowledged:
+                return  # it was orphaned when we found it, and still is
+            threads.set_owner(tx, None)
+            if thread.start_next and self.stay is Stay.WINDING_UP:
+                tx.control()  # for a worker
+
+    async def _advance(self, run_id: str | None) -> None:
+        engine = await self._load()
+        thread, run = threads.get(self._ledger.db, self.thread), runs.find(self._ledger.db, run_id)
+        engine.equip(self._choices.complete(thread.options) if self._may_drive() else thread.options, run)
+        if run is None:
+            return
+        if run.state is RunState.RUNNING:
+            await self._prepare(engine, thread, run)
+        await engine.advance(run.id, MAIN)
+
+    async def _load(self) -> "Engine":
+        if self._engine is None:
+            await start_thread(lambda: preload(model=self._may_drive() and self._choices.model is None))
+            from .budget import Budget
+            from .engine import Engine
+
+            self._engine = Engine(self._choices, self._ledger, self.thread, self._token, self.bell, self._feed.show)
+            self._engine.ctx.resident = self.stay is Stay.RESIDENT
+            self._budget = Budget()
+            self.bell.ring()
+        return self._engine
+
+    async def _prepare(self, engine: "Engine", thread: Thread, run: Run) -> None:
+        ctx = engine.ctx
+        self._choices.check_workspace(run.workspace)
+        if ctx.options != thread.options:
+            with self._write() as tx:
+                threads.configure(tx, self._choices.complete(threads.get(tx.db, self.thread).options), thread.workspace)
+        told = False
+        while not run.usage.requests and not ctx.stopped(run.id, MAIN):
+            if not (others := runs.unconfirmed_stops(ctx.db, self._ledger.host, run.workspace)):
+                break
+            if not told:
+                ctx.say(f"Waiting until the stop of thread {others[0]}, in this workspace, is confirmed.")
+            with suppress(InterlockError):
+                await ctx.unless(lambda: ctx.stopped(run.id, MAIN), self._wind_up(others[0]))
+            await ctx.until(lambda: ctx.stopped(run.id, MAIN), timeout=0.5 if told else 0.05)
+            told = True
+        if self.stay is not Stay.WORKING or run.approve_all:
+            engine.warm(run)
+
+    async def _sit_out_outage(self) -> None:
+        """Nothing new can start without the database. Commands go on for a stated time, and then are stopped."""
+        patience_s = self._choices.settings.database_grace_s
+        deadline = time.monotonic() + patience_s
+        self._feed.show(Notice(thread=self.thread, text=f"The database is out of reach. Trying for {patience_s:g} s."))
+        if self._engine:
+            await self._engine.cancel(*filter(None, [self._main]))
+            await self._engine.reconnect()
+        self._main = None
+        while True:
+            try:
+                await start_thread(lambda: threads.find(self._ledger.db, self.thread))
+                return
+            except StoreUnavailableError as error:
+                if self._closing or time.monotonic() >= deadline:
+                    raise StoreUnavailableError(
+                        f"{error} Its commands were stopped. Once it is back: interlock resume {self.thread}"
+                    ) from error
+            await asyncio.sleep(0.2)
+
+    async def _end_run_for(self, error: Exception) -> None:
+        """Ends the run honestly if the ledger still allows it. Otherwise the error ends this owner."""
+        if self._engine:
+            await self._engine.cancel(*filter(None, [self._main]))
+        self._main = None
+        known = isinstance(error, InterlockError)
+        reason = self._choices.settings.masked(str(error) if known else f"{type(error).__name__}: {error}")
+        try:
+            with self._write() as tx:
+                if not self._end_run(tx, Cause.of(CauseCode.HARNESS_ERROR, reason)):
+                    raise error
+        except StoreError:
+            raise error from None
+
+    @staticmethod
+    def _end_run(tx: Tx, cause: Cause) -> bool:
+        if tx.run is None or reverts.open_run(tx.db, tx.thread):
+            return False
+        if any(call.run == tx.run for call in calls.in_flight(tx.db, tx.thread)):
+            return stops.accept_cancel(tx, tx.run, cause)
+        return lifecycle.fail(tx, tx.run, cause)

@@ -1,0 +1,53 @@
+"""Loads the tools that Interlock did not write: the user's functions, and MCP servers."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..domain.errors import UsageError
+from ..domain.options import Options
+from ..tools.builtin import BUILTIN
+from ..tools.external import External
+from ..tools.functions import load_tools
+from ..tools.mcp_config import ServerConfig, parse_servers, read_config, workspace_config
+from .choices import Choices
+
+_LOADED: dict[tuple[str, int], list[External]] = {}
+
+
+def _file_tools(path: str) -> list[External]:
+    """A file is imported once for each version of it, since importing runs its code."""
+    key = (path, os.stat(path).st_mtime_ns if os.path.exists(path) else 0)
+    if key not in _LOADED:
+        _LOADED[key] = list(load_tools(Path(path)))
+    return _LOADED[key]
+
+
+def function_tools(choices: Choices, options: Options) -> dict[str, External]:
+    found: dict[str, External] = {}
+    for tool in [*choices.tools, *(tool for path in options.tool_files or () for tool in _file_tools(path))]:
+        name = tool.spec.name
+        if found.setdefault(name, tool) is not tool or any(name == builtin.name for builtin in BUILTIN):
+            raise UsageError(f"Two tools are named {name}. Rename yours, with @tool(name=...).")
+    return found
+
+
+def server_configs(choices: Choices, options: Options, workspace: str) -> tuple[list[ServerConfig], list[str]]:
+    """Where two servers share a name, the one that the user named most directly wins."""
+    settings, environment = choices.settings, choices.settings.command_environment
+    sources: Iterable[tuple[list[ServerConfig], list[str]]] = [
+        workspace_config(settings.home, Path(workspace), environment),
+        parse_servers(settings.mcp_servers, str(settings.config_file), environment),
+        parse_servers(choices.mcp_servers, "the servers that were passed in", environment),
+        *(
+            read_config(Path(path), environment, grants=not Path(path).is_relative_to(workspace))
+            for path in options.mcp_files or ()
+        ),
+    ]
+    configs = {config.name: config for found, _ in sources for config in found}
+    return list(configs.values()), [problem for _, problems in sources for problem in problems]
+
+
+def check_tools(choices: Choices, options: Options, workspace: str) -> None:
+    function_tools(choices, options)
+    server_configs(choices, options, workspace)
