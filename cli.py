@@ -1,0 +1,80 @@
+"""The `interlock` command. In a clone, `python cli.py` does the same."""
+
+import os
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import typer
+
+# command -> (its module in terminal/commands, whether it takes the flags of a run)
+_COMMANDS = {
+    "chat": ("residents", True),
+    **dict.fromkeys(("run", "approve", "reject", "answer", "resume"), ("driving", True)),
+    **dict.fromkeys(("cancel", "send", "pause", "stop", "background", "delete"), ("controls", False)),
+    **dict.fromkeys(("review", "undo", "redo"), ("effects", False)),
+    **dict.fromkeys(("status", "threads", "log", "diff", "ps"), ("reading", False)),
+    "doctor": ("upkeep", True),
+    **dict.fromkeys(("allow", "trust", "gc"), ("upkeep", False)),
+    "demo": ("residents", False),
+}
+
+
+def build(only: str | None = None) -> "typer.Typer":
+    """With `only`, loads that one command, which keeps a Stop quick."""
+    import typer
+
+    from .terminal.commands.flags import as_command
+
+    app = typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+    def overview() -> None:
+        """An agent for your files: approve edits before they happen, and press a Stop that tells the truth.
+
+        Flags follow the command. Start with `interlock demo`, which needs no model.
+        """
+
+    app.callback()(overview)
+    for name, (module, drives) in _COMMANDS.items():
+        if only in (None, name):
+            body = getattr(import_module(f".terminal.commands.{module}", __package__), name)
+            app.command(name)(as_command(body, drives=drives))
+    return app
+
+
+def main() -> None:
+    from .terminal.failure import exit_code_of
+
+    args = sys.argv[1:]
+    if args == ["--version"]:
+        from . import __version__
+
+        print(f"interlock {__version__}")
+        return
+    if not args or (args[0].startswith("-") and args[0] not in ("-h", "--help") and not set(args) & set(_COMMANDS)):
+        args = ["chat", *args]
+    only = args[0] if args[0] in _COMMANDS else None
+    sys.exit(exit_code_of(lambda: build(only)(args, prog_name="interlock", standalone_mode=False), args))
+
+
+def _main_in_clone() -> None:
+    """Loads this folder as the package `interlock`, whatever it is called and whether or not it is installed."""
+    from importlib.util import module_from_spec, spec_from_file_location
+
+    root = os.path.dirname(os.path.realpath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != root]
+    spec = spec_from_file_location("interlock", os.path.join(root, "__init__.py"), submodule_search_locations=[root])
+    assert spec and spec.loader
+    sys.modules["interlock"] = module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["interlock"])
+    import_module("interlock.cli").main()
+
+
+if __name__ == "__main__":
+    main() if __package__ else _main_in_clone()

@@ -1,0 +1,124 @@
+"""The commands that drive a run until it ends or needs a person."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ...domain.errors import UsageError
+from ...domain.records import Status
+from ...domain.states import RequestKind
+from ...harness.api import Harness
+from ...harness.desk import LAST, MAX_TEXT
+from ..driver import Driver, Start
+from ..invocation import Invocation
+from .flags import Reason, Request, Thread, Wait
+
+
+def _text(given: str) -> str:
+    if given != "-":
+        return given
+    data = sys.stdin.buffer.read(4 * MAX_TEXT + 1) if sys.stdin else b""
+    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+
+
+async def _drive(invocation: Invocation, start: Start, *, wait: bool) -> int:
+    return (await Driver(invocation, wait=wait).run(start))[0]
+
+
+async def run(
+    invocation: Invocation,
+    task: Annotated[str, typer.Argument(metavar="TASK", help="What to do. `-` reads it from standard input.")],
+    thread: Annotated[str | None, typer.Option(metavar="NAME", help="A new or existing thread.")] = None,
+    wait: Wait = False,
+    timeout: Annotated[float | None, typer.Option(metavar="SECONDS", help="Start nothing new after this long.")] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Hand the run to a worker, and return.")] = False,
+) -> int:
+    """Start a run, and drive it until it ends or needs you."""
+    text = _text(task)
+    return await _drive(
+        invocation,
+        lambda harness, stay: harness.run(text, thread=thread, wait=stay, follow=False, timeout=timeout, detach=detach),
+        wait=wait,
+    )
+
+
+async def _offer_pending(invocation: Invocation, name: str, *, wait: bool) -> int:
+    """With no id, a person is shown what they would decide. A script could only decide blind, so it is refused."""
+    async with invocation.harness() as harness:
+        found = [
+            status
+            for status in await harness.threads()
+            if status.pending and status.pending.kind is not RequestKind.REVIEW
+        ]
+    if not found:
+        raise UsageError("Nothing in this workspace waits for a decision. To look elsewhere: interlock threads --all")
+    if not invocation.interactive:
+        ids = ", ".join(status.pending.id for status in found if status.pending)
+        raise UsageError(f"Name the request, as in `interlock {name} REQUEST`. Pending in this workspace: {ids}")
+    return await resume(invocation, found[0].thread, wait)
+
+
+async def approve(
+    invocation: Invocation,
+    request: Request = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="CALL", help="Only this call; the others are rejected. Repeats.")
+    ] = None,
+    edit: Annotated[bool, typer.Option("--edit", help="First change the proposed files in $EDITOR.")] = False,
+    wait: Wait = False,
+) -> int:
+    """Approve exactly what a request showed."""
+    if request is None:
+        return await _offer_pending(invocation, "approve", wait=wait)
+    driver = Driver(invocation, wait=wait)
+
+    async def start(harness: Harness, stay: bool) -> Status:
+        edits = await driver.prompts.edit(harness, request, to_stderr=invocation.as_json) if edit else None
+        return await harness.approve(request, only=only or None, edits=edits, wait=stay, follow=False)
+
+    return (await driver.run(start))[0]
+
+
+async def reject(
+    invocation: Invocation,
+    request: Request = None,
+    reason: Reason = None,
+    cancel: Annotated[
+        bool, typer.Option("--cancel", help="Cancel the run, instead of asking for another plan.")
+    ] = False,
+    wait: Wait = False,
+) -> int:
+    """Reject a request. The model gets the reason, and plans again."""
+    if request is None:
+        return await _offer_pending(invocation, "reject", wait=wait)
+    return await _drive(
+        invocation,
+        lambda harness, stay: harness.reject(request, reason, cancel=cancel, wait=stay, follow=cancel),
+        wait=wait,
+    )
+
+
+async def answer(
+    invocation: Invocation,
+    request: Request = None,
+    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="Your answer.")] = None,
+    wait: Wait = False,
+) -> int:
+    """Answer the agent's question."""
+    if request is None:
+        return await _offer_pending(invocation, "answer", wait=wait)
+    if text is None:
+        raise UsageError(f'Give your answer too: interlock answer {request} "…"')
+    words = _text(text)
+    return await _drive(
+        invocation, lambda harness, stay: harness.answer(request, words, wait=stay, follow=False), wait=wait
+    )
+
+
+async def resume(invocation: Invocation, thread: Thread = LAST, wait: Wait = False) -> int:
+    """Offer the pending request again, or continue a paused, orphaned, failed or cancelled run."""
+    driver = Driver(invocation, wait=wait)
+    return (
+        await driver.run(lambda harness, stay: harness.resume(thread, wait=stay, follow=False), offers_pending=True)
+    )[0]

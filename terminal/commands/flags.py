@@ -1,0 +1,72 @@
+"""The flags that commands share, and how an async function becomes a Typer command."""
+
+import inspect
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+
+import typer
+
+from ...domain.states import ApproveMode
+
+Body = Callable[..., Coroutine[Any, Any, int]]
+
+Thread = Annotated[str, typer.Argument(metavar="[THREAD]", help="A thread's name. `last` is this workspace's latest.")]
+Request = Annotated[
+    str | None, typer.Argument(metavar="[REQUEST]", help="A request's id. A terminal is shown what is pending.")
+]
+Call = Annotated[str, typer.Argument(metavar="CALL", help="A call's id, from `interlock ps`.")]
+Reason = Annotated[str | None, typer.Option("--reason", metavar="TEXT", help="Why. The model is told.")]
+Wait = Annotated[bool, typer.Option("--wait", help="Stay the owner while another process decides.")]
+
+
+def _flag(kind: Any, *names: str, help: str, metavar: str | None = None) -> Any:
+    return Annotated[kind, typer.Option(*names, help=help, metavar=metavar, show_default=False)]
+
+
+_EVERYWHERE = {
+    "workspace": _flag(
+        str | None, "-C", metavar="DIR", help="The workspace. Default: the current folder, or the thread's own."
+    ),
+    "as_json": _flag(bool | None, "--json", help="Print one JSON document."),
+}
+_DRIVING = {
+    "model": _flag(str | None, "--model", metavar="NAME", help="The model."),
+    "base_url": _flag(str | None, "--base-url", metavar="URL", help="The Chat Completions endpoint."),
+    "approve": _flag(ApproveMode | None, "--approve", help="What runs unasked: reads (ask), edits too, or all."),
+    "read_only": _flag(
+        bool | None, "--read-only/--no-read-only", help="Offer the model no tool that changes anything."
+    ),
+    "sandbox": _flag(bool | None, "--sandbox/--no-sandbox", help="Confine commands with bubblewrap."),
+    "allow_network": _flag(
+        bool | None, "--allow-network/--no-allow-network", help="Give sandboxed commands the network."
+    ),
+    "rehearse": _flag(
+        bool | None, "--rehearse/--no-rehearse", help="Run commands on a copy first, and approve the diff."
+    ),
+    "tool_files": _flag(
+        list[str] | None, "--tools", metavar="FILE", help="A Python file with your own tools. Repeats."
+    ),
+    "mcp_files": _flag(list[str] | None, "--mcp-config", metavar="FILE", help="A JSON file with mcpServers. Repeats."),
+}
+
+
+def as_command(body: Body, *, drives: bool) -> Callable[..., None]:
+    """The body's first parameter gets the `Invocation`; its others, and the shared flags, become the command's."""
+    shared = _EVERYWHERE | (_DRIVING if drives else {})
+    own = list(inspect.signature(body).parameters.values())[1:]
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in shared.items()
+    ]
+
+    def command(**given: Any) -> None:
+        from ..invocation import Invocation, run_to_end
+
+        flags = {name: given.pop(name) for name in shared}
+        flags = {name: value for name, value in flags.items() if value not in (None, [])}
+        raise typer.Exit(run_to_end(body(Invocation(bool(flags.pop("as_json", False)), flags), **given)))
+
+    command.__doc__ = body.__doc__
+    command.__dict__["__signature__"] = inspect.Signature([*own, *added])
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *added]}
+    return command

@@ -1,0 +1,92 @@
+"""The commands that only read."""
+
+from collections.abc import Iterator
+from contextlib import aclosing
+from typing import Annotated
+
+import typer
+
+from ...domain.events import Event
+from ...harness.desk import LAST
+from .. import views
+from ..invocation import Invocation
+from ..narration import record
+from ..screen import Line
+from .flags import Thread
+
+
+async def status(invocation: Invocation, thread: Thread = LAST) -> int:
+    """Show a thread's latest run, and what it waits for."""
+    async with invocation.harness() as harness:
+        found = await harness.status(thread)
+    invocation.report(found, views.status_lines(found))
+    return 0
+
+
+async def threads(
+    invocation: Invocation,
+    everywhere: Annotated[bool, typer.Option("--all", help="Those of every workspace.")] = False,
+    limit: Annotated[int, typer.Option(metavar="N", help="How many.")] = 20,
+) -> int:
+    """List this workspace's threads, the latest first."""
+    async with invocation.harness() as harness:
+        found = await harness.threads(everywhere=everywhere, limit=limit)
+    width = max((len(one.thread) for one in found), default=0)
+    lines = [views.thread_line(one, width, with_workspace=everywhere) for one in found]
+    invocation.report(
+        [one.to_json() for one in found], lines or [["No threads here. Start one with: interlock run TASK"]]
+    )
+    return 0
+
+
+def _logged(event: Event) -> Iterator[Line]:
+    return ([("dim", f"{event.at[11:19]} "), *line] for line in record(event))
+
+
+async def log(
+    invocation: Invocation,
+    thread: Thread = LAST,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on as events come; with --json, one a line.")
+    ] = False,
+) -> int:
+    """Show all that has happened in a thread."""
+    async with invocation.harness() as harness:
+        if not follow:
+            found = await harness.log(thread)
+            invocation.report(
+                [event.to_json() for event in found], (line for event in found for line in _logged(event))
+            )
+            return 0
+        async with aclosing(harness.events(thread)) as stream:
+            async for event in stream:
+                invocation.report(event.to_json(), _logged(event))
+                if invocation.out.closed:
+                    break
+    return 0
+
+
+async def diff(invocation: Invocation, thread: Thread = LAST) -> int:
+    """Show what the latest run changed, and what it proposes."""
+    async with invocation.harness() as harness:
+        found = await harness.diff(thread)
+    lines = [line for effect in found.effects if effect.diff for line in views.diff_lines(effect.diff)]
+    lines += views.effect_lines(
+        [effect for effect in found.effects if not effect.diff or effect.state not in ("kept", "undecided")]
+    )
+    if found.pending:
+        lines += views.request_lines(found.pending)
+    invocation.report(found, lines or [["The latest run has changed nothing."]])
+    return 0
+
+
+async def ps(
+    invocation: Invocation,
+    thread: Annotated[str | None, typer.Argument(metavar="[THREAD]", help="Default: every thread.")] = None,
+) -> int:
+    """List the calls in flight, and the jobs."""
+    async with invocation.harness(urgent=True) as harness:
+        found = await harness.ps(thread)
+    lines: list[Line] = [[*views.call_line(call), ("dim", f"  in {call.thread}")] for call in found]
+    invocation.report([call.to_json() for call in found], lines or [["Nothing is in flight."]])
+    return 0

@@ -1,0 +1,27 @@
+"""The commands that stay: each loads its front end only when it is run."""
+
+from typing import Annotated
+
+import typer
+
+from ..invocation import Invocation
+
+
+async def chat(
+    invocation: Invocation,
+    task: Annotated[str | None, typer.Argument(metavar="[TASK]", help="The first message.")] = None,
+    thread: Annotated[
+        str | None, typer.Option("--continue", "-c", "--thread", metavar="THREAD", help="Go on with this thread.")
+    ] = None,
+) -> int:
+    """Keep a conversation open. This is also what plain `interlock` does."""
+    from ..chat.session import converse
+
+    return await converse(invocation, task, thread)
+
+
+async def demo(invocation: Invocation) -> int:
+    """See an approval, a rejection and a Stop, with a scripted model in a temporary folder."""
+    from ..demo import play
+
+    return await play(invocation)

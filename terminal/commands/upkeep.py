@@ -1,0 +1,91 @@
+"""The commands that look after the set-up, the store and the permissions."""
+
+from typing import Annotated
+
+import typer
+
+from ...domain.errors import UsageError
+from ...domain.plain import plain
+from .. import views
+from ..invocation import Invocation
+from ..screen import Line
+from ..text import one_line, visible
+
+
+async def doctor(invocation: Invocation) -> int:
+    """Check the settings, the store and the endpoint."""
+    async with invocation.harness() as harness:
+        checks = await harness.doctor()
+    faults = [check for check in checks if check.state in ("misconfigured", "failed")]
+    document = {"ok": not faults, "checks": plain(checks)} | ({"error": faults[0].detail} if faults else {})
+    invocation.report(document, ([f"{c.name:<10}", views.state(c.state, 14), c.detail] for c in checks))
+    if faults and invocation.as_json:
+        invocation.err.say(("red", faults[0].detail))
+    return 0 if not faults else 2 if any(check.state == "misconfigured" for check in faults) else 1
+
+
+async def gc(
+    invocation: Invocation,
+    older_than: Annotated[
+        float, typer.Option(metavar="DAYS", help="Runs that ended before then lose their undo.")
+    ] = 30,
+) -> int:
+    """Free old snapshots and checkpoints. What a pending request needs always stays."""
+    async with invocation.harness() as harness:
+        done = await harness.gc(older_than_days=older_than)
+    expired = f" {views.counted(done.expired_runs, 'run')} can no longer be undone." if done.expired_runs else ""
+    invocation.report(plain(done), [[f"Freed {done.freed_bytes / 1e6:,.1f} MB.{expired}"]])
+    return 0
+
+
+async def allow(
+    invocation: Invocation,
+    command: Annotated[
+        str | None, typer.Argument(metavar="[COMMAND]", help="In quotes. With none, lists the rules.")
+    ] = None,
+    prefix: Annotated[bool, typer.Option("--prefix", help="Also with any further arguments.")] = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Ask about this command again.")] = False,
+) -> int:
+    """List, add or remove the commands that always run unasked in this workspace."""
+    from ...tools.rules import Rule
+
+    if command is None and (prefix or remove):
+        raise UsageError('Name the command, as in: interlock allow "git status" --prefix')
+    async with invocation.harness() as harness:
+        rules = harness.rules()
+        if command is not None:
+            rules.remove(command) if remove else rules.add(Rule(command, prefix))
+        listed = rules.list()
+    lines: list[Line] = [[("dim", "prefix  " if rule.prefix else "exact   "), one_line(rule.text)] for rule in listed]
+    invocation.report(plain(listed), lines or [["No command is always allowed in this workspace."]])
+    return 0
+
+
+async def trust(
+    invocation: Invocation,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    revoke: Annotated[bool, typer.Option("--revoke", help="Withdraw the trust.")] = False,
+) -> int:
+    """Let this workspace's .mcp.json, exactly as it is now, start its servers."""
+    from ...tools import trust as store
+    from ..prompts import Prompts
+
+    async with invocation.harness() as harness:
+        home, workspace = harness.home, harness.workspace
+    if revoke:
+        store.revoke(home, workspace)
+        invocation.report({"trusted": False}, [["This workspace's .mcp.json starts nothing."]])
+        return 0
+    if (content := store.read_workspace_file(workspace)) is None:
+        raise UsageError(f"{workspace} has no .mcp.json that could be trusted.")
+    if not yes and not invocation.interactive:
+        raise UsageError("Read .mcp.json first: it starts programs. Then run: interlock trust --yes")
+    if not invocation.as_json:
+        invocation.out.say(visible(content.decode(errors="replace").replace("\r\n", "\n")))
+    trusted = yes or await Prompts(invocation.out).read_line("Let this start programs? [y]es, [n]o: ") in ("y", "yes")
+    if trusted:
+        store.trust(home, workspace, content)
+    invocation.report(
+        {"trusted": trusted}, [["Trusted, until its content changes." if trusted else "Nothing was trusted."]]
+    )
+    return 0

@@ -1,0 +1,195 @@
+"""Runs a command that drives: shows the run, turns signals into controls, and asks in place on a terminal."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from ..domain import events
+from ..domain.errors import InterlockError
+from ..domain.records import Status
+from ..domain.states import RequestKind, RunState
+from ..harness.api import Harness
+from . import views
+from .invocation import Invocation
+from .narration import Narrator
+from .prompts import Prompts
+
+T = TypeVar("T")
+Start = Callable[[Harness, bool], Awaitable[Status]]
+"""Starts the work with `follow=False`. It is told whether to stay the owner while the run waits."""
+
+_EXIT_CODES = {
+    RunState.FAILED: 1,
+    RunState.WAITING: 3,
+    RunState.PAUSED: 3,
+    RunState.CANCELLED: 4,
+    RunState.STOPPING: 5,
+    RunState.ORPHANED: 5,
+}
+
+
+class Driver:
+    def __init__(self, invocation: Invocation, *, wait: bool = False, hints: bool = True) -> None:
+        self._invocation, self._wait, self._hints = invocation, wait, hints
+        self._narrate = Narrator(
+            invocation.err, quiet=invocation.as_json, streams_answer=invocation.out is invocation.err
+        )
+        self.prompts = Prompts(invocation.out)
+        self._changed = asyncio.Event()
+        self._asking: asyncio.Task[Any] | None = None
+        self._controls: set[asyncio.Task[Any]] = set()
+        self._failure: InterlockError | None = None
+        self._interrupts = 0
+        self._told_to_go = False
+        self._shown: str | None = None
+
+    def hear(self, event: events.Event) -> None:
+        self._narrate(event)
+        if isinstance(event, events.RequestChanged | events.RunChanged):
+            self._changed.set()
+
+    async def run(
+        self, start: Start, harness: Harness | None = None, *, offers_pending: bool = False
+    ) -> tuple[int, Status]:
+        """Returns the exit code. `offers_pending` is for `resume`, which answers for a request that it only found."""
+        async with harness or self._invocation.harness(self.hear) as harness:
+            main, loop = asyncio.current_task(), asyncio.get_running_loop()
+            # Under nohup a hang-up is ignored, and should stay so.
+            numbers = [
+                signal.SIGINT,
+                signal.SIGTERM,
+                *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN),
+            ]
+            for number in numbers:
+                loop.add_signal_handler(number, self._on_signal, harness, number, main)
+            status = await start(harness, self._wait or self._invocation.interactive)
+            driven, thread = status.driven, status.thread
+            offered = offers_pending and status.pending is not None
+            if self._invocation.interactive and (driven or offered):
+                await self._attend(harness, thread)
+            elif driven and self._wait:
+                await self._announce_waits(harness, thread)
+            if driven:
+                await harness.finished(thread)
+                await asyncio.gather(*self._controls)
+                if self._failure:
+                    raise self._failure
+                status = await harness.status(thread)
+            elif offered:
+                status = await harness.status(thread)
+            code = (
+                _EXIT_CODES.get(status.run.state, 0)
+                if status.run and driven
+                else 3
+                if offered and status.pending
+                else 0
+            )
+            if status.run and status.run.state is RunState.STOPPING:
+                code = 5
+            return await self._conclude(harness, status, code, asks=driven or offered)
+
+    def _on_signal(self, harness: Harness, number: int, main: "asyncio.Task[Any] | None") -> None:
+        if number == signal.SIGINT and self.prompts.editing:
+            return  # it belongs to the editor
+        self._told_to_go = self._told_to_go or number != signal.SIGINT
+        if self._asking:
+            self._asking.cancel()
+        elif not harness.owned and main and not self._interrupts and not self._controls:
+            main.cancel()  # nothing has been started yet, or all is over
+        self._interrupts += number == signal.SIGINT
+        for thread in harness.owned:
+            if number == signal.SIGINT:
+                self._control(harness.cancel(thread, hurry=self._interrupts > 1, follow=False), harness, thread)
+            else:
+                self._control(harness.release(thread), harness, thread)
+
+    def _control(self, control: Awaitable[object], harness: Harness, thread: str) -> None:
+        async def send() -> None:
+            try:
+                await control
+            except InterlockError as error:
+                self._failure = error
+                with suppress(InterlockError):  # the ledger is out of reach, but the processes can still be stopped
+                    await harness.release(thread)
+
+        self._controls.add(asyncio.create_task(send()))
+
+    async def _next_change(self, harness: Harness, thread: str) -> None:
+        waits = [asyncio.create_task(self._changed.wait())]
+        while thread in harness.owned and not waits[0].done():
+            await asyncio.wait(waits, timeout=0.05)
+        waits[0].cancel()
+        self._changed.clear()
+
+    async def _announce_waits(self, harness: Harness, thread: str) -> None:
+        while thread in harness.owned:
+            status = await harness.status(thread)
+            if status.pending and status.pending.kind is not RequestKind.REVIEW and status.pending.id != self._shown:
+                self._shown = status.pending.id
+                shown = () if self._invocation.as_json else views.request_lines(status.pending)
+                self._invocation.err.show(
+                    [*shown, [("yellow", "Waiting for a decision from another process.")], *views.next_steps(status)]
+                )
+            await self._next_change(harness, thread)
+
+    async def _attend(self, harness: Harness, thread: str) -> None:
+        """Asks about each request in turn, until the run ends or the user leaves."""
+        while not self._told_to_go:
+            status = await harness.status(thread)
+            request, paused = status.pending, status.run and status.run.state is RunState.PAUSED
+            if request and request.kind is not RequestKind.REVIEW:
+                self._shown = request.id
+                decided = await self._ask(self.prompts.decide(harness, request), harness, request.id)
+                if decided is False or (
+                    decided is None
+                    and thread not in harness.owned
+                    and (await harness.request(request.id)).state == "pending"
+                ):
+                    await harness.release(thread)
+                    return
+                await asyncio.gather(*self._controls)
+            elif thread not in harness.owned:
+                return
+            elif paused and not self._wait:
+                await harness.release(thread)
+            else:
+                await self._next_change(harness, thread)
+
+    async def _ask(self, question: Coroutine[Any, Any, T], harness: Harness, request: str) -> T | None:
+        """None if a signal, or a decision in another process, came first."""
+        asking = self._asking = asyncio.create_task(question)
+        try:
+            while not (await asyncio.wait([asking], timeout=0.2))[0]:
+                if (await harness.request(request)).state != "pending" and self.prompts.reading:
+                    asking.cancel()
+        finally:
+            self._asking = None
+            asking.cancel()
+        return None if asking.cancelled() else asking.result()
+
+    async def _conclude(self, harness: Harness, status: Status, code: int, *, asks: bool) -> tuple[int, Status]:
+        invocation, pending = self._invocation, status.pending
+        if invocation.as_json:
+            invocation.report(status, ())
+        else:
+            if status.run and status.run.answer and invocation.out is not invocation.err:
+                invocation.out.say(status.run.answer)
+            if pending and pending.id != self._shown:
+                invocation.out.show(views.request_lines(pending))
+            invocation.err.show([[], *views.outcome_lines(status)])
+        if status.run and status.run.state is RunState.FAILED and status.run.cause and code:
+            cause = status.run.cause
+            invocation.err.say(
+                ("red", cause.reason if cause.code.endswith("_error") and cause.reason else cause.for_model())
+            )
+        if asks and pending and pending.kind is RequestKind.REVIEW and invocation.interactive and not self._told_to_go:
+            if reviewed := await self._ask(self.prompts.review(harness, status.thread), harness, pending.id):
+                invocation.out.show(views.revert_lines(reviewed))
+                return 5 if reviewed.revert and reviewed.revert.conflicts else 0 if code == 3 else code, reviewed
+            status = replace(await harness.status(status.thread), note=None)
+        if self._hints and not invocation.as_json:
+            invocation.err.show(views.next_steps(status))
+        return code, status

@@ -1,0 +1,72 @@
+"""One command line: its shared flags, its two output streams, and its harness."""
+
+import asyncio
+import json
+import sys
+from collections.abc import Callable, Coroutine, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..domain.errors import UsageError
+from ..domain.events import Event
+from ..domain.records import Status
+from ..domain.settings import Settings, load_settings
+from ..harness.api import Harness
+from .screen import Line, Screen
+
+
+@dataclass
+class Invocation:
+    as_json: bool = False
+    flags: dict[str, Any] = field(default_factory=dict[str, Any])
+    """`Harness` arguments."""
+    out: Screen = field(default_factory=lambda: Screen(sys.stdout))
+    err: Screen = field(default_factory=lambda: Screen(sys.stderr))
+
+    def __post_init__(self) -> None:
+        if self.out.is_terminal and self.err.is_terminal:
+            self.err = self.out  # one cursor, so one record of whether its line is ended
+
+    @property
+    def interactive(self) -> bool:
+        return not self.as_json and self.out.is_terminal and sys.stdin is not None and sys.stdin.isatty()
+
+    def harness(self, on_event: Callable[[Event], None] | None = None, *, urgent: bool = False) -> Harness:
+        return Harness(**self.flags, settings=self._settings(urgent=urgent), on_event=on_event)
+
+    def _settings(self, *, urgent: bool) -> Settings:
+        try:
+            return load_settings()
+        except UsageError as error:
+            if not urgent:
+                raise
+            settings = load_settings(read_file=False)  # a typo in a file must not stand between a user and Stop
+            self.err.say(("yellow", str(error)))
+            return settings
+
+    def report(self, value: Status | object, lines: Iterable[Line]) -> None:
+        """JSON is ASCII only, so that no locale and no file name can break it, and no text in it acts on a terminal."""
+        if self.as_json:
+            lines = [[json.dumps(value.to_json() if isinstance(value, Status) else value).replace("\x7f", "\\u007f")]]
+        self.out.show(lines)
+
+
+def run_to_end(main: Coroutine[Any, Any, int]) -> int:
+    """Unlike `asyncio.run`, does not wait for a task that refuses to be cancelled."""
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    task = loop.create_task(main)
+    try:
+        return loop.run_until_complete(task)
+    except KeyboardInterrupt:
+        task.cancel()
+        loop.run_until_complete(asyncio.wait([task]))
+        raise
+    finally:
+        if rest := asyncio.all_tasks(loop):
+            loop.set_exception_handler(lambda _loop, _context: None)
+            for other in rest:
+                other.cancel()
+            loop.run_until_complete(asyncio.wait(rest, timeout=5))
+        loop.run_until_complete(loop.shutdown_asyncgens())
+        loop.close()

@@ -1,0 +1,87 @@
+"""Prints styled lines. rich is loaded only for a terminal, so that scripts and a Stop do not wait for it."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, TextIO
+
+from .text import prose
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+Span = str | tuple[str, str]
+"""Text, or a rich style and text. It is never read as markup."""
+Line = Sequence[Span]
+
+
+def plain_text(line: Line) -> str:
+    return prose("".join(span if isinstance(span, str) else span[1] for span in line))
+
+
+def rich_text(line: Line) -> "Text":
+    from rich.text import Text
+
+    return Text.assemble(*(prose(span) if isinstance(span, str) else (prose(span[1]), span[0]) for span in line))
+
+
+class Screen:
+    """A closed terminal or pipe only ends the output: the run that is being shown must still be wound up."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream
+        self._mid_line = False
+        self.is_terminal = stream is not None and stream.isatty()
+        self._styled = self.is_terminal and os.environ.get("TERM") != "dumb" and not os.environ.get("NO_COLOR")
+
+    @property
+    def closed(self) -> bool:
+        return self._stream is None
+
+    def show(self, lines: Iterable[Line]) -> None:
+        self.end_line()
+        self._write("".join(self._rendered(line) + "\n" for line in lines))
+
+    def say(self, *spans: Span) -> None:
+        self.show([spans])
+
+    def stream(self, *spans: Span) -> None:
+        """Goes on from where the last text ended."""
+        if text := plain_text(spans):
+            self._write(self._rendered(spans))
+            self._mid_line = not text.endswith("\n")
+
+    def end_line(self) -> None:
+        if self._mid_line:
+            self._mid_line = False
+            self._write("\n")
+
+    def line_was_ended(self) -> None:
+        """For when the terminal has echoed the user's Enter."""
+        self._mid_line = False
+
+    def _rendered(self, line: Line) -> str:
+        if not self._styled:
+            return plain_text(line)
+        from rich.style import Style
+
+        return "".join(
+            prose(span) if isinstance(span, str) else Style.parse(span[0]).render(prose(span[1])) for span in line
+        )
+
+    def _write(self, text: str) -> None:
+        if self._stream is None:
+            return
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except (OSError, ValueError):
+            _silence(self._stream)
+            self._stream = None
+
+
+def _silence(stream: TextIO) -> None:
+    """Points a broken stream at nothing, so that the flush at exit does not fail as well."""
+    try:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    except (OSError, ValueError):
+        return
