@@ -18,6 +18,9 @@ _COMMANDS = {
     "doctor": ("upkeep", True),
     **dict.fromkeys(("allow", "trust", "gc"), ("upkeep", False)),
     "demo": ("residents", False),
+    "serve": ("serving", True),
+    "acp": ("speaking", True),
+    "worker": ("working", True),
 }
 
 
@@ -44,7 +47,7 @@ def build(only: str | None = None) -> "typer.Typer":
     for name, (module, drives) in _COMMANDS.items():
         if only in (None, name):
             body = getattr(import_module(f".terminal.commands.{module}", __package__), name)
-            app.command(name)(as_command(body, drives=drives))
+            app.command(name)(as_command(body, drives=drives, moves=module in ("driving", "residents")))
     return app
 
 

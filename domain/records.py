@@ -151,6 +151,15 @@ class Effect:
 
 
 @dataclass(frozen=True)
+class FileChange:
+    """A text file's whole content on both sides of one call. None means that there was no file."""
+
+    path: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True)
 class InboxMessage:
     id: str
     text: str

@@ -1,12 +1,12 @@
-"""`approve --edit`: the person's version of a proposed file takes the place of the model's."""
+"""A proposal's files as whole texts: to show them, and to put a person's version in the place of the model's."""
 
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 
-from ..domain.errors import CallError, UsageError
+from ..domain.errors import CallError, StoreError, UsageError
 from ..domain.files import Change
-from ..domain.records import Request
+from ..domain.records import FileChange, Request
 from ..domain.settings import Settings
 from ..ledger import changes, runs
 from ..ledger.changes import Proposal
@@ -35,6 +35,18 @@ def proposed_files(db: Database, settings: Settings, request: Request) -> dict[s
             return {path: text_of(p.changes[-1].after, blobs) for path, (_, p) in _last_writers(db, request).items()}
         except CallError as error:
             raise UsageError(f"This proposal cannot be edited: {error}") from error
+
+
+def text_changes(settings: Settings, workspace: str, made: Sequence[Change]) -> list[FileChange]:
+    found: list[FileChange] = []
+    with closing(Blobs(settings.home / "blobs")) as blobs:
+        for change in made:
+            sides = (change.before, change.after)
+            if all(entry is None or entry.kind == "file" for entry in sides):
+                with suppress(CallError, StoreError):
+                    before, after = (entry and settings.masked(text_of(entry, blobs), "[hidden]") for entry in sides)
+                    found.append(FileChange(str(Path(workspace, change.path)), before, after))
+    return found
 
 
 def amended(

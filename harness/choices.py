@@ -26,7 +26,7 @@ class Choices:
     settings: Settings
     flags: Options
     workspace: Path | None
-    """Only if one was named: otherwise a thread keeps its own."""
+    """None for the current folder."""
     model: Model | None
     tools: "Sequence[External]"
     mcp_servers: Mapping[str, Any]

@@ -64,12 +64,14 @@ class Desk:
         tool_files: Sequence[str | Path] | None = None,
         mcp_files: Sequence[str | Path] | None = None,
         mcp_servers: Mapping[str, Any] | None = None,
+        move_threads: bool = False,
         home: str | Path | None = None,
         settings: Settings | None = None,
         on_event: Callable[[Event], None] | None = None,
     ) -> None:
         """The arguments are the command line's flags: each overrides what a thread keeps, and None leaves that be.
 
+        An existing thread stays in its own workspace, unless `move_threads` brings it to this one, as `-C` does.
         `on_event` hears, in order, the events of each thread that this harness owns or has sent a control to.
         """
         if approve not in (None, *ApproveMode):
@@ -89,6 +91,7 @@ class Desk:
         named = None if workspace is None else Path(workspace).expanduser().resolve()
         own_model = None if isinstance(model, str) else model
         self._choices = Choices(self.settings, flags, named, own_model, tuple(tools), mcp_servers or {})
+        self._moves_threads = move_threads
         self._on_event = on_event
         self._owners: dict[str, Owner] = {}
         self._failures: dict[str, BaseException] = {}

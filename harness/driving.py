@@ -5,6 +5,7 @@ and drive in the background. If the thread has a live owner already, the decisio
 """
 
 import asyncio
+import os
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -111,8 +112,10 @@ class Driving(Reviews):
             )
 
     def _workspace_of(self, thread: Thread) -> str:
-        named = self._choices.workspace
-        return str(named) if named and thread.host == self._ledger.host else thread.workspace
+        """What a person approves was shown for one folder, so a run moves in mid-course only if that is gone."""
+        named = self._choices.workspace if self._moves_threads and thread.host == self._ledger.host else None
+        settled = runs.is_active(self._ledger.db, thread.run) and os.path.isdir(thread.workspace)
+        return thread.workspace if named is None or settled else str(named)
 
     def _apply_flags(self, tx: Tx) -> None:
         thread = threads.get(tx.db, tx.thread)

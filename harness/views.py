@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from ..domain.errors import StoreError, UsageError
 from ..domain.events import Event
-from ..domain.records import Call, Effect, Request, Status
-from ..ledger import calls, changes, effects, events, requests, reverts, threads
+from ..domain.records import Call, Effect, FileChange, Request, Status
+from ..ledger import calls, changes, effects, events, requests, reverts, runs, threads
 from ..ledger.status import status
 from ..ledger.threads import Thread
 from .desk import LAST, Desk
@@ -41,6 +41,17 @@ class Views(Desk):
     async def result(self, call: str) -> str | None:
         """What the model was told about a call. None while it has no result."""
         return calls.result(self._ledger.db, calls.get(self._ledger.db, call).id)
+
+    async def file_changes(self, call: str) -> list[FileChange]:
+        """What a call proposes, or else has done, with absolute paths. It leaves out what is not a text file."""
+        from ..work.bell import start_thread
+        from .amending import text_changes
+
+        db, found = self._ledger.db, calls.get(self._ledger.db, call)
+        proposal = changes.proposal(db, call)
+        made = proposal.changes if proposal else [step.change for step in changes.of_call(db, found.thread, call)]
+        workspace = runs.get(db, found.run).workspace
+        return await start_thread(lambda: text_changes(self.settings, workspace, made))
 
     async def ps(self, thread: str | None = None) -> list[Call]:
         """Calls in flight and jobs: of one thread, or of all. Those of an owner that died have ended with it."""

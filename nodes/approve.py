@@ -35,4 +35,4 @@ async def approve(
     if ctx.stopped(state["run"], state["agent"]):
         return Command(goto="cancel")
     approved = next((call.action for call in stage_in_hand(ctx, state) if call.cleared), None)
-    return Command(goto=_DOES[approved] if approved in _DOES else "plan")
+    return Command(goto=_DOES.get(approved, "plan"))

@@ -50,8 +50,11 @@ _DRIVING = {
 }
 
 
-def as_command(body: Body, *, drives: bool) -> Callable[..., None]:
-    """The body's first parameter gets the `Invocation`; its others, and the shared flags, become the command's."""
+def as_command(body: Body, *, drives: bool, moves: bool) -> Callable[..., None]:
+    """The body's first parameter gets the `Invocation`; its others, and the shared flags, become the command's.
+
+    `moves` is for commands about one thread, whose workspace `-C` overrides. A server's `-C` moves nobody's thread.
+    """
     shared = _EVERYWHERE | (_DRIVING if drives else {})
     own = list(inspect.signature(body).parameters.values())[1:]
     added = [
@@ -63,7 +66,7 @@ def as_command(body: Body, *, drives: bool) -> Callable[..., None]:
         from ..invocation import Invocation, run_to_end
 
         flags = {name: given.pop(name) for name in shared}
-        flags = {name: value for name, value in flags.items() if value not in (None, [])}
+        flags = {name: value for name, value in flags.items() if value not in (None, [])} | {"move_threads": moves}
         raise typer.Exit(run_to_end(body(Invocation(bool(flags.pop("as_json", False)), flags), **given)))
 
     command.__doc__ = body.__doc__
