@@ -7,17 +7,25 @@ from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from ..domain.settings import Settings
 from ..ledger.checkpoints import checkpoint_file
 from ..ledger.sqlite import BUSY_S, connect, store_error
+from ..ledger.store import Ledger
 
 
 @asynccontextmanager
-async def open_checkpointer(settings: Settings) -> AsyncGenerator[BaseCheckpointSaver[Any]]:
+async def open_checkpointer(ledger: Ledger) -> AsyncGenerator[BaseCheckpointSaver[Any]]:
+    if ledger.db.shared:
+        from ..ledger.postgres import Postgres
+        from .postgres import SharedSaver
+
+        assert isinstance(ledger.db, Postgres)
+        yield SharedSaver(ledger.db)
+        return
+
     import aiosqlite
     from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
-    path = checkpoint_file(settings.home)
+    path = checkpoint_file(ledger.home)
     try:
         connect(path).close()  # the saver's own switch to WAL mode fails at once on a busy file
     except (sqlite3.Error, OSError) as error:

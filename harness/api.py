@@ -4,11 +4,16 @@ Its methods are grouped by job, each group building on the one before: `desk`, `
 `driving`. What concerns the store or the workspace, and no one thread, is here.
 """
 
+import asyncio
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..domain.errors import UsageError
+from ..ledger.locks import ThreadLock
 from .driving import Driving
+from .stay import Stay
+from .worker import MAX_SLOTS, SLOTS, Worker
 
 if TYPE_CHECKING:
     from ..tools.rules import Rules
@@ -34,6 +39,30 @@ class Harness(Driving):
         from .doctor import examine
 
         return await examine(self._choices, lambda: self._ledger)
+
+    async def work(
+        self, *, slots: int = SLOTS, stop: asyncio.Event | None = None, say: Callable[[str], None] = lambda text: None
+    ) -> None:
+        """Is a worker until `stop` is set or it is cancelled, and then stops its runs as `shutdown`.
+
+        It drives up to `slots` of this host's runs at once. `say` hears what a person should know of its troubles.
+        """
+        if not 1 <= slots <= MAX_SLOTS:
+            raise UsageError(f"--slots is {slots}. It must be from 1 to {MAX_SLOTS}.")
+
+        async def own(name: str, lock: ThreadLock, stay: Stay) -> None:
+            self._own(name, lock, stay)
+            try:
+                await self.finished(name)
+            except asyncio.CancelledError:
+                await self.release(name)
+                raise
+
+        ledger = self._ledger
+        say(f"Driving this host's runs, up to {slots} at once, from {ledger.db.describe()}.")
+        if self._choices.model is None and not self.settings.defaults.model:
+            say("No model is set here, so a run fails unless it was started with --model. Set INTERLOCK_MODEL.")
+        await Worker(ledger, own, slots, say).serve(stop or asyncio.Event())
 
     async def gc(self, *, older_than_days: float = 30) -> "Collected":
         """Frees the snapshots of runs that ended before then, and checkpoints that no thread will go on from."""

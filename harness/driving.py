@@ -166,9 +166,8 @@ class Driving(Reviews):
         run = runs.find(self._ledger.db, thread.run)
         return bool(run and run.cause and run.cause.code is CauseCode.WORKER_LOST)
 
-    @staticmethod
-    def _is_workers(thread: Thread) -> bool:
-        return bool(thread.options.detached and thread.worker_heard)
+    def _is_workers(self, thread: Thread) -> bool:
+        return bool(thread.options.detached) and threads.has_worker(self._ledger, thread)
 
     async def _decide(self, name: str, record: Callable[[Tx], object], *, wait: bool, follow: bool) -> Status:
         thread = threads.get(self._ledger.db, name)

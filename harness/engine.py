@@ -71,7 +71,7 @@ class Engine:
         try:
             async with self._opening:
                 if self._graph is None:
-                    saver = await self._stack.enter_async_context(open_checkpointer(self.ctx.settings))
+                    saver = await self._stack.enter_async_context(open_checkpointer(self.ctx.ledger))
                     self._graph = compiled().copy({"checkpointer": saver})
             await advance(self._graph, self.ctx, run, agent)
         except sqlite3.Error as error:

@@ -8,7 +8,8 @@ from .database import Database
 from .sqlite import Sqlite
 from .store import Ledger
 
-_TABLES = ("checkpoints", "writes", "checkpoint_writes", "checkpoint_blobs")  # those of both savers
+_SQLITE_TABLES = ("checkpoints", "writes")
+_POSTGRES_TABLES = ("checkpoints", "checkpoint_writes", "checkpoint_blobs")
 
 
 def checkpoint_file(home: Path) -> Path:
@@ -25,16 +26,22 @@ def _opened(ledger: Ledger) -> Generator[Database]:
 
 
 def threads_with_checkpoints(ledger: Ledger) -> set[str]:
-    with _opened(ledger) as db:
+    """Only this host's. In a shared database, the others may be another host's, or another program's."""
+    with _opened(ledger) as db, db.transaction(write=False):
+        db.take_time()
         rows = db.all("SELECT DISTINCT thread_id FROM checkpoints") if db.has_table("checkpoints") else []
-    return {row["thread_id"].partition("/")[0] for row in rows}
+        names = {row["thread_id"].partition("/")[0] for row in rows}
+        if db.shared:
+            names &= {row["id"] for row in db.all("SELECT id FROM threads WHERE host = ?", ledger.host)}
+    return names
 
 
 def forget(ledger: Ledger, threads: Iterable[str]) -> None:
     """Those of their sub-agents, stored as `THREAD/CALL`, go too."""
     doomed = set(threads)
     with _opened(ledger) as db, db.transaction(write=True):
-        for table in filter(db.has_table, _TABLES):
+        db.take_time()
+        for table in filter(db.has_table, _POSTGRES_TABLES if db.shared else _SQLITE_TABLES):
             names = [row["thread_id"] for row in db.all(f"SELECT DISTINCT thread_id FROM {table}")]
             gone = [(name,) for name in names if name.partition("/")[0] in doomed]
             db.run_many(f"DELETE FROM {table} WHERE thread_id = ?", gone)

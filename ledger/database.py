@@ -78,7 +78,7 @@ class Database(ABC):
             self._depth = 1
             try:
                 yield
-                self._execute("COMMIT", ())
+                self._commit()
             except BaseException:
                 self._roll_back()
                 raise
@@ -96,22 +96,29 @@ class Database(ABC):
     def _begin(self, *, write: bool) -> None: ...
 
     @abstractmethod
+    def _commit(self) -> None: ...
+
+    @abstractmethod
     def _roll_back(self) -> None: ...
 
     @abstractmethod
     def has_table(self, name: str) -> bool: ...
 
     @abstractmethod
+    def take_time(self) -> None:
+        """Lets this transaction's statements be slow, where a slow one would be taken for an outage."""
+
+    @abstractmethod
     def lock_schema(self) -> None:
         """Keeps other processes from migrating until this transaction ends."""
 
     @abstractmethod
-    def announce(self, thread: str) -> None:
-        """Tells listeners on other hosts, once this transaction commits, that the thread has a control."""
+    def announce(self, host: str, thread: str) -> None:
+        """Tells another host, once this transaction commits, that one of its threads has a control."""
 
     @abstractmethod
-    def listen(self, heard: Callable[[str], None]) -> None:
-        """Calls `heard`, from another thread, with each thread that is announced from now until `close`."""
+    def listen(self, host: str, heard: Callable[[str], None]) -> None:
+        """Calls `heard`, from another thread, with each thread that is announced to the host, until `close`."""
 
     @abstractmethod
     def reclaim(self) -> None:

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from ..domain.errors import StoreError
-from .wake import thread_file
+from .wake import WORKERS, thread_file
 
 _PATIENCE_S = 2.0
 
@@ -51,6 +51,26 @@ def is_locked(home: Path, thread: str) -> bool:
         return False
     try:
         return not _flock(fd, fcntl.LOCK_SH)
+    finally:
+        ThreadLock(fd).release()
+
+
+def join_workers(home: Path) -> ThreadLock:
+    """Each worker holds a share of one lock, so that this host knows at once when the last has died."""
+    path = thread_file(home, WORKERS, "lock")
+    path.parent.mkdir(exist_ok=True)
+    fd = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+    fcntl.flock(fd, fcntl.LOCK_SH)
+    return ThreadLock(fd)
+
+
+def any_worker(home: Path) -> bool:
+    try:
+        fd = os.open(thread_file(home, WORKERS, "lock"), os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        return not _flock(fd, fcntl.LOCK_EX)
     finally:
         ThreadLock(fd).release()
 

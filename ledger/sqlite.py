@@ -77,6 +77,9 @@ class Sqlite(Database):
     def _begin(self, *, write: bool) -> None:
         self._execute("BEGIN IMMEDIATE" if write else "BEGIN", ())
 
+    def _commit(self) -> None:
+        self._execute("COMMIT", ())
+
     def _roll_back(self) -> None:
         with suppress(sqlite3.Error):
             self._connection.rollback()
@@ -84,13 +87,16 @@ class Sqlite(Database):
     def has_table(self, name: str) -> bool:
         return self.one("SELECT 1 FROM sqlite_master WHERE name = ?", name) is not None
 
+    def take_time(self) -> None:
+        """No statement has a time limit."""
+
     def lock_schema(self) -> None:
         """`BEGIN IMMEDIATE` has done so."""
 
-    def announce(self, thread: str) -> None:
+    def announce(self, host: str, thread: str) -> None:
         """No other host can listen."""
 
-    def listen(self, heard: Callable[[str], None]) -> None:
+    def listen(self, host: str, heard: Callable[[str], None]) -> None:
         """The named pipes carry every wake-up on one host."""
 
     def reclaim(self) -> None:

@@ -84,7 +84,7 @@ def _node(run: Run, pending: Request | None, its_calls: Sequence[Call]) -> str |
 def _note(
     ledger: Ledger, thread: Thread, run: Run | None, state: RunState | None, *, owned: bool, reverting: bool
 ) -> str | None:
-    unserved = not owned and not thread.worker_heard
+    unserved = not owned and not threads.has_worker(ledger, thread)
     if unserved and thread.host != ledger.host and (reverting or (run and run.state is RunState.STOPPING)):
         what = "the revert has not been done" if reverting else "the stop is not confirmed, and its work may go on"
         return (

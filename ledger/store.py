@@ -4,10 +4,11 @@ import json
 import os
 from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 from ..domain.clock import stamp
-from ..domain.errors import OwnershipLostError, StoreError, UnknownIdError
+from ..domain.errors import OwnershipLostError, StoreError, UnknownIdError, UsageError
 from ..domain.events import Event
 from ..domain.plain import plain
 from .database import Database, Row
@@ -15,6 +16,10 @@ from .migrations import migrate
 from .wake import wake
 
 _ALPHABET = "abcdefghjkmnpqrstuvwxyz023456789"
+_NO_EXTRA = (
+    "INTERLOCK_DATABASE_URL is set, but the postgres extra is not installed. "
+    "In a clone, install it with: python -m pip install '.[postgres]'"
+)
 
 
 def random_id(prefix: str, length: int = 6) -> str:
@@ -81,7 +86,8 @@ class Ledger:
         db = self.db
         with db.transaction(write=True):
             row = db.one(
-                f"SELECT id, run, owner, last_event, last_row, controls FROM threads WHERE id = ? {db.FOR_UPDATE}",
+                "SELECT id, host, run, owner, last_event, last_row, controls FROM threads"
+                f" WHERE id = ? {db.FOR_UPDATE}",
                 thread,
             )
             if owner is not None and (row is None or row["owner"] != owner):
@@ -97,9 +103,9 @@ class Ledger:
                     " WHERE id = ?",
                     *(tx.run, tx.last_event, tx.last_row, tx.controls, stamp(), thread),
                 )
-            if controlled:
-                db.announce(thread)
-        if controlled:
+            if controlled and row["host"] != self.host:
+                db.announce(row["host"], thread)
+        if controlled and row["host"] == self.host:
             wake(self.home, thread)
         self.on_commit(thread)
 
@@ -107,16 +113,31 @@ class Ledger:
         """Passes controls that were written on other hosts on to this host's owners and workers."""
         if not self._relaying:
             self._relaying = True
-            self.db.listen(lambda thread: wake(self.home, thread))
+            self.db.listen(self.host, lambda thread: wake(self.home, thread))
 
     def close(self) -> None:
         self.db.close()
 
 
 def _open(home: Path, database_url: str | None) -> Database:
-    from .sqlite import Sqlite
+    if database_url is None:
+        from .sqlite import Sqlite
 
-    return Sqlite(home / "ledger.db")
+        return Sqlite(home / "ledger.db")
+    if not database_url.startswith(("postgresql://", "postgres://")):
+        raise UsageError(
+            "INTERLOCK_DATABASE_URL is not a PostgreSQL URL. Set it to postgresql://USER:PASSWORD@HOST:5432/DATABASE, "
+            "or unset it to use SQLite in the state folder."
+        )
+    try:
+        from .postgres import Postgres
+
+        saver = find_spec("langgraph.checkpoint.postgres")  # found, but too slow to import here
+    except ImportError:
+        raise UsageError(_NO_EXTRA) from None
+    if saver is None:
+        raise UsageError(_NO_EXTRA)
+    return Postgres(database_url)
 
 
 def _prepare(home: Path) -> str:

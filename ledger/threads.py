@@ -2,8 +2,10 @@
 
 import json
 import os
-from collections.abc import Container
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import islice
 
 from ..domain.clock import stamp
 from ..domain.errors import UnknownIdError
@@ -11,7 +13,7 @@ from ..domain.options import Options
 from ..domain.plain import plain
 from . import calls
 from .database import Database, Row, marks
-from .locks import ThreadLock, is_locked, try_lock
+from .locks import ThreadLock, any_worker, is_locked, try_lock
 from .migrations import THREAD_TABLES
 from .store import Ledger, Tx
 
@@ -149,36 +151,75 @@ def forget(tx: Tx) -> None:
     tx.db.run("DELETE FROM threads WHERE id = ?", tx.thread)
 
 
-def claim_work(ledger: Ledger, limit: int, passed_over: Container[str]) -> list[tuple[str, ThreadLock]]:
-    """Locks up to `limit` of this host's threads that have a control nobody has seen, or an owner that died.
+@dataclass(frozen=True)
+class Wanted:
+    id: str
+    controls: int
+    winding_up: bool
+    """It has a stop or a revert to finish."""
+
+
+_STOPPING = "SELECT thread FROM runs WHERE state = 'stopping'"
+_WINDING_UP = (
+    "(EXISTS (SELECT 1 FROM runs WHERE runs.id = threads.run AND state = 'stopping')"
+    " OR EXISTS (SELECT 1 FROM reverts WHERE thread = threads.id AND state = 'open'))"
+)
+
+
+def wanted(ledger: Ledger) -> list[Wanted]:
+    """This host's threads with a control nobody has seen, an owner that may have died, or an unfinished stop."""
+    select = (
+        f"SELECT id, controls, updated_at, {_WINDING_UP} AS winding_up FROM threads WHERE host = ? AND deleting = 0"
+    )
+    rows = ledger.db.all(
+        f"{select} AND controls > acknowledged UNION {select} AND owner IS NOT NULL"
+        f" UNION {select} AND id IN ({_STOPPING}) ORDER BY updated_at",
+        *[ledger.host] * 3,
+    )
+    return [Wanted(row["id"], row["controls"], bool(row["winding_up"])) for row in rows]
+
+
+def claim_work(ledger: Ledger, candidates: Sequence[Wanted], limit: int) -> list[tuple[Wanted, ThreadLock]]:
+    """Locks up to `limit` of these threads, the first first.
 
     Workers skip the rows that another is looking at, and the file lock settles who owns a thread.
     """
-    claimed: list[tuple[str, ThreadLock]] = []
-    db = ledger.db
-    rows = db.all(
-        "SELECT id FROM threads WHERE host = ? AND controls > acknowledged AND deleting = 0"
-        " UNION SELECT id FROM threads WHERE host = ? AND owner IS NOT NULL AND deleting = 0",
-        *(ledger.host, ledger.host),
-    )
-    free = [row["id"] for row in rows if row["id"] not in passed_over and not is_locked(ledger.home, row["id"])]
-    if not free or limit <= 0:
+    db, unowned = ledger.db, (one for one in candidates if not is_locked(ledger.home, one.id))
+    free = {one.id: one for one in islice(unowned, 500 if limit > 0 else 0)}
+    claimed: list[tuple[Wanted, ThreadLock]] = []
+    if not free:
         return claimed
-    with db.transaction(write=db.shared):
-        some = free[:500]
-        for row in db.all(
-            f"SELECT id FROM threads WHERE id IN ({marks(len(some))})"
-            f" AND (controls > acknowledged OR owner IS NOT NULL) ORDER BY updated_at LIMIT ? {db.SKIP_LOCKED}",
-            *(*some, limit),
-        ):
-            if lock := try_lock(ledger.home, row["id"]):
-                claimed.append((row["id"], lock))
+    with ExitStack() as on_failure:
+        with db.transaction(write=db.shared):
+            for row in db.all(
+                f"SELECT id FROM threads WHERE id IN ({marks(len(free))}) AND deleting = 0"
+                f" AND (controls > acknowledged OR owner IS NOT NULL OR {_WINDING_UP})"
+                f" ORDER BY updated_at LIMIT ? {db.SKIP_LOCKED}",
+                *(*free, limit),
+            ):
+                if lock := try_lock(ledger.home, row["id"]):
+                    on_failure.callback(lock.release)
+                    claimed.append((free[row["id"]], lock))
+        on_failure.pop_all()
     return claimed
 
 
-def worker_heartbeat(ledger: Ledger, *, alive: bool = True) -> None:
-    register_host(ledger)
-    ledger.db.run(f"UPDATE hosts SET worker_seen = {ledger.db.NOW if alive else 'NULL'} WHERE id = ?", ledger.host)
+def has_worker(ledger: Ledger, thread: Thread) -> bool:
+    return any_worker(ledger.home) if thread.host == ledger.host else thread.worker_heard
+
+
+def worker_heartbeat(ledger: Ledger) -> None:
+    ledger.db.run(
+        f"INSERT INTO hosts (id, name, worker_seen) VALUES (?, ?, {ledger.db.NOW})"
+        " ON CONFLICT (id) DO UPDATE SET name = excluded.name, worker_seen = excluded.worker_seen",
+        *(ledger.host, os.uname().nodename),
+    )
+
+
+def worker_left(ledger: Ledger) -> None:
+    """The last to leave tells the other hosts, so that they need not wait out its silence."""
+    if ledger.db.shared and not any_worker(ledger.home):
+        ledger.db.run("UPDATE hosts SET worker_seen = NULL WHERE id = ?", ledger.host)
 
 
 def register_host(ledger: Ledger) -> None:

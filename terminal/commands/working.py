@@ -1,0 +1,50 @@
+"""The command that drives this host's runs for people elsewhere."""
+
+import asyncio
+import signal
+from typing import Annotated
+
+import typer
+
+from ...domain import events
+from ...domain.clock import stamp
+from ...domain.errors import UsageError
+from ...harness.worker import SLOTS
+from ..invocation import Invocation
+
+
+def _news(event: events.Event) -> str | None:
+    match event:
+        case events.RunEnded():
+            return f"run {event.run} is {event.state}"
+        case events.RequestChanged() if event.state == "pending":
+            return f"{event.kind} {event.request} waits for a person"
+        case events.Notice():
+            return event.text
+        case _:
+            return None
+
+
+async def worker(
+    invocation: Invocation,
+    slots: Annotated[int, typer.Option(metavar="N", help="How many runs to drive at once.")] = SLOTS,
+) -> int:
+    """Drive the runs whose workspaces are on this host, until SIGTERM or Ctrl+C."""
+    if "workspace" in invocation.flags:
+        raise UsageError("A worker serves every workspace of its state folder, so it takes no -C. Leave that out.")
+
+    def say(text: str) -> None:
+        invocation.err.say(("dim", f"{stamp()[11:19]} "), harness.settings.masked(text))
+
+    def hear(event: events.Event) -> None:
+        if news := _news(event):
+            say(f"{event.thread}: {news}")
+
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            loop.add_signal_handler(number, stop.set)
+    async with invocation.harness(hear) as harness:
+        await harness.work(slots=slots, stop=stop, say=say)
+    invocation.report({"stopped": True}, [["The worker has stopped."]])
+    return 0
