@@ -1,0 +1,72 @@
+"""Editors render Markdown. This keeps other people's text from acting as markup, or from hiding part of itself."""
+
+import re
+import unicodedata
+
+_SUSPECT = re.compile(r"[^\t\n -~]")
+_BLANK_LETTERS = "\u034f\u115f\u1160\u3164\uffa0"
+_COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_MARKUP = re.compile(r"[\\`*\[\]<>&~|#$]|(?<![^\W_])_|_(?![^\W_])")
+_FENCE_LINE = re.compile(r"^ {0,3}(`{3,}(?!.*`)|~{3,})(.*)$", re.MULTILINE)
+
+
+def visible(text: str) -> str:
+    """Spells out control codes, direction marks and whatever else would not show as what it is."""
+
+    def shown(found: re.Match[str]) -> str:
+        hidden = unicodedata.category(found[0]) in ("Cc", "Cf", "Cs", "Zl", "Zp") or found[0] in _BLANK_LETTERS
+        return found[0].encode("unicode_escape").decode() if hidden else found[0]
+
+    return _SUSPECT.sub(shown, text)
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    text = text if limit is None or len(text) <= limit else text[: limit - 1] + "…"
+    return visible(text).replace("\n", "\\n")
+
+
+def escaped(text: str) -> str:
+    """For a sentence."""
+    return _MARKUP.sub(r"\\\g<0>", visible(" ".join(text.split())))
+
+
+def _longest_ticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)
+
+
+def code(text: str) -> str:
+    """For a path or a command within a line."""
+    text = one_line(text)
+    ticks = "`" * (_longest_ticks(text) + 1)
+    pad = " " if len(ticks) > 1 else ""
+    return f"{ticks}{pad}{text}{pad}{ticks}"
+
+
+def label(text: str) -> str:
+    """For a title, which some editors render and others show as it is."""
+    return code(text) if _MARKUP.search(text) or not text.isprintable() else text
+
+
+def fence_for(text: str) -> str:
+    return "`" * max(3, _longest_ticks(text) + 1)
+
+
+def fenced(text: str, language: str = "") -> str:
+    fence, body = fence_for(text), visible(text).removesuffix("\n")
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def output(text: str) -> str:
+    """For what a command prints. Its colours are dropped, and a progress bar's updates become lines."""
+    return fenced(_COLOUR.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def fence_closer(text: str) -> str:
+    """Ends the code block that a reply has left open, which would turn the fences after it inside out."""
+    opened = ""
+    for fence, rest in _FENCE_LINE.findall(text):
+        if not opened:
+            opened = fence
+        elif fence.startswith(opened) and not rest.strip():
+            opened = ""
+    return opened and f"\n{opened}"

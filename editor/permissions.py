@@ -1,0 +1,77 @@
+"""Puts one approval to the editor, and records what the person chose."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from enum import Enum, auto
+from typing import Any
+
+from acp import Client, RequestError, schema
+from pydantic import ValidationError
+
+from ..domain.errors import SpentError
+from ..domain.records import Request
+from ..domain.states import CallState, RequestState
+from ..harness.api import Harness
+from ..tools.rules import Rule, suggestions
+from . import calls, markdown
+
+
+class Answer(Enum):
+    DECIDED = auto()
+    """Here, or by someone else first."""
+    CANCELLED = auto()
+    UNUSABLE = auto()
+    """The editor answered with an error, or with an option that was not offered."""
+
+
+async def ask(client: Client, harness: Harness, request: Request) -> Answer:
+    """Only an option that was offered for this very request approves it."""
+    first = request.calls[0]
+    offers = await asyncio.to_thread(suggestions, first.args["command"]) if first.tool == "shell" else []
+    always = {f"always-{number}": offer for number, offer in enumerate(offers, 1)}
+    options = [
+        _option("allow", f"Allow all {len(request.calls)}" if request.calls[1:] else "Allow once", "allow_once"),
+        *(_option(key, f"Always allow: {markdown.label(label)}", "allow_always") for key, (label, _) in always.items()),
+        _option("reject", "Reject", "reject_once"),
+    ]
+    shown = await _stage(harness, request)
+    try:
+        outcome = (await client.request_permission(session_id=request.thread, tool_call=shown, options=options)).outcome
+    except (RequestError, ValidationError):
+        return Answer.UNUSABLE
+    if isinstance(outcome, schema.DeniedOutcome):
+        return Answer.CANCELLED
+    if outcome.option_id not in [option.option_id for option in options]:
+        return Answer.UNUSABLE
+    with suppress(SpentError):
+        if outcome.option_id == "reject":
+            await harness.reject(request.id, follow=False)
+        else:
+            await _approve(harness, request, always[outcome.option_id][1] if outcome.option_id in always else ())
+    return Answer.DECIDED
+
+
+def _option(key: str, name: str, kind: Any) -> schema.PermissionOption:
+    return schema.PermissionOption(option_id=key, name=name, kind=kind)
+
+
+async def _stage(harness: Harness, request: Request) -> schema.ToolCallUpdate:
+    """The protocol asks about one call, so the stage's first call carries them all."""
+    headings = [calls.heading(call, harness.workspace, CallState.PROPOSED) for call in request.calls]
+    fields: dict[str, Any] = headings[0] | {
+        "content": [part for call in request.calls for part in await calls.proposal(harness, call)],
+        "locations": [location for heading in headings for location in heading["locations"]],
+    }
+    if request.calls[1:]:
+        titles = markdown.one_line(", ".join(call.title for call in request.calls), 200)
+        fields["title"] = markdown.label(f"{len(request.calls)} calls: {titles}")
+    return schema.ToolCallUpdate(**fields)
+
+
+async def _approve(harness: Harness, request: Request, rules: Sequence[Rule]) -> None:
+    """The rules come first, so that they already cover the next command. A spent request adds none."""
+    if (await harness.request(request.id)).state is RequestState.PENDING:
+        for rule in rules:
+            harness.rules().add(rule)
+    await harness.approve(request.id, follow=False)

@@ -1,0 +1,223 @@
+"""One thread, held for as long as the editor has it open, so that its jobs and servers outlast a prompt."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from acp import Client
+
+from ..domain import events
+from ..domain.errors import BusyError, InterlockError, SpentError, UnknownIdError, UsageError
+from ..domain.records import Question, Request, Status
+from ..domain.states import RequestKind, RequestState, RunState
+from ..harness.api import Harness
+from . import commands, markdown, reports
+from .inputs import Block, Words, words_of
+from .relay import Relay
+from .turn import StopReason, Turn
+
+MakeHarness = Callable[..., Harness]
+"""Takes `Harness` arguments, and lays them over the command line's flags."""
+
+_LAST_WORDS_S = 1.0
+_TURNING_POINTS = (events.RunStarted, events.RunChanged, events.RunEnded, events.RequestChanged, events.StopChanged)
+
+
+class Session:
+    thread: str
+    _relay: Relay
+
+    def __init__(self, client: Client, make_harness: MakeHarness, cwd: str, servers: Mapping[str, Any]) -> None:
+        self._client = client
+        self._harness = make_harness(workspace=cwd, mcp_servers=servers, on_event=self._hear)
+        self._open = False
+        self._turn: Turn | None = None
+        self._answering: asyncio.Task[StopReason] | None = None
+
+    async def open(self, name: str | None) -> None:
+        if name is not None:
+            await self._check(name)
+        self.thread = (await self._harness.hold(name)).thread
+        self._relay, self._open = Relay(self._client, self._harness, self.thread), True
+
+    async def _check(self, name: str) -> None:
+        """`hold` would make a thread that is missing, and move one that works elsewhere."""
+        status = await self._harness.status(name)
+        if status.thread != name:
+            raise UnknownIdError(f"There is no session {name!r}. Load the thread by its own name, {status.thread}.")
+        if Path(status.workspace) != self._harness.workspace:
+            raise UsageError(f"Thread {name} works in {status.workspace}. Open that folder in the editor to load it.")
+
+    def _hear(self, event: events.Event) -> None:
+        if not self._open:
+            return
+        self._relay.hear(event)
+        if self._turn and self._turn.following:
+            if isinstance(event, _TURNING_POINTS):
+                self._turn.changed.set()
+        elif self._turn is None:  # a job's end, or a message from a terminal, has set a run going
+            match event:
+                case events.RequestChanged(kind="approval", state="pending"):
+                    self._relay.say(reports.APPROVAL_WAITS)
+                case events.RequestChanged(kind="review", state="pending"):
+                    self._relay.say(reports.REVIEW_WAITS)
+                case events.RunEnded(cause={"short": str(why)}):
+                    self._relay.say(f"Run {event.state}: {markdown.escaped(why)}.")
+                case events.StopChanged(state="unconfirmed"):
+                    survivors = markdown.code("; ".join(event.survivors))
+                    self._relay.say(f"The stop is not confirmed. Still running: {survivors}")
+                case _:
+                    pass
+
+    def advertise(self) -> None:
+        self._relay.put(commands.advertisement())
+
+    async def catch_up(self, *, replay: bool) -> None:
+        if replay:
+            self._relay.replay(await self._harness.log(self.thread))
+            status = await self._harness.status(self.thread)
+            if status.pending and status.pending.kind is RequestKind.APPROVAL:
+                self._relay.say(reports.APPROVAL_WAITS)
+            elif status.pending and status.pending.kind is RequestKind.REVIEW:
+                self._relay.say(reports.stop(status))
+        self.advertise()
+        await self._relay.flush()
+
+    async def prompt(self, blocks: Sequence[Block]) -> StopReason:
+        if self._turn:
+            raise BusyError(f"Thread {self.thread} is busy with an earlier prompt. Wait for it, steer it or cancel it.")
+        words = words_of(blocks, self._harness.workspace)
+        turn = Turn(self._client, self._harness, self.thread, self._relay)
+        answering = self._begin(turn, self._take(turn, words))
+        try:
+            return await asyncio.shield(answering)
+        except asyncio.CancelledError:  # `$/cancel_request`, which is answered no sooner than any other cancel
+            if not self._open:
+                raise
+            await self.cancel()
+            return await asyncio.shield(answering)
+
+    def _begin(self, turn: Turn, work: Coroutine[Any, Any, StopReason]) -> asyncio.Task[StopReason]:
+        async def answer() -> StopReason:
+            try:
+                return await work
+            finally:
+                self._turn = None
+                await self._relay.flush()  # every update goes before the prompt's answer, an error included
+
+        self._turn, self._answering = turn, asyncio.create_task(answer())
+        return self._answering
+
+    async def _take(self, turn: Turn, words: Words) -> StopReason:
+        command, rest = commands.parse(words.typed)
+        if self.thread not in self._harness.owned:  # ownership ended with an error, such as a full disk
+            await self._check(self.thread)
+            await self._harness.hold(self.thread)
+        if command not in (None, "answer", "resume"):
+            self._relay.say(await commands.carry_out(self._harness, self.thread, command, rest))
+            return await turn.follow() if turn.cancelled else "end_turn"
+        status = await self._harness.status(self.thread)
+        if turn.cancelled:
+            pass
+        elif command == "resume":
+            await self._resume(status)
+        elif command == "answer":
+            turn.woken = status.run.id if status.run and status.run.state.over else None
+            await self._answer(_oldest_open(status.questions), rest + words.attached)
+        else:
+            await self._tell(status, words.whole)
+        return await turn.follow()
+
+    async def _tell(self, status: Status, text: str) -> None:
+        """A prompt starts a run. If one is under way already, it answers that run's question, or else joins it."""
+        run, pending = status.run, status.pending
+        if pending and pending.kind is RequestKind.QUESTION:
+            return await self._answer(pending, text)
+        if run and run.state is RunState.STOPPING:
+            raise BusyError(f"Thread {self.thread} is still stopping. See: interlock status {self.thread}")
+        self._relay.expect(text)
+        if run is None or run.state.over:
+            await self._harness.run(text, thread=self.thread, follow=False)
+            return None
+        await self._harness.send(self.thread, text)
+        if run.state is RunState.PAUSED:
+            await self._harness.resume(self.thread, follow=False)
+        return None
+
+    async def _answer(self, question: Request | Question, text: str) -> None:
+        numbered = {str(number): option for number, option in enumerate(question.options, 1)}
+        text = text if text.strip() in question.options else numbered.get(text.strip(), text)
+        self._relay.expect(text)
+        await self._harness.answer(question.id, text, follow=False)
+
+    async def _resume(self, status: Status) -> None:
+        run, pending = status.run, status.pending
+        if pending and pending.kind is RequestKind.REVIEW:
+            raise BusyError("The stopped run's effects are undecided. Send /keep or /revert first.")
+        if run is None or run.state is RunState.COMPLETED:
+            raise SpentError("There is nothing to resume. Send a task.")
+        if pending and pending.kind is RequestKind.QUESTION:
+            self._relay.say(reports.question(pending, blocking=True))
+        elif run.state.over or run.state is RunState.PAUSED:
+            self._relay.expect(run.task)
+            await self._harness.resume(self.thread, follow=False)
+
+    async def steer(self, blocks: Sequence[Block]) -> bool:
+        """False if nothing was recorded, because no run would hear it.
+
+        This process is the owner, and nothing is awaited for real between the look and the record. So the run cannot
+        complete in between, and the message never starts a run that no prompt follows.
+        """
+        text = words_of(blocks, self._harness.workspace).whole
+        await asyncio.sleep(0)  # a prompt that came just before starts its run first
+        run = (await self._harness.status(self.thread)).run
+        heard = (RunState.RUNNING, RunState.WAITING) if self._turn else (RunState.RUNNING,)
+        if run is None or run.state not in heard or (self._turn and self._turn.cancelled):
+            return False
+        self._relay.expect(text)
+        await self._harness.send(self.thread, text)
+        return True
+
+    async def cancel(self) -> None:
+        """The prompt in hand gives the answer. With none, a run that is not over is still stopped, and reported."""
+        await asyncio.sleep(0)  # a prompt that came just before starts its run first
+        with suppress(UnknownIdError):
+            run = (await self._harness.status(self.thread)).run
+            if (run is None or run.state.over) and not (self._turn and self._turn.following):
+                return
+            if self._turn:
+                self._turn.cancel()
+                return
+            turn = Turn(self._client, self._harness, self.thread, self._relay)
+            turn.cancel()
+            with suppress(InterlockError):  # a stop that is not confirmed has been reported in the conversation
+                await self._begin(turn, turn.follow())
+
+    async def close(self) -> None:
+        """A working run is cancelled as `shutdown`, and a waiting one stays pending."""
+        try:
+            if self._open:
+                await self._harness.release(self.thread)
+        finally:
+            if self._open:
+                await self._fall_silent()
+            await self._harness.aclose()
+
+    async def _fall_silent(self) -> None:
+        """The last updates get a moment, but an editor that does not read cannot keep the process alive."""
+        if self._turn:
+            self._turn.changed.set()
+        waits = [*filter(None, [self._answering]), asyncio.create_task(self._relay.flush())]
+        await asyncio.wait(waits, timeout=_LAST_WORDS_S)
+        self._open = False
+        await self._relay.aclose()
+        await asyncio.wait(waits, timeout=_LAST_WORDS_S)
+
+
+def _oldest_open(questions: Sequence[Question]) -> Question:
+    for question in questions:
+        if question.state is RequestState.PENDING:
+            return question
+    raise SpentError("No question is open. Send it as an ordinary message.")

@@ -1,0 +1,136 @@
+"""Follows a run for as long as one prompt lasts, and says how that prompt ends."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Literal
+
+from acp import Client
+
+from ..domain.causes import CauseCode
+from ..domain.errors import InterlockError
+from ..domain.records import Request, Status
+from ..domain.states import MessageState, RequestKind, RunState
+from ..harness.api import Harness
+from . import markdown, permissions, reports
+from .permissions import Answer
+from .relay import Relay
+
+StopReason = Literal["end_turn", "max_turn_requests", "cancelled"]
+
+_POLL_S = 1.0
+_SUCCESSOR_S = 5.0
+"""How long a prompt waits for a run that is due to start."""
+
+
+class Turn:
+    def __init__(self, client: Client, harness: Harness, thread: str, relay: Relay) -> None:
+        self._client, self._harness, self._thread, self._relay = client, harness, thread, relay
+        self.changed = asyncio.Event()
+        self.following = False
+        self.woken: str | None = None
+        """A run that was over when this prompt gave the model something to hear, so another will follow it."""
+        self._stop: asyncio.Task[Status] | None = None
+
+    @property
+    def cancelled(self) -> bool:
+        return self._stop is not None
+
+    def cancel(self) -> None:
+        """A task of its own, so that the stop never waits for the editor to read."""
+        self._stop = self._stop or asyncio.create_task(self._harness.cancel(self._thread))
+        self.changed.set()
+
+    async def follow(self) -> StopReason:
+        self.following = True
+        try:
+            status = await self._attend()
+        finally:
+            self.following = False
+        return self._conclude(await self._stop if self._stop else status)
+
+    async def _attend(self) -> Status:
+        """Returns when the run has ended, or needs something that only another prompt can bring."""
+        deadlines: dict[str, float] = {}
+        while True:
+            self.changed.clear()
+            status = await self._harness.status(self._thread)
+            run, pending = status.run, status.pending
+            if run is None or self._stop:
+                return status
+            if self._thread not in self._harness.owned:
+                await self._harness.finished(self._thread)
+                return status
+            if run.state.over:
+                due = run.id == self.woken or _has_successor(status)
+                if not due or time.monotonic() > deadlines.setdefault(run.id, time.monotonic() + _SUCCESSOR_S):
+                    return status
+            elif run.state is RunState.PAUSED or (status.receipt and status.receipt.survivors):
+                return status
+            elif pending and pending.kind is RequestKind.APPROVAL:
+                if await self._offer(pending) is Answer.UNUSABLE:
+                    self._relay.say("The editor gave none of the choices that were offered, so nothing was decided.")
+                    return await self._harness.status(self._thread)
+                continue
+            elif pending:
+                return status
+            await self._next_change()
+
+    async def _next_change(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_POLL_S):
+                await self.changed.wait()
+
+    async def _offer(self, request: Request) -> Answer:
+        """A decision made elsewhere, a cancel or a release withdraws the offer."""
+
+        async def ask() -> Answer:
+            await self._relay.flush()
+            return await permissions.ask(self._client, self._harness, request)
+
+        asking = asyncio.create_task(ask())
+        asking.add_done_callback(lambda _: self.changed.set())
+        try:
+            while not asking.done():
+                self.changed.clear()
+                spent = (await self._harness.request(request.id)).state != "pending"
+                if spent or self._stop or self._thread not in self._harness.owned:
+                    return Answer.DECIDED
+                await self._next_change()
+        finally:
+            asking.cancel()
+        if asking.result() is Answer.CANCELLED:  # the protocol's word for "the user cancelled this prompt"
+            self.cancel()
+        return asking.result()
+
+    def _conclude(self, status: Status) -> StopReason:
+        run, receipt, say = status.run, status.receipt, self._relay.say
+        if run and receipt:
+            say(reports.stop(status))
+            if run.state is RunState.CANCELLED and receipt.stop_confirmed_at:
+                return "cancelled"
+            survivors = markdown.one_line("; ".join(receipt.survivors), 2000)
+            raise InterlockError(
+                f"The stop is not confirmed. {f'Still running: {survivors}' if survivors else 'Work may go on'}. "
+                f"See: interlock status {self._thread}"
+            )
+        if status.note:
+            say(markdown.escaped(status.note))
+        if run and run.state is RunState.FAILED and run.cause:
+            why = f"{run.cause.short}: {run.cause.reason or run.cause.text}".rstrip(".")
+            if run.cause.code is not CauseCode.STEP_LIMIT:
+                raise InterlockError(f"The run failed. {why}. Send /resume to try again, or a new message.")
+            say(f"{markdown.escaped(why)}. Send /resume to go on.")
+            return "max_turn_requests"
+        if status.pending and status.pending.kind is RequestKind.APPROVAL:
+            say(reports.APPROVAL_WAITS)
+        elif run and run.state is RunState.PAUSED:
+            say("The run is paused. Send /resume, or any message, to go on.")
+        return "end_turn"
+
+
+def _has_successor(status: Status) -> bool:
+    """Whether a message from elsewhere is about to start the next run, which this prompt then follows too."""
+    cause = status.run and status.run.cause
+    waiting = any(message.state is MessageState.ACCEPTED for message in status.inbox)
+    return waiting and (cause is None or cause.code is CauseCode.SUPERSEDED)

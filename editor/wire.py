@@ -1,0 +1,129 @@
+"""JSON-RPC lines on the process's standard streams, which nothing else may use from then on.
+
+Plain threads do the reading and writing. They work on pipes, sockets, files and terminals alike, and an editor that
+stops reading blocks only them, never the event loop that has to carry out a Stop.
+"""
+
+import asyncio
+import io
+import json
+import os
+import queue
+import select
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, cast
+
+from acp import RequestError
+
+MAX_MESSAGE_BYTES = 64 << 20
+
+Message = dict[str, Any]
+
+
+def _take_streams() -> tuple[int, int]:
+    """Whatever a user's tool prints now goes to standard error, and it can read none of the editor's messages."""
+    taken = os.dup(0), os.dup(1)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        cast("io.TextIOWrapper[Any]", sys.stdout).reconfigure(line_buffering=True)
+    return taken
+
+
+def _decoded(line: bytes) -> Message:
+    if len(line) > MAX_MESSAGE_BYTES:
+        raise RequestError(-32600, f"A message is over {MAX_MESSAGE_BYTES >> 20} MB, so it was not read.")
+    try:
+        message: object = json.loads(line)
+    except (ValueError, RecursionError):
+        raise RequestError.parse_error() from None
+    if not isinstance(message, dict) or not ("method" in message or "id" in message):
+        raise RequestError.invalid_request()
+    return cast("Message", message)
+
+
+class Wire:
+    """The SDK's `Transport`."""
+
+    def __init__(self) -> None:
+        self.gone = asyncio.Event()
+        """The editor has closed either stream."""
+        self._loop = asyncio.get_running_loop()
+        self._input, self._output = _take_streams()
+        self._incoming: asyncio.Queue[bytes] = asyncio.Queue()
+        self._outgoing: queue.SimpleQueue[tuple[bytes, asyncio.Event]] = queue.SimpleQueue()
+        for work in (self._read, self._write):
+            threading.Thread(target=work, daemon=True).start()
+
+    async def receive(self) -> Message:
+        """Never reports the end of input: the connection stays up until the threads are released."""
+        while True:
+            line = await self._incoming.get()
+            if not line:
+                self.gone.set()
+            elif line.strip():
+                try:
+                    return _decoded(line)
+                except RequestError as error:
+                    self._post(_encoded({"jsonrpc": "2.0", "id": None, "error": error.to_error_obj()}))
+
+    async def send(self, message: Message) -> None:
+        """Once the editor is gone, messages are dropped."""
+        await self._post(_encoded(message)).wait()
+
+    async def close(self) -> None:
+        """Returns when all that was sent has been written."""
+        await self._post(b"").wait()
+
+    def _post(self, data: bytes) -> asyncio.Event:
+        written = asyncio.Event()
+        self._outgoing.put((data, written))
+        return written
+
+    def _on_loop(self, action: Callable[..., object], *args: object) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(action, *args)
+
+    def _chunks(self) -> Iterator[bytes]:
+        """Ends with the input, or when nobody is left to read the output."""
+        streams = select.poll()
+        streams.register(self._input, select.POLLIN)
+        streams.register(self._output, 0)
+        with suppress(OSError):
+            while self._output not in dict(streams.poll()) and (chunk := os.read(self._input, 1 << 16)):
+                yield chunk
+
+    def _read(self) -> None:
+        line = bytearray()
+        for chunk in self._chunks():
+            for index, piece in enumerate(chunk.split(b"\n")):
+                if index and line:
+                    self._on_loop(self._incoming.put_nowait, bytes(line))
+                    line.clear()
+                if len(line) <= MAX_MESSAGE_BYTES:
+                    line += piece
+        for last in (bytes(line), b""):
+            self._on_loop(self._incoming.put_nowait, last)
+
+    def _write(self) -> None:
+        while True:
+            data, written = self._outgoing.get()
+            rest = memoryview(data)
+            while rest:
+                try:
+                    rest = rest[os.write(self._output, rest) :]
+                except BlockingIOError:
+                    select.select([], [self._output], [])
+                except OSError:
+                    self._on_loop(self.gone.set)
+                    break
+            self._on_loop(written.set)
+
+
+def _encoded(message: Message) -> bytes:
+    """A lone surrogate, as in a file name that is not UTF-8, would make a strict editor drop the whole message."""
+    return json.dumps(message, ensure_ascii=False, separators=(",", ":"), default=str).encode(errors="replace") + b"\n"
