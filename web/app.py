@@ -1,0 +1,112 @@
+"""Puts the routes, the page's files and the gate together."""
+
+from pathlib import Path
+from typing import Any
+
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from .. import __version__
+from ..domain.errors import InterlockError
+from .controls import add_controls, add_driving
+from .gate import MAX_BODY, Gate
+from .replies import Json, refusal, status_of
+from .service import Service, explained
+from .shapes import Error, shape
+from .views import add_views
+
+_MEDIA = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_ERRORS = {
+    400: "Wrong usage or settings. Nothing changed.",
+    401: "The token is missing or wrong.",
+    403: "The Host or Origin header is not this server's.",
+    404: "No such thread, request, call or message.",
+    409: "The id is spent, or the thread is busy. Nothing changed.",
+    413: f"The body is larger than {MAX_BODY >> 20} MiB.",
+    422: "The body or a parameter is malformed.",
+    503: "The store cannot be used, or the server is closing.",
+}
+
+
+def build_app(service: Service, token: str) -> ASGIApp:
+    async def failed(_: Request, error: Exception) -> Response:
+        status, text = status_of(error), explained(error)
+        if status == 500:
+            text = service.harness.settings.masked(text)
+            service.warn(text)
+        return refusal(status, text)
+
+    app = FastAPI(
+        title="Interlock",
+        version=__version__,
+        description="Replies may gain fields and values. Clients must tolerate those that they do not know.",
+        openapi_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers={
+            HTTPException: _unrouted,
+            RequestValidationError: _malformed,
+            InterlockError: failed,
+            Exception: failed,
+        },
+    )
+    errors: dict[int | str, dict[str, Any]] = {
+        status: {"description": text, "model": shape(Error)} for status, text in _ERRORS.items()
+    }
+    # The gate checks the token. This dependency only declares it in OpenAPI.
+    api = APIRouter(prefix="/api", dependencies=[Depends(HTTPBearer(auto_error=False))], responses=errors)
+    for add in (add_views, add_driving, add_controls):
+        add(api, service)
+    app.include_router(api)
+
+    async def openapi(_: Request) -> Response:
+        return Json(_with_json_errors(app.openapi()))
+
+    for path in ("/openapi.json", "/api/openapi.json"):
+        app.add_route(path, openapi, include_in_schema=False)
+
+    files = _page_files()
+
+    async def page(request: Request) -> Response:
+        content, media_type = files[request.scope["path"]]
+        return Response(content, media_type=media_type)
+
+    for path in files:
+        app.add_route(path, page, include_in_schema=False)
+    return Gate(app, service, token, public=files)
+
+
+def _page_files() -> dict[str, tuple[bytes, str]]:
+    """Read once, by name, so that no request's path ever reaches the disk."""
+    found = (file for file in Path(__file__).with_name("page").iterdir() if file.suffix in _MEDIA)
+    files = {f"/page/{file.name}": (file.read_bytes(), _MEDIA[file.suffix]) for file in found}
+    files["/"] = files.pop("/page/index.html")
+    return files
+
+
+def _with_json_errors(document: dict[str, Any]) -> dict[str, Any]:
+    """FastAPI gives a route's errors the media type of its success, but a refused stream is JSON too."""
+    for status, response in document["paths"]["/api/threads/{id}/events"]["get"]["responses"].items():
+        if status != "200":
+            response["content"] = {"application/json": next(iter(response["content"].values()))}
+    return document
+
+
+async def _unrouted(request: Request, error: HTTPException) -> Response:
+    if error.status_code == 400:
+        return refusal(400, "The body cannot be read as JSON in UTF-8.")
+    text = f"There is no route {request.method} {request.scope['path'][:200]}. See /api/openapi.json."
+    return refusal(error.status_code, text, error.headers)
+
+
+async def _malformed(_: Request, error: RequestValidationError) -> Response:
+    faults = [
+        "the body is not valid JSON"
+        if fault["type"] == "json_invalid"
+        else f"{'.'.join(map(str, fault['loc']))[:100]}: {fault['msg']}"
+        for fault in error.errors()[:5]
+    ]
+    return refusal(422, f"The request is malformed ({'; '.join(faults)}). See /api/openapi.json.")

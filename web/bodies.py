@@ -1,0 +1,48 @@
+"""What a client may send. Fields are named like the command line's flags."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ..domain.states import SendMode
+
+
+class Empty(BaseModel):
+    # A misspelt `only` that was ignored would approve everything.
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class NewRun(Empty):
+    task: str
+    thread: str | None = Field(default=None, description="A new or existing thread. Default: a new one.")
+
+
+class Approval(Empty):
+    only: list[str] | None = Field(default=None, description="Call ids. The request's other calls are rejected.")
+
+
+class Reason(Empty):
+    reason: str | None = Field(default=None, description="The model is told.")
+
+
+class Rejection(Reason):
+    cancel: bool = Field(default=False, description="Cancel the run, instead of letting the model plan again.")
+
+
+class Answer(Empty):
+    text: str
+
+
+class Cancellation(Reason):
+    abandon: bool = Field(default=False, description="Close the run even if its stop cannot be confirmed.")
+
+
+class Message(Empty):
+    text: str
+    mode: SendMode = Field(default=SendMode.STEER, strict=False)
+    now: bool = Field(default=False, description="First move the command in hand to the background.")
+
+
+class Review(Empty):
+    keep_all: bool = False
+    revert_all: bool = False
+    revert: list[str] = Field(default_factory=list[str], description="Paths or effect ids. The others are kept.")
+    request: str | None = Field(default=None, description="Decide only if this is still the pending review.")

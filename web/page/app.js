@@ -1,0 +1,64 @@
+// The page's frame: signing in, which view is shown, and the keys that work everywhere.
+import { alerts } from "./actions.js";
+import { connection } from "./api.js";
+import { h, put } from "./dom.js";
+import { sidebar } from "./sidebar.js";
+import { startView } from "./start.js";
+import { remember } from "./storage.js";
+import { threadView } from "./thread.js";
+
+const main = h("main");
+const banner = h("div.banner", { role: "status" });
+let view = null;
+const threads = sidebar((overview) => view?.overview(overview));
+
+const BANNERS = {
+  offline: "The server is out of reach. Trying again; what you see may be out of date.",
+  "signed-out": "This browser is not signed in. Open the link that “interlock serve” printed. Your drafts are kept.",
+};
+
+function route() {
+  const fragment = new URLSearchParams(location.hash.slice(1));
+  if (fragment.has("token")) {
+    remember("token", fragment.get("token"));
+    fragment.delete("token");
+    history.replaceState(null, "", fragment.size ? `/#${fragment}` : "/");
+  }
+  const thread = fragment.get("thread");
+  view?.close();
+  view = thread ? threadView(thread, { changed: threads.refresh, reopen: route }) : startView();
+  put(main, view.element);
+  put(alerts);
+  document.body.classList.remove("listing");
+  view.focus();
+  threads.select(thread);
+}
+
+const KEYS = {
+  n: () => (location.hash = "#new"),
+  j: () => threads.step(1),
+  k: () => threads.step(-1),
+  "/": () => main.querySelector(".composer textarea")?.focus(),
+  r: () => main.querySelector(".card.request")?.focus(),
+  s: () => main.querySelector(".stop-run")?.focus(),
+};
+
+// No single key decides or stops anything: each only moves the focus.
+document.addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || event.target.closest("dialog")) return;
+  const typing = event.target.matches("textarea, select, input[type=text]");
+  if (event.key === "Escape") {
+    document.body.classList.remove("listing");
+    put(alerts);
+    if (typing) event.target.blur();
+  } else if (!typing && Object.hasOwn(KEYS, event.key)) {
+    event.preventDefault();
+    KEYS[event.key]();
+  }
+});
+
+connection.addEventListener("change", () => put(banner, BANNERS[connection.state]));
+window.addEventListener("hashchange", route);
+const shade = h("div.shade", { onclick: () => document.body.classList.remove("listing") });
+put(document.body, banner, h("div.frame", threads.element, shade, main), alerts);
+route();

@@ -1,0 +1,90 @@
+// Tells a thread as it happens, from its events.
+import { callRow } from "./call.js";
+import { h, put } from "./dom.js";
+import { markdown } from "./markdown.js";
+import { badge, counted, oneLine, prose } from "./text.js";
+
+const LONG_TEXT = 20_000;
+
+function said(text, label) {
+  const body = h("div.said", prose(text.slice(0, LONG_TEXT)));
+  const all = h("button.quiet", { onclick: () => put(body, prose(text)) }, "Show all");
+  if (text.length > LONG_TEXT) body.append(" … ", all);
+  return h("div.user", label && h("div.label", label), body);
+}
+
+function usage({ requests, input_tokens, output_tokens }) {
+  const tokens = `, ${counted(input_tokens, "token")} in, ${output_tokens.toLocaleString("en")} out`;
+  return counted(requests, "request") + (input_tokens ? tokens : "");
+}
+
+export function conversation() {
+  const past = h("div.log", { role: "log" });
+  const [streamed, thinking] = [h("div.reply.streaming"), h("div.thinking", { hidden: true }, "Thinking")];
+  const calls = new Map();
+  const history = { changed: false, reverted: false };
+  const add = (...entries) => past.append(...entries);
+  const line = (kind, ...content) => add(h(`p.${kind}`, content));
+  const dropReply = () => put(streamed);
+
+  const on = {
+    run_started: (event) => add(said(event.task)),
+    run_changed({ state }) {
+      line("aside", { stopping: "Stopping. Nothing more can start.", paused: "Paused." }[state] ?? "Going on.");
+    },
+    run_ended({ state, cause, effects, ...event }) {
+      dropReply();
+      history.changed ||= effects > 0;
+      if (cause?.reason) line(state === "failed" ? "failure" : "aside", prose(cause.reason));
+      line("ending", badge(state), cause && h("span", cause.short), h("span", usage(event.usage)));
+    },
+    replied({ agent, text }) {
+      if (!agent) dropReply();
+      if (text.trim()) add(h(agent ? "div.reply.nested" : "div.reply", agent && h("div.label", "Sub-agent"), markdown(text)));
+    },
+    retrying({ why, delay_s, attempt }) {
+      dropReply();
+      line("notice", `${oneLine(why).replace(/\.$/, "")}. Retrying in ${delay_s.toFixed(1)} s (attempt ${attempt}).`);
+    },
+    call_changed(event) {
+      if (!calls.has(event.call)) add(calls.set(event.call, callRow(event)).get(event.call).element);
+      calls.get(event.call).update(event);
+    },
+    request_changed({ state, detail }) {
+      if (state === "answered") add(said(detail, "Your answer"));
+      else if (state === "rejected") line("aside", "You rejected the proposal", detail ? `: ${prose(detail)}` : ".");
+      else if (state === "reviewed") line("aside", "Reviewed", detail ? `: ${oneLine(detail)}` : ".");
+    },
+    stop_changed({ state, survivors }) {
+      if (state === "unconfirmed") line("failure", `The stop is not confirmed. Still running: ${oneLine(survivors.join("; "))}`);
+    },
+    late_result: () => line("aside", "A result came after the stop began. It is kept as evidence, and changes nothing."),
+    reverted({ redo, changed, conflicts, left }) {
+      history.reverted ||= !redo && changed.length > 0;
+      const names = changed.slice(0, 8).map(oneLine).join(", ") + (changed.length > 8 ? ", …" : "");
+      line("aside", `${redo ? "Put back" : "Reverted"} ${counted(changed.length, "effect")}`, names && `: ${names}`);
+      for (const [kind, passed] of [["failure", conflicts], ["notice", left]]) {
+        const entries = Object.entries(passed);
+        for (const [key, why] of entries.slice(0, 20)) line(kind, `${oneLine(key)} was left as it is: ${oneLine(why)}`);
+        if (entries.length > 20) line(kind, `… and ${entries.length - 20} more.`);
+      }
+    },
+    message_changed: ({ state, starts_run, text }) => state === "delivered" && !starts_run && add(said(text)),
+    notice: ({ text }) => line("notice", prose(text)),
+    text_delta: ({ agent, text, reasoning }) => !agent && !reasoning && streamed.append(prose(text)),
+    reply_dropped: ({ agent }) => !agent && dropReply(),
+    output_delta: ({ call, text }) => calls.get(call)?.print(text),
+  };
+
+  return {
+    element: h("div", past, streamed, thinking),
+    history,
+    hear: (event) => on[event.type]?.(event),
+    show: (status) => (thinking.hidden = !(status.run?.state === "running" && status.owned && status.node === "plan")),
+    /** A new connection begins with all that the deltas have added up to. */
+    dropDeltas() {
+      dropReply();
+      for (const row of calls.values()) row.dropOutput();
+    },
+  };
+}

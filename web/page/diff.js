@@ -1,0 +1,94 @@
+// Draws a diff, unified or side by side. Rows are built a block at a time, so no size of diff holds up the page.
+import { h, put } from "./dom.js";
+import { changedWords, parse } from "./patch.js";
+import { recall, remember } from "./storage.js";
+import { highlighted, languageOf } from "./syntax.js";
+import { visible } from "./text.js";
+
+const BLOCK_ROWS = 50;
+const ROW_PX = 20;
+const SEARCHABLE_ROWS = 12_000; // built in the background, for the browser's Find; later ones as they come into view
+const COLOURED_CHARS = 1000;
+const LINE_CHARS = 5000;
+const SIGNS = { added: "+", removed: "−", same: "" };
+
+const narrow = matchMedia("(max-width: 760px)");
+const sideBySide = () => recall("layout") === "split" && !narrow.matches;
+const redraw = () => document.querySelectorAll(".diff").forEach((diff) => diff.draw());
+narrow.addEventListener("change", redraw);
+
+const waiting = [];
+function buildNext() {
+  const began = performance.now();
+  while (waiting.length && performance.now() - began < 4) {
+    const block = waiting.shift();
+    if (block.isConnected) block.build();
+  }
+  if (waiting.length) setTimeout(buildNext, 8);
+}
+
+function code(row) {
+  const { text, partner, path } = row;
+  if (text.length <= COLOURED_CHARS) {
+    const marks = partner?.text.length <= COLOURED_CHARS ? changedWords(text, partner.text) : [];
+    return highlighted(text, languageOf(path), marks);
+  }
+  if (text.length <= LINE_CHARS) return visible(text);
+  const onclick = ({ target }) => put(target.parentElement, visible(text));
+  return [visible(text.slice(0, LINE_CHARS)), h("button", { onclick }, `Show ${(text.length - LINE_CHARS).toLocaleString("en")} more characters`)];
+}
+
+const number = (value) => h("span.number", { "data-number": value });
+const cell = (row) => h(`span.code.${row.kind}`, { "data-sign": SIGNS[row.kind] }, code(row));
+const remark = (row) => h(`div.remark.${row.kind}`, visible(row.text));
+const unified = (row) => (row.kind in SIGNS ? h("div.line", number(row.old), number(row.new), cell(row)) : remark(row));
+
+function split(row) {
+  if (!(row.kind in SIGNS)) return remark(row);
+  const [left, right] = { same: [row, row], removed: [row, row.partner], added: [null, row] }[row.kind];
+  const side = (shown, at) => [number(at), shown ? cell(shown) : h("span.code.absent")];
+  return h("div.line.split", side(left, left?.old), side(right, right?.new));
+}
+
+function block(rows, drawRow) {
+  const element = h("div.block");
+  element.style.containIntrinsicBlockSize = `auto ${rows.length * ROW_PX}px`;
+  element.style.minHeight = `${rows.length * ROW_PX}px`;
+  element.build = () => element.firstChild || put(element, rows.map(drawRow));
+  element.addEventListener("contentvisibilityautostatechange", (event) => event.skipped || element.build());
+  return element;
+}
+
+export function diffView(text) {
+  const parsed = parse(text);
+  const element = h("div.diff");
+  element.draw = () => {
+    const two = sideBySide();
+    const rows = parsed.filter((row) => !(two && row.kind === "added" && row.partner));
+    const blocks = [];
+    for (let at = 0; at < rows.length; at += BLOCK_ROWS) blocks.push(block(rows.slice(at, at + BLOCK_ROWS), two ? split : unified));
+    put(element, blocks);
+    if (!waiting.length) setTimeout(buildNext);
+    const reportsView = "ContentVisibilityAutoStateChangeEvent" in window;
+    waiting.push(...blocks.slice(0, reportsView ? SEARCHABLE_ROWS / BLOCK_ROWS : undefined));
+  };
+  element.draw();
+  return element;
+}
+
+export function diffCounts(text) {
+  if (!text) return null;
+  const rows = parse(text);
+  const count = (kind) => rows.filter((row) => row.kind === kind).length.toLocaleString("en");
+  return h("span.counts", h("span.plus", `+${count("added")}`), h("span.minus", `−${count("removed")}`));
+}
+
+let switches = 0;
+export function layoutSwitch() {
+  const name = `layout-${switches++}`;
+  const option = (value, label) => {
+    const onchange = () => (remember("layout", value), redraw());
+    return h("label", h("input", { type: "radio", name, checked: recall("layout", "unified") === value, onchange }), label);
+  };
+  return h("span.switch.layout", { role: "radiogroup", "aria-label": "Diff layout" }, option("unified", "Unified"), option("split", "Side by side"));
+}

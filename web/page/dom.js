@@ -1,0 +1,74 @@
+// Builds elements. A string only ever becomes a text node, so no outside text can become markup.
+
+function filled(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  return put(element, children);
+}
+
+/** Replaces an element's children. Lists are flattened, and false, null and "" are left out. */
+export function put(element, ...children) {
+  const content = document.createDocumentFragment();
+  for (const child of children.flat(Infinity)) if (child) content.append(child);
+  element.replaceChildren(content);
+  return element;
+}
+
+/** `h("button.primary", {onclick}, "Approve")`. The attributes may be left out. */
+export function h(name, ...rest) {
+  const [tag, ...classes] = name.split(".");
+  const element = document.createElement(tag);
+  if (classes.length) element.className = classes.join(" ");
+  return filled(element, rest[0]?.constructor === Object ? rest.shift() : {}, rest);
+}
+
+export function svg(tag, attributes, ...children) {
+  return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+/** A place that is rebuilt only when its key changes, so that typing and focus outlast a refresh. */
+export function slot(name = "div") {
+  const element = h(`${name}.slot`);
+  let shown;
+  element.show = (key, build) => {
+    const now = JSON.stringify(key ?? null);
+    if (now === shown) return false;
+    shown = now;
+    const label = element.contains(document.activeElement) && document.activeElement.textContent;
+    put(element, key && build());
+    if (label && name !== "section") [...element.querySelectorAll("button")].find((one) => one.textContent === label)?.focus();
+    return true;
+  };
+  return element;
+}
+
+/** A `details` element whose content is built when it is first opened. */
+export function fold(name, summary, build, open = false) {
+  const body = h("div.fold-body");
+  const element = h(name, { open }, summary, body);
+  const fill = () => element.open && !body.firstChild && put(body, build());
+  element.addEventListener("toggle", fill);
+  fill();
+  return element;
+}
+
+/** Shows a long list a page at a time. */
+export function paged(items, build, size = 100) {
+  const list = h("div.paged");
+  let shown = 0;
+  const more = h("button.quiet", { type: "button", onclick: grow });
+  function grow() {
+    more.before(...items.slice(shown, shown + size).map((item, index) => build(item, shown + index)));
+    shown += size;
+    more.textContent = `Show more (${(items.length - shown).toLocaleString("en")} left)`;
+    if (shown >= items.length) more.remove();
+  }
+  list.append(more);
+  grow();
+  return list;
+}
+
+export const isSubmit = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && !event.repeat;
+export const SUBMIT_KEYS = /Mac|iPhone|iPad/.test(navigator.platform) ? "⌘ Enter" : "Ctrl Enter";

@@ -1,0 +1,91 @@
+// What a run left behind. While its review is pending, each effect can be kept or reverted.
+import { action, afterAGlance } from "./actions.js";
+import { get } from "./api.js";
+import { diffView, layoutSwitch } from "./diff.js";
+import { fold, h, paged, put } from "./dom.js";
+import { recall, remember } from "./storage.js";
+import { badge, counted, oneLine, prose } from "./text.js";
+
+const OPEN_AT_FIRST = 8;
+
+function canRevert({ path, state, revertible, actions }) {
+  return !["reverted", "compensated"].includes(state) && (path === null ? actions.includes("compensate") : revertible);
+}
+
+export function effectsCard({ effects, pending, calls, run, receipt }, thread) {
+  const review = pending?.kind === "review" && pending.id;
+  const reverting = new Set(review ? recall(`reverting:${review}`, []) : []);
+  const commands = new Set(calls.filter(({ tool }) => tool === "shell").map(({ id }) => id));
+  const apply = afterAGlance(action("button.primary", "", decide));
+  let diffs = null;
+
+  async function decide() {
+    await thread.send(`${thread.path}/review`, { request: review, ...(reverting.size ? { revert: [...reverting] } : { keep_all: true }) });
+    remember(`reverting:${review}`, null);
+  }
+
+  function choose(ids, revert) {
+    for (const id of ids) reverting[revert ? "add" : "delete"](id);
+    if (review) remember(`reverting:${review}`, reverting.size ? [...reverting] : null);
+    for (const radio of card.querySelectorAll("input[data-effect]")) radio.checked = (radio.value === "Revert") === reverting.has(radio.name);
+    apply.textContent = reverting.size ? `Revert ${reverting.size}, keep ${effects.length - reverting.size}` : "Keep all";
+  }
+
+  function choice({ id }, name) {
+    const option = (value) => {
+      const checked = (value === "Revert") === reverting.has(id);
+      return h("label", h("input", { type: "radio", name: id, value, checked, "data-effect": true, onchange: () => choose([id], value === "Revert") }), value);
+    };
+    return h("span.switch", { role: "radiogroup", "aria-label": name }, option("Keep"), option("Revert"));
+  }
+
+  function content(effect) {
+    const body = h("div", h("p.dim.padded", "Loading the diff…"));
+    diffs ??= get(`${thread.path}/diff`).then((status) => new Map(status.effects.map(({ id, diff }) => [id, diff])));
+    diffs.then(
+      (found) => put(body, found.get(effect.id) ? diffView(found.get(effect.id)) : h("p.dim.padded", "There is no diff to show.")),
+      (error) => put(body, h("p.failure.padded", prose(error.message))),
+    );
+    return body;
+  }
+
+  function row(effect, index) {
+    const name = oneLine(effect.path ?? effect.note ?? effect.id);
+    const notes = [
+      effect.path !== null && effect.note && oneLine(effect.note),
+      review && effect.only_when_named && "This changed while a job ran, so it may be your own change.",
+      review && !canRevert(effect) && "This cannot be taken back.",
+    ].filter(Boolean);
+    const retry = () => thread.send(`${thread.path}/review`, { revert: [effect.id] });
+    const verdict = h(
+      "span.verdict",
+      effect.state !== "undecided" && badge(effect.state),
+      review ? canRevert(effect) && choice(effect, name) : (effect.state === "conflict" || effect.path === null) && canRevert(effect) && action("button", "Revert", retry),
+    );
+    const head = [h("span.tool", effect.change), h("code.grow", name)];
+    const open = Boolean(review) && index < OPEN_AT_FIRST;
+    const shown = effect.path === null ? h("div.file-head", head) : fold("details", h("summary.file-head", head), () => content(effect), open);
+    return h("div.file.effect", verdict, shown, notes.map((note) => h("p.dim.padded", note)));
+  }
+
+  // As on the command line, "all" passes over what may be the user's own.
+  const all = effects.filter((effect) => canRevert(effect) && !effect.only_when_named).map(({ id }) => id);
+  const scanned = effects.some((effect) => effect.calls.some((call) => commands.has(call)));
+  const card = h(
+    review ? "div.card.request.effects" : "div.card.effects",
+    { tabindex: -1, role: "group", "aria-label": review ? "Review" : "Effects" },
+    h("div.card-head", h("h2.grow", review ? "Keep or revert what changed?" : `This run left ${counted(effects.length, "effect")}`), layoutSwitch()),
+    review && scanned && h("p.dim.padded", "Listed is whatever changed while a command ran, whoever changed it."),
+    !receipt && run.not_covered.length > 0 && h("p.dim.padded", `Not covered: ${oneLine(run.not_covered.join(", "))}`),
+    paged(effects, row),
+    review && h(
+      "div.card-foot",
+      apply,
+      h("span.grow"),
+      h("button.quiet", { onclick: () => choose([...reverting], false) }, "Mark all to keep"),
+      h("button.quiet", { onclick: () => choose(all, true) }, "Mark all to revert"),
+    ),
+  );
+  choose([], false);
+  return card;
+}

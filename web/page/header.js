@@ -1,0 +1,35 @@
+// A thread's name and state, and the controls for its run.
+import { action } from "./actions.js";
+import { h, slot } from "./dom.js";
+import { listButton } from "./sidebar.js";
+import { canResume, isOver } from "./states.js";
+import { badge, oneLine } from "./text.js";
+
+export function header(thread, graphToggle) {
+  const [state, where] = [slot("span"), slot("span")];
+  const control = (name, label, verb, title) => action(name, label, () => thread.send(`${thread.path}/${verb}`), { title, hidden: true });
+  const undo = control("button", "Undo", "undo", "Revert the latest run that has kept changes");
+  const redo = control("button", "Redo", "redo", "Take back the latest revert");
+  const pause = control("button", "Pause", "pause", "Let the call in hand finish, then hold the run");
+  const resume = control("button", "Resume", "resume", "Go on from here");
+  const stop = control("button.danger.stop-run", "Stop", "cancel", "Stop the run and its jobs, then review what changed");
+  const controls = h("div.controls", undo, redo, pause, resume, stop, graphToggle);
+
+  function show(status, history) {
+    const now = status.run?.state ?? "new";
+    const settled = isOver(status) && status.pending?.kind !== "review";
+    const folder = status.workspace.split("/").pop() || "/";
+    state.show(now, () => badge(now));
+    where.show([status.workspace, status.model], () =>
+      h("span", { title: oneLine(status.workspace) }, oneLine([folder, status.model].filter(Boolean).join(" · "))),
+    );
+    undo.hidden = !(settled && history.changed);
+    redo.hidden = !(settled && history.reverted);
+    pause.hidden = now !== "running";
+    resume.hidden = !canResume(status);
+    stop.hidden = isOver(status) && !status.calls.some((call) => call.in_flight);
+  }
+
+  const title = h("div.title", h("div.row", h("h1", oneLine(thread.name)), h("span.run-state", { role: "status" }, state)), h("div.where", where));
+  return { element: h("header.top", listButton(), title, controls), show, hideControls: () => (controls.hidden = true) };
+}

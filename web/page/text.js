@@ -1,0 +1,50 @@
+// Keeps other people's text from looking like what it is not.
+import { h } from "./dom.js";
+
+const HIDDEN = /(?![\t\n])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\u034f\u115f\u1160\u3164\uffa0]/gu;
+const ESCAPE_CODE = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))/g;
+const JOINERS = "\u200c\u200d";
+const MARKED = 500;
+
+function spelled(character) {
+  let code = character.codePointAt(0);
+  if (code >= 0xdc80 && code <= 0xdcff) code -= 0xdc00; // a byte of a file name that is not UTF-8
+  const [prefix, width] = code < 0x100 ? ["x", 2] : code < 0x10000 ? ["u", 4] : ["U", 8];
+  return `\\${prefix}${code.toString(16).padStart(width, "0")}`;
+}
+
+/** As a string, with direction marks and control characters spelled out. */
+export function spelledOut(text, keep = "") {
+  return text.replace(HIDDEN, (found) => (keep.includes(found) ? found : spelled(found)));
+}
+
+/** As nodes, with each spelled-out character marked, so that it cannot be taken for a typed escape. */
+export function visible(text) {
+  const parts = [];
+  let at = 0;
+  for (const found of text.matchAll(HIDDEN)) {
+    if (parts.length > 2 * MARKED) break;
+    parts.push(text.slice(at, found.index), h("span.unseen", { title: "An invisible character" }, spelled(found[0])));
+    at = found.index + found[0].length;
+  }
+  return [...parts, spelledOut(text.slice(at))];
+}
+
+export const oneLine = (text) => spelledOut(text).replaceAll("\n", "\\n").replaceAll("\t", "\\t");
+
+/** For answers, where joiners belong to emoji and to some scripts. */
+export const prose = (text) => spelledOut(text.replaceAll("\r\n", "\n"), JOINERS);
+
+/** For what a command prints: colours are dropped, and a progress bar's updates become lines. */
+export const output = (text) => prose(text.replace(ESCAPE_CODE, "").replace(/\r\n?/g, "\n"));
+
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+export function duration(ms) {
+  if (ms < 1000) return `${Math.max(0, Math.round(ms))} ms`;
+  if (ms < 120e3) return `${Math.round(ms / 1000)} s`;
+  if (ms < 7200e3) return `${Math.round(ms / 60e3)} min`;
+  return ms < 172800e3 ? `${Math.round(ms / 3600e3)} h` : `${Math.round(ms / 86400e3)} days`;
+}
+
+export const badge = (state, label = state.replaceAll("_", " ")) => h("span.badge", { "data-state": state }, label);

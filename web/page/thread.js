@@ -1,0 +1,136 @@
+// One thread. Events tell the conversation; everything that can be decided is drawn from the latest status.
+import { get, post, threadLink, threadPath } from "./api.js";
+import { approvalCard } from "./approval.js";
+import { composer } from "./composer.js";
+import { conversation } from "./conversation.js";
+import { h, put, slot } from "./dom.js";
+import { effectsCard } from "./effects.js";
+import { flightList } from "./flight.js";
+import { graphPanel } from "./graph.js";
+import { header } from "./header.js";
+import { questionCard } from "./question.js";
+import { receiptCard } from "./receipt.js";
+import { isOver } from "./states.js";
+import { follow } from "./stream.js";
+import { prose } from "./text.js";
+
+const REFRESH_GAP_MS = 60;
+
+export function threadView(name, { changed, reopen }) {
+  let status = null;
+  let closed = false;
+  let loading = false;
+  let stale = false;
+  let pinned = true;
+
+  /** Sends a control. Whatever comes of it, the page then shows how things stand. */
+  const send = (path, body) => post(path, body).finally(() => (refresh(), changed()));
+  const thread = { name, path: threadPath(name), send };
+
+  const log = conversation();
+  const graph = graphPanel();
+  const top = header(thread, graph.toggle);
+  const flight = flightList(thread);
+  const box = composer(thread, () => (pinned = true));
+  const [note, receipt] = [slot(), slot()];
+  const [effects, request, questions] = [slot("section"), slot("section"), slot("section")];
+  const column = h("div.column", log.element, note, receipt, effects, request, questions);
+  const scroller = h("div.scroller", { tabindex: 0, role: "region", "aria-label": "Conversation" }, column);
+  const dock = h("div.dock", flight.element, box.element);
+  const element = h("div.thread-view", top.element, h("div.panes", h("div.center", scroller, dock), graph.element));
+
+  // The view follows the newest line until the reader scrolls up. A card is read from its top, however long it is.
+  function keepUp() {
+    const card = column.querySelector(".card.receipt, .card.request, .card.effects");
+    const start = card ? card.getBoundingClientRect().top - column.getBoundingClientRect().top - 48 : Infinity;
+    if (pinned) scroller.scrollTop = Math.min(start, scroller.scrollHeight);
+    followed = scroller.scrollTop;
+  }
+  let followed = 0;
+  scroller.addEventListener("scroll", () => {
+    const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 24;
+    if (Math.abs(scroller.scrollTop - followed) > 1) pinned = atEnd && !column.querySelector(".card");
+  });
+  log.element.addEventListener("click", () => (pinned = false));
+  const growth = new ResizeObserver(keepUp);
+  growth.observe(column);
+  growth.observe(scroller);
+
+  function render() {
+    const { run, pending } = status;
+    const over = isOver(status);
+    const open = status.questions.filter((question) => question.state === "pending");
+    const reading = column.querySelector(".card.request");
+    top.show(status, log.history);
+    log.show(status);
+    flight.show(status);
+    box.show(status);
+    graph.show(status.node);
+    note.show(status.note, () => h("p.notice", prose(status.note)));
+    const tally = status.effects.map((effect) => effect.id + effect.state).join();
+    receipt.show(status.receipt && [status.receipt, run.state, tally], () => receiptCard(status, thread));
+    effects.show(over && tally && [run.id, tally, pending?.id, status.revert], () => effectsCard(status, thread));
+    request.show(pending?.kind === "approval" && pending.id, () => approvalCard(pending, thread));
+    questions.show(open.length > 0 && open.map(({ id }) => id), () => open.map((one) => questionCard(one, thread)));
+    const card = column.querySelector(".card.request");
+    if (card !== reading) {
+      pinned ||= Boolean(reading);
+      if (document.activeElement === document.body) (card ?? scroller).focus({ preventScroll: true });
+    }
+  }
+
+  async function refresh() {
+    stale = true;
+    if (loading) return;
+    loading = true;
+    while (stale && !closed) {
+      stale = false;
+      await get(thread.path).then(accept, refused);
+      await new Promise((resolve) => setTimeout(resolve, REFRESH_GAP_MS));
+    }
+    loading = false;
+  }
+
+  function accept(found) {
+    if (closed) return;
+    if (found.thread !== name) return location.replace(threadLink(found.thread));
+    if (found.last_event < (status?.last_event ?? 0)) return reopen(); // deleted, and made again under this name
+    status = found;
+    render();
+  }
+
+  function refused(error) {
+    if (error.status === 404) {
+      close();
+      put(element, top.element, h("p.empty", prose(error.message)));
+      top.hideControls();
+    } else if (error.status >= 500) note.show(error.message, () => h("p.notice", prose(error.message)));
+  }
+
+  /** An owner that dies writes no event, so the list's poll is what finds that out. */
+  function overview({ threads }) {
+    const summary = threads.find((one) => one.thread === name);
+    const known = status && [status.run?.state, status.owned, status.last_event].join();
+    if (!summary || known !== [summary.state, summary.owned, summary.last_event].join()) refresh();
+  }
+
+  const unfollow = follow(name, {
+    connected: () => (log.dropDeltas(), refresh()),
+    lost: refresh,
+    heard(events) {
+      events.forEach(log.hear);
+      if (events.some((event) => event.seq)) refresh();
+      if (events.some((event) => /^(run|request)_/.test(event.type))) changed();
+    },
+  });
+
+  function close() {
+    closed = true;
+    unfollow();
+    growth.disconnect();
+    flight.close();
+  }
+
+  refresh();
+  return { element, overview, close, focus: () => scroller.focus() };
+}

@@ -1,0 +1,113 @@
+"""What the routes share: one harness, and the work that must go on when its client has gone."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from ..domain.errors import InterlockError
+from ..domain.records import Status
+from ..harness.api import Harness
+from ..harness.loading import preload
+from .partials import Partials
+
+T = TypeVar("T")
+
+_CONTROLS_S = 5.0
+"""How long controls that are under way may take once the server is closing."""
+
+
+def explained(error: BaseException) -> str:
+    if isinstance(error, InterlockError):
+        return str(error)
+    return f"Interlock met an unexpected {type(error).__name__}: {error}"
+
+
+class Service:
+    def __init__(self, harness: Harness, partials: Partials, warn: Callable[[str], None]) -> None:
+        self.harness, self.partials, self.warn = harness, partials, warn
+        self.closing = False
+        self.closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        """Done once the last events have been recorded, so that streams may end."""
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._failures: dict[str, str] = {}
+        self._graph: Future[dict[str, Any]] = Future()
+        self._graph.set_running_or_notify_cancel()
+        threading.Thread(target=self._load, daemon=True).start()
+
+    def _load(self) -> None:
+        """Takes seconds, which the first run is then spared."""
+        try:
+            preload()
+            from ..graph.build import build_graph
+
+            drawn = build_graph().get_graph()
+            edges = [{"source": edge.source, "target": edge.target} for edge in drawn.edges]
+            self._graph.set_result({"nodes": list(drawn.nodes), "edges": edges})
+        except Exception as error:
+            self._graph.set_exception(error)
+
+    async def graph(self) -> dict[str, Any]:
+        return await asyncio.wrap_future(self._graph)
+
+    def _start(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())  # its client may have gone
+        return task
+
+    async def control(self, work: Coroutine[Any, Any, Status]) -> Status:
+        """The harness takes a cancelled caller for a cancelled run, so no request's end may reach it."""
+        return await asyncio.shield(self._start(work))
+
+    async def drive(self, thread: str | None, work: Callable[[], Awaitable[Status]]) -> Status:
+        """Of two that come at once for one thread, the second sees all that the first did."""
+
+        async def in_turn() -> Status:
+            async with self._turns.setdefault(thread, asyncio.Lock()) if thread else asyncio.Lock():
+                status = await work()
+            if status.driven:
+                self._failures.pop(status.thread, None)
+                self._start(self._watch(status.thread))
+            return status
+
+        return await self.control(in_turn())
+
+    async def _watch(self, thread: str) -> None:
+        try:
+            await self.harness.finished(thread)
+        except Exception as error:
+            self._failures[thread] = self.harness.settings.masked(explained(error))
+            self.warn(f"Thread {thread}: {self._failures[thread]}")
+        if thread not in self.harness.owned:
+            self.partials.forget(thread)
+
+    def noted(self, status: Status) -> Status:
+        """Says why this server stopped driving a run, for as long as nobody has taken it over."""
+        if status.owned or status.run is None or status.run.state.over:
+            self._failures.pop(status.thread, None)
+        return replace(status, note=self._failures.get(status.thread, status.note))
+
+    async def aclose(self) -> None:
+        """Working runs are cancelled as `shutdown`, and waiting requests stay pending."""
+        self.closing = True
+        loop = asyncio.get_running_loop()
+        await self._release()
+        deadline = loop.time() + _CONTROLS_S + self.harness.settings.grace_s
+        while self._tasks and loop.time() < deadline:
+            await asyncio.wait(self._tasks, timeout=0.05)
+            await self._release()  # a decision that was under way may have made this server an owner
+        self.closed.set_result(None)
+
+    async def _release(self) -> None:
+        async def release(thread: str) -> None:
+            with suppress(Exception):  # `_watch` reports it
+                await self.harness.release(thread)
+
+        await asyncio.gather(*map(release, self.harness.owned))

@@ -1,0 +1,76 @@
+"""The routes that only read."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Response
+
+from ..domain.events import AnyEvent
+from ..domain.plain import plain
+from ..domain.records import Call, Request, Status
+from .replies import Json
+from .service import Service
+from .shapes import Graph, Overview, Result, Summary, shape
+from .stream import EventStream
+
+Everywhere = Annotated[bool, Query(alias="all", description="Every workspace's threads, not only the server's.")]
+Limit = Annotated[int, Query(ge=1, description="How many of the latest.")]
+After = Annotated[int, Query(ge=0, lt=1 << 31, description="Only events with a higher number.")]
+LastEventId = Annotated[int | None, Header(ge=0, lt=1 << 31, description="As `after`, which it overrides.")]
+
+
+def add_views(api: APIRouter, service: Service) -> None:
+    harness = service.harness
+
+    @api.get("/threads", response_model=shape(list[Status]))
+    async def threads(everywhere: Everywhere = False, limit: Limit = 20) -> Response:
+        """Statuses, the latest first."""
+        found = await harness.threads(everywhere=everywhere, limit=limit)
+        return Json([service.noted(one).to_json() for one in found])
+
+    @api.get("/overview", response_model=shape(Overview))
+    async def overview(everywhere: Everywhere = False, limit: Limit = 20) -> Response:
+        """The same threads in brief, with those that wait for a person first."""
+        found = map(Summary.of, await harness.threads(everywhere=everywhere, limit=limit))
+        ordered = sorted(found, key=lambda summary: summary.waits_for is None)
+        return Json(plain(Overview(str(harness.workspace), tuple(ordered))))
+
+    @api.get("/threads/{id}", response_model=shape(Status))
+    async def status(id: str) -> Response:
+        """A thread's status. `last` is the workspace's latest."""
+        return Json(service.noted(await harness.status(id)).to_json())
+
+    @api.get("/threads/{id}/diff", response_model=shape(Status))
+    async def diff(id: str) -> Response:
+        """The status, with a diff on each effect."""
+        return Json((await harness.diff(id)).to_json())
+
+    @api.get("/threads/{id}/log", response_model=list[shape(AnyEvent)])
+    async def log(id: str, after: After = 0) -> Response:
+        """The durable events so far."""
+        return Json([event.to_json() for event in await harness.log(id, after=after)])
+
+    @api.get("/threads/{id}/events", response_class=EventStream, status_code=200)
+    async def events(id: str, after: After = 0, last_event_id: LastEventId = None) -> Response:
+        """Server-sent events, each `data` shaped like an item of `log`. `id` is the event's `seq`; deltas have none."""
+        thread = (await harness.status(id)).thread
+        return EventStream(service, thread, after if last_event_id is None else last_event_id)
+
+    @api.get("/in-flight", response_model=shape(list[Call]))
+    async def in_flight(thread: str | None = None) -> Response:
+        """Calls in flight and jobs: of one thread, or of all."""
+        return Json([one.to_json() for one in await harness.ps(thread or None)])
+
+    @api.get("/requests/{id}", response_model=shape(Request))
+    async def request(id: str) -> Response:
+        """A request, whether pending or decided."""
+        return Json(plain(await harness.request(id)))
+
+    @api.get("/calls/{id}", response_model=shape(Result))
+    async def call(id: str) -> Response:
+        """A call, and what the model was told about it."""
+        return Json(plain(Result(await harness.call(id), await harness.result(id))))
+
+    @api.get("/graph", response_model=shape(Graph))
+    async def graph() -> Response:
+        """The graph that drives every run. A status names its current node."""
+        return Json(await service.graph())
