@@ -6,10 +6,12 @@ Its methods are grouped by job, each group building on the one before: `desk`, `
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..domain.errors import UsageError
+from ..domain.states import ApproveMode
 from ..ledger.locks import ThreadLock
 from .driving import Driving
 from .stay import Stay
@@ -58,6 +60,12 @@ class Harness(Driving):
                 await self.release(name)
                 raise
 
+        flags = self._choices.flags
+        if flags.approve is ApproveMode.ALL:
+            raise UsageError("--approve all belongs to one run, not to a worker. Give it to: interlock run --detach")
+        # A worker's flags are what a thread gets where it has chosen nothing itself.
+        self.settings = replace(self.settings, defaults=flags.over(self.settings.defaults))
+        self._choices = replace(self._choices, settings=self.settings)
         ledger = self._ledger
         say(f"Driving this host's runs, up to {slots} at once, from {ledger.db.describe()}.")
         if self._choices.model is None and not self.settings.defaults.model:

@@ -11,7 +11,7 @@ from ..domain.causes import Cause, CauseCode
 from ..domain.errors import InterlockError, StoreUnavailableError, UnknownIdError, UsageError
 from ..domain.events import Event
 from ..domain.messages import Model
-from ..domain.options import Options, checked_endpoint
+from ..domain.options import Options, checked_endpoint, digest_of_file
 from ..domain.settings import Settings, load_settings
 from ..domain.states import ApproveMode
 from ..ledger import threads
@@ -46,6 +46,10 @@ def optional_text(text: str | None, what: str) -> str | None:
 
 def _paths(paths: Sequence[str | Path] | None) -> tuple[str, ...] | None:
     return None if paths is None else tuple(str(Path(path).expanduser().resolve()) for path in paths)
+
+
+def _digests(paths: Sequence[str | Path] | None) -> tuple[str, ...] | None:
+    return None if paths is None else tuple(map(digest_of_file, _paths(paths) or ()))
 
 
 class Desk:
@@ -87,6 +91,8 @@ class Desk:
             rehearse=rehearse,
             tool_files=_paths(tool_files),
             mcp_files=_paths(mcp_files),
+            tool_digests=_digests(tool_files),
+            mcp_digests=_digests(mcp_files),
         )
         named = None if workspace is None else Path(workspace).expanduser().resolve()
         own_model = None if isinstance(model, str) else model
@@ -136,9 +142,12 @@ class Desk:
     def _thread(self, name: str) -> Thread:
         if name != LAST:
             return threads.get(self._ledger.db, name)
-        if latest := threads.latest(self._ledger.db, self._choices.here(), 1):
+        if latest := threads.latest(self._ledger, self._choices.here(), 1):
             return latest[0]
-        raise UnknownIdError(f"{self._choices.here()} has no thread yet. Start one with: interlock run TASK")
+        hint = "Start one with: interlock run TASK"
+        if self._ledger.db.shared:
+            hint = "Name one that `interlock threads --all` lists, or start one with: interlock run TASK"
+        raise UnknownIdError(f"{self._choices.here()} has no thread yet. {hint}")
 
     def _try_lock(self, thread: Thread) -> ThreadLock | None:
         """Only the workspace's host can own a thread."""
@@ -212,7 +221,10 @@ class Desk:
                         break
                     if lock := self._try_lock(thread):
                         return self._own(name, lock, stay)
-                if thread.acknowledged < control and heard - began > _SILENT_OWNER_S + self.settings.grace_s:
+                if not local and thread.owner is None and (stay is not Stay.WINDING_UP or done()):
+                    break  # it is recorded, and a worker takes it up once it has a free slot
+                silent = thread.acknowledged < control or (self._ledger.db.shared and not thread.owner_heard)
+                if silent and heard - began > _SILENT_OWNER_S + self.settings.grace_s:
                     break
             except StoreUnavailableError:
                 if time.monotonic() - heard > self.settings.database_grace_s:

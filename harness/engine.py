@@ -117,13 +117,15 @@ class Engine:
             not task.done() for task in [*ctx.agents.values(), *(t.task for t in ctx.tools.values())]
         )
 
-    async def reconnect(self) -> None:
-        """After an outage of the database, the checkpointer's connection is dead too."""
-        await self.cancel(*self.ctx.chores)
-        self.ctx.chores.clear()
-        self.ctx.agents.clear()
-        self._graph = None
-        await self._stack.aclose()
+    def reconcile(self) -> None:
+        """An outage may have hidden a commit from the node that made it, which then kept the workspace's lock."""
+        ctx = self.ctx
+        for call in [calls.get(ctx.db, call_id) for call_id in [*ctx.commands, *ctx.tools]]:
+            if not call.in_flight:
+                (ctx.commands.pop(call.id, None) or ctx.tools.pop(call.id)).close()
+            elif call.job and (live := ctx.commands.get(call.id)):
+                live.lock.release()
+                live.background = True
 
     @staticmethod
     async def cancel(*tasks: "asyncio.Task[Any]") -> None:

@@ -150,24 +150,25 @@ class Owner:
         return self._ledger.write(self.thread, owner=self._token)
 
     def _check_in(self) -> Thread:
-        """What is acknowledged here is acted on. An owner that is leaving stays silent, so the sender takes over."""
         thread = threads.find(self._ledger.db, self.thread)
         due = self._ledger.db.shared and time.monotonic() >= self._heartbeat_at
-        if (
-            due
-            or thread is None
-            or thread.owner != self._token
-            or (thread.controls > thread.acknowledged and not self.leaving)
-        ):
+        if due or thread is None or thread.owner != self._token or self._takes_on(thread):
             with self._write() as tx:
                 threads.set_owner(tx, self._token)
-                if not self.leaving:
+                if self._takes_on(threads.get(tx.db, self.thread)):
                     threads.acknowledge(tx)
-                    self._retry_at = 0 if thread and thread.controls > thread.acknowledged else self._retry_at
+                    self._retry_at = 0
             self._heartbeat_at = time.monotonic() + threads.HEARTBEAT_S
             thread = None
         self._feed.pump(self.thread)
         return thread or threads.get(self._ledger.db, self.thread)
+
+    def _takes_on(self, thread: Thread) -> bool:
+        """To acknowledge a control is to promise to act on it. Unanswered, its sender or a worker takes over."""
+        if thread.controls == thread.acknowledged or self.leaving:
+            return False
+        needs_model = thread.start_next or thread.compact or runs.state(self._ledger.db, thread.run) is RunState.RUNNING
+        return self.stay is not Stay.WINDING_UP or not needs_model
 
     def _may_drive(self) -> bool:
         return self.stay is not Stay.WINDING_UP and not self.leaving
@@ -245,8 +246,6 @@ class Owner:
             if unfinished and thread.controls == thread.acknowledged:
                 return  # it was orphaned when we found it, and still is
             threads.set_owner(tx, None)
-            if thread.start_next and self.stay is Stay.WINDING_UP:
-                tx.control()  # for a worker
 
     async def _advance(self, run_id: str | None) -> None:
         engine = await self._load()
@@ -293,21 +292,28 @@ class Owner:
         """Nothing new can start without the database. Commands go on for a stated time, and then are stopped."""
         patience_s = self._choices.settings.database_grace_s
         deadline = time.monotonic() + patience_s
-        self._feed.show(Notice(thread=self.thread, text=f"The database is out of reach. Trying for {patience_s:g} s."))
-        if self._engine:
-            await self._engine.cancel(*filter(None, [self._main]))
-            await self._engine.reconnect()
-        self._main = None
+        told = False
+        # No task is cancelled here. One that needs the ledger fails by itself, and its node is entered again later.
         while True:
+            await first_of(self.bell.listen(), timeout=0.2)
             try:
-                await start_thread(lambda: threads.find(self._ledger.db, self.thread))
-                return
+                with self._write() as tx:
+                    threads.set_owner(tx, self._token)
+                if self._engine:
+                    self._engine.reconcile()
+                break
             except StoreUnavailableError as error:
                 if self._closing or time.monotonic() >= deadline:
                     raise StoreUnavailableError(
-                        f"{error} Its commands were stopped. Once it is back: interlock resume {self.thread}"
+                        f"{error} Any command of thread {self.thread} was told to stop. "
+                        f"Once the database is back: interlock resume {self.thread}"
                     ) from error
-            await asyncio.sleep(0.2)
+            if not told:
+                text = f"The database is out of reach, so nothing new starts. Trying for {patience_s:g} s."
+                self._feed.show(Notice(thread=self.thread, text=text))
+                told = True
+        if told:
+            self._feed.show(Notice(thread=self.thread, text="The database is back."))
 
     async def _end_run_for(self, error: Exception) -> None:
         """Ends the run honestly if the ledger still allows it. Otherwise the error ends this owner."""

@@ -29,7 +29,7 @@ class Views(Desk):
             raise UsageError("--limit must be at least 1.")
         db = self._ledger.db
         with db.transaction(write=False):
-            found = threads.latest(db, None if everywhere else self._choices.here(), min(limit, 1 << 30))
+            found = threads.latest(self._ledger, None if everywhere else self._choices.here(), min(limit, 1 << 30))
             return [self._status(thread.id) for thread in found]
 
     async def request(self, request: str) -> Request:

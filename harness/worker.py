@@ -26,9 +26,9 @@ Own = Callable[[str, ThreadLock, Stay], Coroutine[Any, Any, None]]
 
 @dataclass(frozen=True)
 class _Rest:
-    """A thread that still wants work after its turn waits longer each time, unless a new control comes."""
+    """A thread that still wants work after its turn waits longer each time, unless it wants something new."""
 
-    controls: int
+    wanted: Wanted
     seconds: float
     until: float
 
@@ -87,7 +87,7 @@ class Worker:
 
     def _is_resting(self, wanted: Wanted) -> bool:
         rest = self._rests.get(wanted.id)
-        return rest is not None and rest.controls == wanted.controls and time.monotonic() < rest.until
+        return rest is not None and rest.wanted == wanted and time.monotonic() < rest.until
 
     def _start(self, candidates: list[Wanted], limit: int, stay: Stay) -> None:
         for wanted, lock in threads.claim_work(self._ledger, candidates, limit):
@@ -97,11 +97,12 @@ class Worker:
         try:
             await self._own(wanted.id, lock, stay)
         except Exception as error:  # one thread's trouble must not end the others' runs
+            lock.release()  # if it failed before it had an owner
             self._say(f"{wanted.id}: {error if isinstance(error, InterlockError) else repr(error)}")
         finally:
             last = self._rests.get(wanted.id)
-            seconds = min(last.seconds * 2, _LONGEST_REST_S) if last and last.controls == wanted.controls else _POLL_S
-            self._rests[wanted.id] = _Rest(wanted.controls, seconds, time.monotonic() + seconds)
+            seconds = min(last.seconds * 2, _LONGEST_REST_S) if last and last.wanted == wanted else _POLL_S
+            self._rests[wanted.id] = _Rest(wanted, seconds, time.monotonic() + seconds)
             del self._turns[wanted.id]
             self._bell.ring()
 

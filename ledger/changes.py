@@ -56,6 +56,15 @@ def _step(row: Row) -> Step:
     return Step(row["call_id"], change, bool(row["doubtful"]), row["diff"])
 
 
+def path_key(path: str) -> str:
+    """Stands for a path in an index. PostgreSQL's entries hold 2,704 bytes, and a path may be longer."""
+    if len(path) <= 200:
+        return path
+    import hashlib
+
+    return "/" + hashlib.sha256(path.encode(errors="surrogatepass")).hexdigest()
+
+
 def of_run(db: Database, run: str) -> list[Step]:
     return [_step(row) for row in db.all("SELECT * FROM changes WHERE run = ? ORDER BY seq", run)]
 
@@ -63,8 +72,8 @@ def of_run(db: Database, run: str) -> list[Step]:
 def of_paths(db: Database, run: str, paths: Sequence[str]) -> list[Step]:
     steps: list[Step] = []
     for start in range(0, len(paths), 500):
-        some = paths[start : start + 500]
-        sql = f"SELECT * FROM changes WHERE run = ? AND path IN ({marks(len(some))})"
+        some = [path_key(path) for path in paths[start : start + 500]]
+        sql = f"SELECT * FROM changes WHERE run = ? AND path_key IN ({marks(len(some))})"
         steps += [_step(row) for row in sorted(db.all(sql, run, *some), key=lambda row: row["seq"])]
     return steps
 
@@ -88,12 +97,12 @@ def insert(tx: Tx, run: str, steps: Sequence[Step], at: float | None = None) -> 
     workspace, at = tx.db.value("SELECT workspace FROM runs WHERE id = ?", run), at or time.time()
     tx.db.run_many(
         "INSERT INTO changes (thread, seq, run, call_id, workspace, at, path, before_entry, after_entry, doubtful,"
-        f" diff) VALUES ({marks(11)})",
+        f" diff, path_key) VALUES ({marks(12)})",
         (
             (
                 *(tx.thread, tx.next_seq(), run, step.call, workspace, at, step.change.path),
                 *(json.dumps(plain(step.change.before)), json.dumps(plain(step.change.after))),
-                *(step.doubtful, step.diff),
+                *(step.doubtful, step.diff, path_key(step.change.path)),
             )
             for step in steps
         ),

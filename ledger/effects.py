@@ -9,7 +9,7 @@ from ..domain.files import Change, Entry
 from ..domain.records import Effect
 from ..domain.states import EffectChange, EffectState
 from . import changes, operations, runs
-from .changes import Step
+from .changes import Step, path_key
 from .database import Database, marks
 from .store import Tx, random_id
 
@@ -50,16 +50,18 @@ def record(tx: Tx, run: str, steps: Sequence[Step], at: float | None = None) -> 
     undone: list[tuple[str, str]] = []
     for path, its in by_path(changes.of_paths(tx.db, run, list(by_path(steps)))).items():
         if not (summed := net(its)):
-            undone.append((run, path))
+            undone.append((run, path_key(path)))
             continue
         revertible = all(entry is None or entry.saved for change in summed for entry in (change.before, change.after))
         made_by = json.dumps(list(dict.fromkeys(step.call for step in its)))
         doubtful = all(step.doubtful for step in its)
-        rows.append((run, path, random_id("e", 9), tx.thread, kind_of(summed), state, revertible, doubtful, made_by))
-    tx.db.run_many("DELETE FROM effects WHERE run = ? AND path = ?", undone)
+        names = (run, path, path_key(path), random_id("e", 9))
+        rows.append((*names, tx.thread, kind_of(summed), state, revertible, doubtful, made_by))
+    tx.db.run_many("DELETE FROM effects WHERE run = ? AND path_key = ?", undone)
     tx.db.run_many(
-        "INSERT INTO effects (run, path, id, thread, change, state, revertible, only_when_named, calls)"
-        f" VALUES ({marks(9)}) ON CONFLICT (run, path) DO UPDATE SET change = excluded.change, state = excluded.state,"
+        "INSERT INTO effects (run, path, path_key, id, thread, change, state, revertible, only_when_named, calls)"
+        f" VALUES ({marks(10)}) ON CONFLICT (run, path_key)"
+        " DO UPDATE SET change = excluded.change, state = excluded.state,"
         " revertible = excluded.revertible, only_when_named = excluded.only_when_named, calls = excluded.calls",
         rows,
     )
@@ -93,6 +95,6 @@ def keep_undecided(tx: Tx, run: str) -> None:
 
 def set_states(tx: Tx, run: str, state: EffectState, notes: Mapping[str, str | None]) -> None:
     tx.db.run_many(
-        "UPDATE effects SET state = ?, note = ? WHERE run = ? AND path = ?",
-        [(state, note, run, path) for path, note in notes.items()],
+        "UPDATE effects SET state = ?, note = ? WHERE run = ? AND path_key = ?",
+        [(state, note, run, path_key(path)) for path, note in notes.items()],
     )

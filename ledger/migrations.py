@@ -74,18 +74,18 @@ CREATE INDEX requests_pending ON requests (thread) WHERE state = 'pending';
 
 CREATE TABLE changes (
     thread TEXT NOT NULL, seq INTEGER NOT NULL, run TEXT NOT NULL, call_id TEXT NOT NULL,
-    workspace TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, path TEXT NOT NULL,
+    workspace TEXT NOT NULL, at DOUBLE PRECISION NOT NULL, path TEXT NOT NULL, path_key TEXT NOT NULL,
     before_entry TEXT, after_entry TEXT, doubtful INTEGER NOT NULL, diff TEXT,
     PRIMARY KEY (thread, seq)
 );
-CREATE INDEX changes_by_run ON changes (run, path);
+CREATE INDEX changes_by_run ON changes (run, path_key);
 CREATE INDEX changes_by_time ON changes (workspace, at);
 
 CREATE TABLE effects (
-    run TEXT NOT NULL, path TEXT NOT NULL, id TEXT NOT NULL, thread TEXT NOT NULL,
+    run TEXT NOT NULL, path TEXT NOT NULL, path_key TEXT NOT NULL, id TEXT NOT NULL, thread TEXT NOT NULL,
     change TEXT NOT NULL, state TEXT NOT NULL, revertible INTEGER NOT NULL, only_when_named INTEGER NOT NULL,
     calls TEXT NOT NULL, note TEXT,
-    PRIMARY KEY (run, path)
+    PRIMARY KEY (run, path_key)
 );
 CREATE INDEX effects_by_thread ON effects (thread, state);
 

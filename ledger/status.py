@@ -32,7 +32,10 @@ def _read(ledger: Ledger, thread: Thread, run_id: str | None) -> Status:
     run = runs.find(db, run_id)
     its_calls = calls.of_run(db, run.id) if run else []
     pending = requests.pending(db, thread.id)
-    state = run and _state(run, pending, its_calls, orphaned=thread.owner is not None and not owned)
+    # From another host, an owner that is only frozen or cut off looks gone. Its stop must not look settled.
+    stopping_afar = thread.host != ledger.host and run is not None and run.state is RunState.STOPPING
+    orphaned = thread.owner is not None and not owned and not stopping_afar
+    state = run and _state(run, pending, its_calls, orphaned=orphaned)
     cause = Cause.of(CauseCode.PAUSED_BY_USER) if state is RunState.PAUSED else run and run.cause
     reverting = reverts.open_run(db, thread.id) is not None
     return Status(
@@ -85,10 +88,12 @@ def _note(
     ledger: Ledger, thread: Thread, run: Run | None, state: RunState | None, *, owned: bool, reverting: bool
 ) -> str | None:
     unserved = not owned and not threads.has_worker(ledger, thread)
-    if unserved and thread.host != ledger.host and (reverting or (run and run.state is RunState.STOPPING)):
+    out_of_reach = thread.host != ledger.host and (unserved or (thread.owner is not None and not owned))
+    if out_of_reach and (reverting or (run and run.state is RunState.STOPPING)):
         what = "the revert has not been done" if reverting else "the stop is not confirmed, and its work may go on"
         return (
-            f"The workspace's host, {thread.host_name}, cannot be reached, so {what}. Start `interlock worker` there"
+            f"The workspace's host, {thread.host_name}, cannot be reached, so {what}. "
+            + ("Start `interlock worker` there" if unserved else "Check the process that owns the thread there")
             + ("." if reverting else f", or give up with `interlock cancel {thread.id} --abandon`.")
         )
     if unserved and reverting:

@@ -78,11 +78,14 @@ def get(db: Database, name: str) -> Thread:
     raise UnknownIdError(f"There is no thread {name[:100]!r}. To list them: interlock threads --all")
 
 
-def latest(db: Database, workspace: str | None, limit: int) -> list[Thread]:
+def latest(ledger: Ledger, workspace: str | None, limit: int) -> list[Thread]:
+    """A path means this host's folder. Only if that has no threads does it mean the same path on other hosts."""
+    db = ledger.db
     order = "threads.run IS NOT NULL ORDER BY updated_at DESC LIMIT ?"
     if workspace is None:
         return _select(db, f"WHERE {order}", limit)
-    return _select(db, f"WHERE workspace = ? AND {order}", workspace, limit)
+    here = _select(db, f"WHERE workspace = ? AND host = ? AND {order}", workspace, ledger.host, limit)
+    return here or _select(db, f"WHERE workspace = ? AND {order}", workspace, limit)
 
 
 def has_owner(ledger: Ledger, thread: Thread) -> bool:
@@ -104,13 +107,13 @@ def live_job(ledger: Ledger, host: str, workspace: str) -> str | None:
 
 def create(ledger: Ledger, name: str, workspace: str, options: Options) -> None:
     """Does nothing if the thread exists."""
-    with ledger.db.transaction(write=True):
+    if ledger.db.value("SELECT name FROM hosts WHERE id = ?", ledger.host) != os.uname().nodename:
         register_host(ledger)
-        ledger.db.run(
-            "INSERT INTO threads (id, workspace, host, options, updated_at) VALUES (?, ?, ?, ?, ?)"
-            " ON CONFLICT (id) DO NOTHING",
-            *(name, workspace, ledger.host, json.dumps(plain(options)), stamp()),
-        )
+    ledger.db.run(
+        "INSERT INTO threads (id, workspace, host, options, updated_at) VALUES (?, ?, ?, ?, ?)"
+        " ON CONFLICT (id) DO NOTHING",
+        *(name, workspace, ledger.host, json.dumps(plain(options)), stamp()),
+    )
 
 
 def configure(tx: Tx, options: Options, workspace: str) -> None:

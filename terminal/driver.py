@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from ..domain import events
-from ..domain.errors import InterlockError
+from ..domain.errors import InterlockError, StoreUnavailableError
 from ..domain.records import Status
 from ..domain.states import RequestKind, RunState
 from ..harness.api import Harness
@@ -163,8 +163,9 @@ class Driver:
         asking = self._asking = asyncio.create_task(question)
         try:
             while not (await asyncio.wait([asking], timeout=0.2))[0]:
-                if (await harness.request(request)).state != "pending" and self.prompts.reading:
-                    asking.cancel()
+                with suppress(StoreUnavailableError):  # the owner sits an outage out, so the question can too
+                    if (await harness.request(request)).state != "pending" and self.prompts.reading:
+                        asking.cancel()
         finally:
             self._asking = None
             asking.cancel()

@@ -244,7 +244,7 @@ def status_lines(status: Status) -> Iterator[Line]:
 def thread_line(status: Status, width: int, *, with_workspace: bool) -> Line:
     waits = f" for {status.pending.kind} {status.pending.id}" if status.pending else ""
     task = one_line(status.run.task, 60) if status.run else ""
-    where = f"  {one_line(status.workspace)}" if with_workspace else ""
+    where = f"  {one_line(status.host)}:{one_line(status.workspace)}" if with_workspace else ""
     when = status.updated_at[:16].replace("T", " ")
     return [
         ("bold", one_line(status.thread).ljust(width)),

@@ -34,7 +34,7 @@ async def threads(
     width = max((len(one.thread) for one in found), default=0)
     lines = [views.thread_line(one, width, with_workspace=everywhere) for one in found]
     invocation.report(
-        [one.to_json() for one in found], lines or [["No threads here. Start one with: interlock run TASK"]]
+        [one.to_json() for one in found], lines or [["No threads here. Try --all, or: interlock run TASK"]]
     )
     return 0
 

@@ -1,0 +1,204 @@
+"""A person on one host, and the workspace on another."""
+
+import asyncio
+import json
+import signal
+
+import pytest
+from kit import NEW, OLD, TICKING, edit, effects, gate, is_alive, shell, states, until
+
+from interlock import BusyError, UnknownIdError, call, calls, say
+from interlock.domain.errors import OwnershipLostError
+from interlock.ledger import threads
+from interlock.ledger.store import Ledger
+
+LONG = f"echo $$ > ../pid; echo half > made.txt; touch ../at-gate; {TICKING}"
+
+
+def command_is_alive(shop):
+    return is_alive(int((shop.root / "pid").read_text()))
+
+
+async def pending(laptop, thread):
+    async def look():
+        return (await laptop.harness.status(thread)).pending
+
+    return await until(look, "a request")
+
+
+async def reaches(laptop, thread, state):
+    async def look():
+        status = await laptop.harness.status(thread)
+        return status.run.state == state and not status.owned and status
+
+    return await until(look, f"the run to be {state}")
+
+
+async def test_a_second_state_folder_with_no_key_approves_cancels_and_reviews(shop, laptop, start_worker):
+    shop.model.will(calls(edit("a.conf")), calls(shell(LONG)))
+    worker = start_worker()
+    shop.cli("run", "go", "--thread", "t", "--detach")
+    follower = laptop.spawn("log", "t", "--follow", "--json")
+
+    request = await pending(laptop, "t")
+    [listed] = laptop.cli("threads", "--all")
+    assert "+timeout=30" in listed["pending"]["calls"][0]["diff"]
+    laptop.cli("approve", request.id)
+    await laptop.harness.approve((await pending(laptop, "t")).id)
+    await shop.at_gate()
+    cancelled = laptop.cli("cancel", "t")
+
+    assert cancelled["run"]["state"] == "cancelled" and cancelled["receipt"]["stop_confirmed_at"]
+    assert not command_is_alive(shop)
+    diffs = {effect["path"]: effect["diff"] for effect in laptop.cli("diff", "t")["effects"]}
+    assert "+half" in diffs["made.txt"] and "+timeout=30" in diffs["a.conf"]
+    laptop.cli("review", "t", "--revert", "made.txt")
+    assert shop.read("a.conf") == NEW and not shop.exists("made.txt")
+    laptop.cli("undo", "t")
+    assert shop.read("a.conf") == OLD
+    laptop.cli("delete", "t")
+    assert laptop.cli("threads", "--all") == []
+    followed = [json.loads(line)["seq"] for line in follower.communicate(timeout=60)[0].splitlines()]
+    assert followed == list(range(1, len(followed) + 1)) and len(followed) > 10
+    worker.terminate()
+    assert "is cancelled" in shop.finish(worker)
+
+
+async def test_another_host_rejects_answers_steers_pauses_resumes_and_stops(shop, laptop, harness, working):
+    shop.model.will(
+        calls(edit("a.conf")),
+        calls(call("ask_user", question="Which?")),
+        calls(shell(gate())),
+        calls(shell(gate("second"))),
+        say("done"),
+    )
+    far = laptop.harness
+    async with working():
+        await harness.run("go", thread="t", detach=True)
+        await far.reject((await pending(laptop, "t")).id, "not that one")
+        await far.answer((await pending(laptop, "t")).id, "the blue one")
+        await far.approve((await pending(laptop, "t")).id)
+        await shop.at_gate()
+        await far.send("t", "and be brief")
+        await far.pause("t")
+        shop.open_gate()
+        await reaches(laptop, "t", "paused")
+        await far.resume("t")
+        await far.approve((await pending(laptop, "t")).id)
+        await shop.at_gate("second")
+        await far.stop((await far.ps("t"))[0].id)
+        done = await reaches(laptop, "t", "completed")
+
+    assert states(done.calls) == ["rejected", "done", "done", "interrupted"]
+    assert all(words in shop.model.heard() for words in ("not that one", "the blue one", "and be brief"))
+
+
+async def test_a_message_from_another_host_replaces_a_waiting_run(shop, laptop, harness, working):
+    shop.model.will(calls(edit("a.conf")), say("the other thing"))
+    await harness.run("go", thread="t")
+    async with working():
+        await laptop.harness.send("t", "do the other thing", mode="interrupt")
+        assert (await reaches(laptop, "t", "completed")).run.answer == "the other thing"
+    assert shop.read("a.conf") == OLD
+
+
+async def test_with_no_worker_a_cancel_stays_stopping_until_one_comes(shop, laptop, harness, working):
+    shop.model.will(calls(edit("a.conf")))
+    await harness.run("go", thread="t")
+
+    stopping = laptop.cli("cancel", "t", code=5)
+
+    assert stopping["run"]["state"] == "stopping" and "cannot be reached" in stopping["note"]
+    assert not stopping["receipt"]["stop_confirmed_at"]
+    assert (await laptop.harness.delete("t")).run.state == "stopping"
+    async with working():
+        assert (await reaches(laptop, "t", "cancelled")).receipt.stop_confirmed_at
+
+
+async def test_a_frozen_owner_is_abandoned_and_then_commits_nothing_and_stops_its_command(shop, laptop):
+    shop.model.will(calls(shell(LONG), edit("a.conf")))
+    owner = shop.spawn("run", "go", "--thread", "t", "--approve", "all", "--json")
+    await shop.at_gate()
+    owner.send_signal(signal.SIGSTOP)
+
+    stopping = await laptop.harness.cancel("t")
+    assert stopping.run.state == "stopping" and "--abandon" in stopping.note
+    abandoned = laptop.cli("cancel", "t", "--abandon")
+
+    assert abandoned["run"]["state"] == "cancelled" and states(abandoned["calls"]) == ["outcome_unknown", "skipped"]
+    receipt = abandoned["receipt"]
+    assert not receipt["stop_confirmed_at"] and "never confirmed" in receipt["notes"][0]
+    assert command_is_alive(shop)
+    owner.send_signal(signal.SIGCONT)
+    assert "taken from this process" in shop.finish(owner, code=1)["error"]
+    assert not command_is_alive(shop) and shop.read("a.conf") == OLD
+    assert (await laptop.harness.status("t")).last_event == abandoned["last_event"]
+
+
+async def test_a_host_frozen_inside_a_transaction_cannot_block_a_cancel(shop, laptop, harness, database_url):
+    shop.model.will(calls(edit("a.conf")))
+    await harness.run("go", thread="t")
+    frozen = Ledger(shop.home, database_url)
+    frozen.db.one("SELECT set_config('idle_in_transaction_session_timeout', '2500', false)")  # shorter, for the test
+    transaction = frozen.write("t")
+    threads.set_compact(transaction.__enter__(), True)
+
+    assert (await laptop.harness.cancel("t")).run.state == "stopping"
+
+    with pytest.raises(Exception, match="cannot be reached"):
+        transaction.__exit__(None, None, None)
+    assert frozen.db.value("SELECT current_setting('idle_in_transaction_session_timeout')") != "0"
+    with pytest.raises(OwnershipLostError), frozen.write("t", owner="the frozen one"):
+        pass
+    frozen.close()
+
+
+async def test_a_control_from_another_host_is_announced_also_after_a_restart(shop, laptop, harness, postgres):
+    shop.model.will(calls(edit("a.conf")))
+    await harness.run("go", thread="t")
+    ledger, heard = Ledger(shop.home, shop.env["INTERLOCK_DATABASE_URL"]), []
+    ledger.db.listen(ledger.host, heard.append)
+
+    async def is_heard():
+        await laptop.harness.send("t", "hello", mode="queue")
+        await asyncio.sleep(0.05)
+        return heard == ["t"] * len(heard) and heard
+
+    await until(is_heard)
+    postgres.restart()
+    heard.clear()
+    await until(is_heard)
+    ledger.close()
+
+
+async def test_last_means_this_hosts_folder_before_the_same_path_elsewhere(shop, laptop, harness):
+    from interlock import Harness, load_settings
+
+    shop.model.will(say("here"))
+    await harness.run("go", thread="ours")
+    with pytest.raises(UnknownIdError, match="threads --all"):
+        await laptop.harness.status()
+    async with Harness(shop.ws, settings=load_settings(laptop.env)) as same_path:
+        assert (await same_path.status()).thread == "ours"
+        await same_path.run("go", thread="theirs", detach=True)
+        assert [one.thread for one in await same_path.threads()] == ["theirs"]
+        with pytest.raises(BusyError):
+            await harness.run("go", thread="theirs")
+    assert (await harness.status()).thread == "ours"
+
+
+async def test_gc_leaves_the_checkpoints_of_other_hosts_and_programs(shop, harness, postgres, database_url):
+    shop.model.will(say("done"))
+    await harness.run("go", thread="t")
+    with postgres.connect(database_url) as connection:
+        connection.execute("INSERT INTO checkpoints (thread_id, checkpoint_id, checkpoint) VALUES ('other', '1', '{}')")
+        await harness.gc()
+        assert connection.execute("SELECT DISTINCT thread_id FROM checkpoints").fetchall() == [("other",)]
+
+
+async def test_a_path_too_long_for_an_index_is_listed_and_undone(shop, free):
+    name = "$(for n in $(seq 14); do printf %s/ $(head -c 110 /dev/urandom | od -An -tx1 | tr -d ' \\n'); done)"
+    shop.model.will(calls(shell(f"d={name}; mkdir -p $d; echo deep > $d/f")), say("done"))
+    [path] = effects(await free.run("go"))
+    assert len(path) > 3000 and shop.exists(path)
+    assert effects(await free.undo()) == {path: "reverted"} and not shop.exists(path)
