@@ -23,6 +23,9 @@ class Options:
     rehearse: bool | None = None
     tool_files: tuple[str, ...] | None = None
     mcp_files: tuple[str, ...] | None = None
+    tool_digests: tuple[str, ...] | None = None
+    mcp_digests: tuple[str, ...] | None = None
+    """What those files held when they were named. They start code, and a model may have edited them since."""
     detached: bool | None = None
     """The latest run was handed to a worker, so decisions on it are left to a worker too."""
 
@@ -37,7 +40,7 @@ class Options:
     @staticmethod
     def from_json(values: Mapping[str, Any]) -> "Options":
         known: dict[str, Any] = {f.name: values.get(f.name) for f in fields(Options)}
-        for name in ("tool_files", "mcp_files"):
+        for name in ("tool_files", "mcp_files", "tool_digests", "mcp_digests"):
             known[name] = None if known[name] is None else tuple(known[name])
         known["approve"] = known["approve"] and ApproveMode(known["approve"])
         return Options(**known)
@@ -57,3 +60,15 @@ def checked_endpoint(url: str, source: str) -> str:
     if not usable:
         raise UsageError(f"{source} is {url!r}, which is not an http(s) address. Example: http://localhost:11434/v1")
     return url
+
+
+def digest_of_file(path: str) -> str:
+    """Empty for what cannot be read: loading it will say why."""
+    import hashlib
+    import os
+
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            return hashlib.sha256(file.read(1 << 26) or b"").hexdigest()
+    except OSError:
+        return ""

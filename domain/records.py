@@ -214,6 +214,8 @@ class Status:
     updated_at: str
     note: str | None = None
     """What else the reader should know: that a cancel came too late, or what the run waits for."""
+    due: bool = field(default=False, metadata=INTERNAL)
+    """The run is over, but an owner has more to do: a message to start a run with, or a compaction."""
     driven: bool = field(default=False, metadata=INTERNAL)
     """The call that returned this status became the thread's owner, and did not just leave a decision for one."""
 

@@ -13,6 +13,7 @@ from ..ledger.changes import Proposal
 from ..ledger.database import Database
 from ..workspace import diff
 from ..workspace.blobs import Blobs
+from ..workspace.disk import observe
 from ..workspace.draft import Draft
 from ..workspace.paths import Bounds
 from ..workspace.text import text_of
@@ -66,7 +67,9 @@ def amended(
             if not (difference := diff.between(text_of(theirs.after, blobs), text, path)):
                 continue
             try:
-                after = Draft(bounds, blobs).write(path, text).changes[-1].after
+                after = observe(bounds.root, path, blobs)
+                if after is None or text_of(after, blobs) != text:
+                    after = Draft(bounds, blobs).write(path, text).changes[-1].after
             except CallError as error:
                 raise UsageError(f"Your version of {path} cannot be used: {error} Nothing was decided.") from error
             change = Change(path, theirs.before, after)

@@ -5,7 +5,8 @@ Its methods are grouped by job, each group building on the one before: `desk`, `
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ from .stay import Stay
 from .worker import MAX_SLOTS, SLOTS, Worker
 
 if TYPE_CHECKING:
+    from ..graph.build import Graph
     from ..tools.rules import Rules
     from .doctor import Check
     from .upkeep import Collected
@@ -36,6 +38,15 @@ class Harness(Driving):
         from ..tools.rules import Rules
 
         return Rules(self._ledger.home, Path(workspace) if workspace else self.workspace)
+
+    @asynccontextmanager
+    async def graph(self) -> "AsyncGenerator[Graph]":
+        """The compiled graph on this store's checkpointer, for `aget_state` and its history. `thread_id` is the thread."""
+        from ..graph.build import build_graph
+        from ..graph.checkpoints import open_checkpointer
+
+        async with open_checkpointer(self._ledger) as saver:
+            yield build_graph(saver)
 
     async def doctor(self) -> "list[Check]":
         from .doctor import examine

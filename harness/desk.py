@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 LAST = "last"
 MAX_TEXT = 2_000_000
 """The longest task, message, reason or answer, in characters."""
-_SILENT_OWNER_S = 15.0
+_SILENT_OWNER_S = 10.0
 
 
 def checked_text(text: str, what: str) -> str:

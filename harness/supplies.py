@@ -56,7 +56,7 @@ class Supplies:
         from .toolsets import function_tools, server_configs
 
         try:
-            functions = await start_thread(lambda: function_tools(choices, options))
+            functions = await start_thread(lambda: function_tools(choices, options, workspace))
             configs, problems = await start_thread(lambda: server_configs(choices, options, workspace))
         except UsageError as error:
             ctx.say_once(f"Your own tools are not available. {error}")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..domain.errors import UsageError
-from ..domain.options import Options
+from ..domain.options import Options, digest_of_file
 from ..tools.builtin import BUILTIN
 from ..tools.external import External
 from ..tools.functions import load_tools
@@ -23,7 +23,15 @@ def _file_tools(path: str) -> list[External]:
     return _LOADED[key]
 
 
-def function_tools(choices: Choices, options: Options) -> dict[str, External]:
+def _refuse_if_edited(paths: Iterable[str] | None, digests: Iterable[str] | None, workspace: str, flag: str) -> None:
+    """Otherwise leave to edit a file in the workspace would be leave to run any code."""
+    for path, digest in zip(paths or (), digests or (), strict=False):
+        if Path(path).is_relative_to(workspace) and digest_of_file(path) not in (digest, ""):
+            raise UsageError(f"{path} has changed since you named it. Read it, then name it again with {flag}.")
+
+
+def function_tools(choices: Choices, options: Options, workspace: str) -> dict[str, External]:
+    _refuse_if_edited(options.tool_files, options.tool_digests, workspace, "--tools")
     found: dict[str, External] = {}
     for tool in [*choices.tools, *(tool for path in options.tool_files or () for tool in _file_tools(path))]:
         name = tool.spec.name
@@ -34,20 +42,18 @@ def function_tools(choices: Choices, options: Options) -> dict[str, External]:
 
 def server_configs(choices: Choices, options: Options, workspace: str) -> tuple[list[ServerConfig], list[str]]:
     """Where two servers share a name, the one that the user named most directly wins."""
+    _refuse_if_edited(options.mcp_files, options.mcp_digests, workspace, "--mcp-config")
     settings, environment = choices.settings, choices.settings.command_environment
     sources: Iterable[tuple[list[ServerConfig], list[str]]] = [
         workspace_config(settings.home, Path(workspace), environment),
         parse_servers(settings.mcp_servers, str(settings.config_file), environment),
         parse_servers(choices.mcp_servers, "the servers that were passed in", environment),
-        *(
-            read_config(Path(path), environment, grants=not Path(path).is_relative_to(workspace))
-            for path in options.mcp_files or ()
-        ),
+        *(read_config(Path(path), environment) for path in options.mcp_files or ()),
     ]
     configs = {config.name: config for found, _ in sources for config in found}
     return list(configs.values()), [problem for _, problems in sources for problem in problems]
 
 
 def check_tools(choices: Choices, options: Options, workspace: str) -> None:
-    function_tools(choices, options)
+    function_tools(choices, options, workspace)
     server_configs(choices, options, workspace)

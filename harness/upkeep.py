@@ -43,14 +43,16 @@ def collect(ledger: Ledger, older_than_s: float) -> Collected:
 
     home, before = ledger.home, _size(ledger.home)
     expired = retention.expire(ledger, stamp(max(time.time() - older_than_s, 0)))
-    busy = threads.any_owned(ledger)
-    needed, fresh_s = retention.needed(ledger), _FRESH_S if busy else 0
-    began = time.time()
+    began, busy = time.time(), threads.any_owned(ledger)
+    needed, fresh_since = retention.needed(ledger), began - (_FRESH_S if busy else 0.1)
     with closing(Blobs(home / "blobs")) as blobs:
+        min_age_s = time.time() - fresh_since
         snapshots.collect(
-            home / "snapshots", blobs, snapshots=needed.snapshots, digests=needed.digests, min_age_s=max(fresh_s, 5)
+            home / "snapshots", blobs, snapshots=needed.snapshots, digests=needed.digests, min_age_s=min_age_s
         )
-    _remove_outputs(home, lambda call, changed: call not in needed.calls and changed < began - max(fresh_s, 5))
+    _remove_outputs(home, lambda call, changed: call not in needed.calls and changed < fresh_since)
+    if not busy:
+        _remove_rehearsals(home, fresh_since)
     idle = [name for name in checkpoints.threads_with_checkpoints(ledger) if not retention.has_position(ledger, name)]
     checkpoints.forget(ledger, idle)
     if not busy:
@@ -75,3 +77,13 @@ def _size(folder: Path) -> int:
             with suppress(OSError):
                 total += os.lstat(os.path.join(parent, name)).st_size
     return total
+
+
+def _remove_rehearsals(home: Path, before: float) -> None:
+    """Those that a crash left behind."""
+    from ..shell.overlay import Overlay
+
+    for folder in (home / "rehearsals").glob("*"):
+        with suppress(OSError):
+            if folder.stat().st_mtime < before:
+                Overlay(folder).discard()

@@ -42,6 +42,14 @@ class Views(Desk):
         """What the model was told about a call. None while it has no result."""
         return calls.result(self._ledger.db, calls.get(self._ledger.db, call).id)
 
+    async def output(self, call: str, *, limit: int = 30_000) -> str:
+        """The head and tail of what a command has printed so far, on its workspace's host. Else empty."""
+        from ..shell import output
+
+        return output.read(
+            self.settings.home / "calls" / f"{calls.get(self._ledger.db, call).id}.output", 0, limit
+        ).text
+
     async def file_changes(self, call: str) -> list[FileChange]:
         """What a call proposes, or else has done, with absolute paths. It leaves out what is not a text file."""
         from ..work.bell import start_thread

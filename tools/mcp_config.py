@@ -60,8 +60,7 @@ def parse_servers(servers: Mapping[str, Any], source: str, environment: Mapping[
     return configs, problems
 
 
-def read_config(path: Path, environment: Mapping[str, str], grants: bool = True) -> Parsed:
-    """Pass `grants=False` for a file that the model could rewrite."""
+def read_config(path: Path, environment: Mapping[str, str]) -> Parsed:
     try:
         with open_regular(os.path.realpath(path)) as file:
             content = file.read(MAX_CONFIG_BYTES + 1)
@@ -69,8 +68,7 @@ def read_config(path: Path, environment: Mapping[str, str], grants: bool = True)
         raise UsageError(f"Cannot read the MCP config {path}: {error.strerror}. Check the path.") from error
     if len(content) > MAX_CONFIG_BYTES:
         raise UsageError(f"{path} is over {MAX_CONFIG_BYTES >> 20} MB, too large for an MCP config.")
-    parsed = parse_servers(_servers(content, path), str(path), environment)
-    return parsed if grants else _without_grants(parsed, path)
+    return parse_servers(_servers(content, path), str(path), environment)
 
 
 def workspace_config(home: Path, workspace: Path, environment: Mapping[str, str]) -> Parsed:

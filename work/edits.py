@@ -105,7 +105,8 @@ def apply(root: Path, blobs: Blobs, proposals: Sequence[Proposal], *, after_cras
         if change.folder_only and change.before is None and (root / change.path).is_dir():
             continue
         try:
-            disk.apply(root, change, blobs)
+            if change.before != change.after:
+                disk.apply(root, change, blobs)
         except (OSError, StoreError) as error:
             applied.errors[change.path] = getattr(error, "strerror", None) or str(error)
         else:

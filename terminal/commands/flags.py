@@ -1,7 +1,9 @@
 """The flags that commands share, and how an async function becomes a Typer command."""
 
 import inspect
+import sys
 from collections.abc import Callable, Coroutine
+from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 import typer
@@ -67,7 +69,10 @@ def as_command(body: Body, *, drives: bool, moves: bool) -> Callable[..., None]:
 
         flags = {name: given.pop(name) for name in shared}
         flags = {name: value for name, value in flags.items() if value not in (None, [])} | {"move_threads": moves}
-        raise typer.Exit(run_to_end(body(Invocation(bool(flags.pop("as_json", False)), flags), **given)))
+        invocation = Invocation(bool(flags.pop("as_json", False)), flags)
+        # The invocation has the real stream. What a user's own tool prints must not spoil the JSON document.
+        with redirect_stdout(sys.stderr if invocation.as_json and moves else sys.stdout):
+            raise typer.Exit(run_to_end(body(invocation, **given)))
 
     command.__doc__ = body.__doc__
     command.__dict__["__signature__"] = inspect.Signature([*own, *added])

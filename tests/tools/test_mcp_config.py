@@ -43,10 +43,9 @@ def test_a_bad_entry_costs_only_its_own_server(entry):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_file_grants_only_when_it_may(tmp_path, encoding):
+def test_a_file_that_the_user_names_can_grant(tmp_path, encoding):
     (path := tmp_path / "m.json").write_text(DOCUMENT, encoding=encoding)
     assert read_config(path, {})[0][0].allows("any")
-    assert not read_config(path, {}, grants=False)[0][0].allows("any")
 
 
 @pytest.mark.parametrize("content", [None, b"", b"\xff{", b"[]", b'{"mcpServers": []}', b"[" * 9999], ids=range(6))
