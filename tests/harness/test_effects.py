@@ -1,0 +1,161 @@
+import os
+import shutil
+import time
+
+import pytest
+from kit import NEW, OLD, edit, effects, gate, is_alive, shell, until
+
+from interlock import BusyError, SpentError, UnknownIdError, UsageError, calls, say
+
+MIDDLE = "".join(f"k{n}=v\n" for n in range(8))
+
+
+async def stopped_after(shop, harness, command):
+    shop.model.will(calls(shell(f"{command}; {gate()}")))
+    await harness.run("go", thread="t", follow=False)
+    await shop.at_gate()
+    stopped = await harness.cancel("t")
+    await harness.finished("t")
+    return stopped
+
+
+async def test_every_kind_of_change_is_listed_reverted_and_redone(shop, free):
+    shop.write(".gitignore", ".env\n")
+    shop.write(".env", "A=1\n")
+    command = "echo gone > .env; rm a.conf; mkdir a.conf; touch a.conf/x; chmod 755 b.conf; ln -sf b.conf c.conf"
+    stopped = await stopped_after(shop, free, command)
+    assert {effect.path: effect.change for effect in stopped.effects} == {
+        **{".env": "modified", "a.conf": "deleted", "a.conf/x": "created"},
+        **{"b.conf": "modified", "c.conf": "modified"},
+    }
+    assert "-A=1\n+gone" in (await free.review()).effects[0].diff
+    assert set(effects(await free.review(revert_all=True)).values()) == {"reverted"}
+    assert shop.confs() == [OLD] * 3 and shop.read(".env") == "A=1\n" and not os.access(shop.ws / "b.conf", os.X_OK)
+    assert set(effects(await free.redo()).values()) == {"kept"}
+    assert shop.exists("a.conf/x") and (shop.ws / "c.conf").is_symlink()
+
+
+async def test_a_revert_keeps_later_edits_and_a_conflict_can_be_tried_again(shop, free):
+    shop.write("a.conf", OLD + MIDDLE)
+    await stopped_after(shop, free, "sed -i s/10/30/ a.conf b.conf")
+    shop.write("a.conf", NEW + MIDDLE + "mine\n")
+    shop.write("b.conf", "timeout=45\n")
+    assert effects(await free.review(revert_all=True)) == {"a.conf": "reverted", "b.conf": "conflict"}
+    assert shop.confs() == [OLD + MIDDLE + "mine\n", "timeout=45\n", OLD]
+    shop.write("b.conf", NEW)
+    assert effects(await free.review(revert_all=True))["b.conf"] == "reverted" and shop.read("b.conf") == OLD
+
+
+async def test_a_hand_edit_between_two_calls_is_not_reverted_as_the_runs(shop, harness):
+    shop.write("a.conf", OLD + MIDDLE + "x=1\n" + MIDDLE.upper() + "end=1\n")
+    shop.model.will(calls(edit("a.conf")), calls(shell("sed -i s/end=1/end=2/ a.conf")), say("Done."))
+    second = await harness.approve((await harness.run("go")).pending.id)
+    shop.write("a.conf", shop.read("a.conf").replace("x=1", "x=mine"))
+    await harness.approve(second.pending.id)
+    assert "mine" not in "".join(
+        line for line in (await harness.diff()).effects[0].diff.split("\n") if line[:1] in "+-"
+    )
+    await harness.undo()
+    assert shop.read("a.conf") == OLD + MIDDLE + "x=mine\n" + MIDDLE.upper() + "end=1\n"
+
+
+async def test_a_path_that_is_no_effect_decides_nothing(shop, free):
+    await stopped_after(shop, free, "sed -i s/10/30/ a.conf")
+    with pytest.raises(UsageError, match=r"c\.conf"):
+        await free.review(revert=["a.conf", "c.conf"])
+    assert (await free.status()).pending.kind == "review" and shop.read("a.conf") == NEW
+
+
+async def test_a_new_run_keeps_undecided_effects_and_undo_walks_back_through_the_runs(shop, free):
+    await stopped_after(shop, free, "sed -i s/10/30/ a.conf")
+    shop.model.will(calls(edit("b.conf")), say("Done."), say("I see."))
+    await free.run("next", thread="t")
+    assert effects(await free.undo()) == {"b.conf": "reverted"} and shop.confs() == [NEW, OLD, OLD]
+    assert effects(await free.undo()) == {"a.conf": "reverted"} and shop.confs() == [OLD] * 3
+    with pytest.raises(SpentError):
+        await free.undo()
+    assert effects(await free.redo()) == {"a.conf": "kept"}
+    await free.run("and now?", thread="t")
+    assert "Reverted: b.conf" in shop.model.heard() and "took back a revert" in shop.model.heard()
+
+
+async def test_a_file_that_came_and_went_is_no_effect(shop, free):
+    shop.model.will(calls(shell("mkdir empty; touch tmp"), shell("rm tmp")), say("Done."))
+    assert (await free.run("go")).effects == ()
+
+
+async def test_what_is_too_large_to_save_is_named_and_never_said_to_be_reverted(shop, free):
+    with (shop.ws / "big").open("wb") as file:
+        file.truncate(40 << 20)
+    (effect,) = (await stopped_after(shop, free, "echo more >> big")).effects
+    assert (effect.path, effect.revertible) == ("big", False)
+    assert effects(await free.review(revert_all=True)) == {"big": "conflict"} and shop.exists("big")
+
+
+async def test_a_stop_and_a_revert_survive_a_command_that_deletes_the_workspace(shop, free):
+    shop.model.will(calls(shell(f'here=$PWD; cd ../user; rm -r "$here"; {gate()}')))
+    await free.run("go", thread="t", follow=False)
+    await shop.at_gate()
+    assert len((await free.cancel("t")).effects) == 3
+    with pytest.raises(UsageError, match="gone"):
+        await free.review("t", revert_all=True)
+    shop.ws.mkdir()
+    await free.review("t", revert_all=True)
+    assert shop.confs() == [OLD] * 3
+
+
+async def test_a_change_during_a_job_is_reverted_only_when_named_and_not_while_it_runs(shop, free):
+    shop.model.will(calls(edit("a.conf"), shell(gate(), background=True)), say("Started."))
+    await free.hold("t")
+    await free.run("go", thread="t")
+    await shop.at_gate()
+    await until(lambda: shop.model.count == 2)
+    shop.write("c.conf", "mine\n")
+    await until(lambda: _is_over(free))
+    with pytest.raises(BusyError, match="Job"):
+        await free.undo("t")
+    await free.release("t")
+    assert effects(await free.undo("t")) == {"a.conf": "reverted", "c.conf": "kept"} and shop.read("c.conf") == "mine\n"
+    assert effects(await free.review("t", revert=["c.conf"]))["c.conf"] == "reverted"
+
+
+async def _is_over(harness):
+    return (await harness.status("t")).run.state.over
+
+
+async def test_delete_stops_the_run_forgets_the_thread_and_touches_no_file(shop, free, harness):
+    shop.model.will(calls(shell(f"sed -i s/10/30/ a.conf; echo $$ > ../pid; {gate()}")), say("Fresh."))
+    await free.hold("t")
+    await free.run("secret task", thread="t")
+    await shop.at_gate()
+    assert (await harness.delete("t")).run.cause.code == "thread_deleted"
+    assert not is_alive(int(shop.read("../pid"))) and shop.read("a.conf") == NEW
+    with pytest.raises(UnknownIdError):
+        await harness.status("t")
+    await harness.run("new task", thread="t")
+    assert "secret task" not in shop.model.heard()
+
+
+async def test_gc_frees_old_runs_and_never_what_is_pending(shop, free, harness):
+    noise = os.urandom(2 << 20)
+    (shop.ws / "noise").write_bytes(noise)
+    shop.model.will(calls(shell("rm noise")), say("Gone."), calls(edit("c.conf")))
+    await free.run("old", thread="old")
+    approval = (await harness.run("waits", thread="waits")).pending.id
+    await stopped_after(shop, free, "rm a.conf")
+    stored = time.time()
+    await until(lambda: time.time() > stored + 0.2)  # what was stored a moment ago is always spared
+    collected = await harness.gc(older_than_days=0)
+    assert collected.expired_runs == 1 and collected.freed_bytes > len(noise) / 2
+    with pytest.raises(UsageError, match="gc"):
+        await harness.undo("old")
+    await harness.review("t", revert_all=True)
+    shop.model.will(say("Done."))
+    await harness.approve(approval)
+    assert shop.confs() == [OLD, OLD, NEW]
+
+
+async def test_a_damaged_snapshot_is_never_restored_from(shop, free, harness):
+    await stopped_after(shop, free, "sed -i s/10/30/ a.conf")
+    shutil.rmtree(shop.home / "blobs")
+    assert effects(await harness.review("t", revert_all=True)) == {"a.conf": "conflict"} and shop.read("a.conf") == NEW

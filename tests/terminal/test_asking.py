@@ -1,0 +1,107 @@
+"""The command line as a person sees it, on a real pseudo-terminal."""
+
+import os
+import pty
+import select
+import subprocess
+import time
+
+import pytest
+from kit import INTERLOCK, NEW, OLD, PATIENCE_S, edit, gate, shell, wait_until
+
+from interlock import call, calls, say
+from interlock.model.loopback import Held
+
+
+class Terminal:
+    def __init__(self, shop, *args):
+        self.fd, tty = pty.openpty()
+        command = ["setsid", "--ctty", *INTERLOCK, *args]
+        self.child = subprocess.Popen(command, env=shop.env, cwd=shop.ws, stdin=tty, stdout=tty, stderr=tty)
+        shop.children.append(self.child)
+        os.close(tty)
+        self.unread = b""
+
+    def sees(self, text):
+        deadline = time.monotonic() + PATIENCE_S
+        while text.encode() not in self.unread:
+            assert select.select([self.fd], [], [], max(deadline - time.monotonic(), 0))[0], self.unread
+            self.unread += os.read(self.fd, 65536)
+        before, _, self.unread = self.unread.partition(text.encode())
+        return before.decode()
+
+    def answers(self, prompt, keys):
+        self.sees(prompt)
+        self.press(keys)
+
+    def press(self, keys):
+        os.write(self.fd, keys.encode())
+
+    def close(self):
+        if self.fd is not None:
+            os.close(self.fd)
+            self.fd = None
+
+
+@pytest.fixture
+def terminal(shop):
+    opened = []
+    yield lambda *args: opened.append(Terminal(shop, *args)) or opened[-1]
+    for one in opened:
+        one.close()
+
+
+def test_no_with_a_reason_then_later_then_some_then_a_question(shop, terminal):
+    first = Held(calls(edit("a.conf")))
+    question = call("ask_user", question="Which?", options=["red", "blue"])
+    shop.model.will(first, calls(edit("b.conf"), edit("c.conf")), calls(question), say("Done."))
+    screen = terminal("run", "go", "--thread", "my thread")
+    wait_until(lambda: shop.model.requests)
+    screen.press("y\n")  # before there is anything to approve
+    screen.sees("y\r\n")
+    first.release.set()
+    assert "\x1b[32m+timeout=30" in screen.sees("Approve?")
+    screen.press("n\n")
+    screen.answers("Why?", "not a\n")
+    screen.answers("Approve?", "l\n")
+    screen.sees("interlock resume 'my thread'")
+    assert screen.child.wait(60) == 3 and "not a" in shop.model.results()[0]
+
+    screen = terminal("approve")
+    screen.answers("Approve?", "s\n")
+    screen.answers("Numbers:", "2\n")
+    screen.answers("answer", "2\n")
+    assert screen.child.wait(60) == 0 and shop.confs() == [OLD, OLD, NEW] and "blue" in shop.model.results()[-1]
+
+
+def test_closing_the_terminal_leaves_the_request_pending(shop, terminal):
+    shop.model.will(calls(edit("a.conf")))
+    screen = terminal("run", "go")
+    screen.sees("Approve?")
+    screen.close()
+    assert screen.child.wait(60) == 3 and shop.cli("status")["run"]["state"] == "waiting"
+
+
+def test_a_decision_from_elsewhere_ends_the_prompt_and_always_ends_the_asking(shop, terminal):
+    shop.model.will(calls(edit("a.conf")), calls(shell("echo one")), calls(shell("echo one")), say("Done."))
+    screen = terminal("run", "go")
+    screen.sees("Approve?")
+    shop.cli("approve", shop.cli("status")["pending"]["id"])
+    screen.answers("[a]lways", "a\n")
+    screen.answers("Numbers:", "1\n")
+    screen.sees("Done.")
+    assert screen.child.wait(60) == 0 and shop.read("a.conf") == NEW
+
+
+def test_a_second_ctrl_c_skips_the_grace_and_the_review_is_asked_in_place(shop, terminal):
+    shop.env["INTERLOCK_GRACE_S"] = "3600"
+    shop.model.will(calls(shell(f"sed -i s/10/30/ a.conf b.conf; trap 'echo no' TERM; echo ready; {gate()}")))
+    screen = terminal("run", "go", "--approve", "all")
+    wait_until((shop.root / "at-gate").exists)
+    screen.press("\x03")
+    screen.answers("Stopping", "\x03")
+    assert "confirmed gone" in screen.sees("[c]hoose")
+    screen.press("c\n")
+    screen.answers("Numbers:", "2\n")
+    screen.sees("interlock redo")
+    assert screen.child.wait(60) == 4 and shop.confs() == [NEW, OLD, OLD]

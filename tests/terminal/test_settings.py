@@ -1,0 +1,46 @@
+import pytest
+
+from interlock import UsageError, load_settings
+
+TEXT = 'model = "from-file"\nmax_steps = 7\napprove = "edits"\n'
+
+
+def loaded(tmp_path, content, **environment):
+    (tmp_path / "config.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_settings(environment, home=tmp_path)
+
+
+def test_the_environment_ranks_above_the_file(tmp_path):
+    assert loaded(tmp_path, TEXT).defaults.model == "from-file"
+    assert loaded(tmp_path, TEXT, MODEL="second").defaults.model == "second"
+    settings = loaded(tmp_path, TEXT, MODEL="second", INTERLOCK_MODEL="first", INTERLOCK_MAX_STEPS="9")
+    assert (settings.defaults.model, settings.max_steps, settings.defaults.approve) == ("first", 9, "edits")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_is_read(tmp_path, encoding):
+    assert loaded(tmp_path, TEXT.replace("\n", "\r\n").encode(encoding)).max_steps == 7
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("model = ", "cannot be read"),
+        ('modle = "x"', "modle"),
+        ("model = 3", "text in quotes"),
+        ("max_steps = 1.5", "whole number"),
+        ("grace_s = nan", "grace_s"),
+        ('approve = "all"', "--approve all"),
+        ('base_url = "http://me:secret@localhost/v1"', "holds a password"),
+        (b'model = "caf\xe9"', "UTF-8"),
+    ],
+)
+def test_a_fault_names_the_file_and_the_cause(tmp_path, content, words):
+    with pytest.raises(UsageError, match=words) as refused:
+        loaded(tmp_path, content)
+    assert "config.toml" in str(refused.value) and "secret" not in str(refused.value)
+
+
+def test_secrets_are_not_in_a_repr(tmp_path):
+    settings = loaded(tmp_path, "", OPENAI_API_KEY="sk-0123456789", INTERLOCK_DATABASE_URL="postgresql://u:hunter2@h/d")
+    assert "sk-0" not in repr(settings) and "hunter2" not in repr(settings) + str(settings.command_environment)
