@@ -1,0 +1,218 @@
+"""Starts `interlock` commands as real processes, by forking a parent that has everything imported and no threads."""
+
+import ctypes
+import gc
+import os
+import pkgutil
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable, Generator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib import import_module
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import psutil
+from plants import PLANTS
+from scene import Scene
+
+import interlock
+from interlock import cli
+from interlock.domain.events import Event, RunEnded
+from interlock.harness import loading
+from interlock.ledger.database import Database
+from interlock.ledger.store import Tx
+from interlock.workspace import disk
+
+_PR_SET_CHILD_SUBREAPER = 36
+_LONGEST_HOLD_S = 3.0
+_LONGEST_LIFE_S = 150
+
+
+@dataclass(frozen=True)
+class Order:
+    args: list[str]
+    root: Path
+    output: Path
+    environment: dict[str, str]
+    held_at: frozenset[int]
+    dies_at: int | None
+    plant: str | None
+
+
+def preload(*, postgres: bool) -> None:
+    loading.preload()
+    for room in ("harness", "ledger", "terminal/commands"):
+        for module in pkgutil.iter_modules([os.path.join(interlock.__path__[0], room)]):
+            if postgres or "postgres" not in module.name:
+                import_module(f"interlock.{room.replace('/', '.')}.{module.name}")
+    import_module("interlock.graph.postgres" if postgres else "langgraph.checkpoint.sqlite.aio")
+    cli.build("run")
+    gc.freeze()  # or each child's collector would copy every page
+
+
+class Nursery:
+    """Make it before any thread. It adopts orphans, so it has no child left only when all that it started is gone."""
+
+    def __init__(self) -> None:
+        self._line, theirs = Pipe()
+        self._pid = os.fork()
+        if self._pid == 0:
+            self._line.close()
+            _exit_with(lambda: _serve(theirs))
+        theirs.close()
+
+    def start(self, order: Order) -> int:
+        return self._ask("start", order)
+
+    def signal(self, pid: int, number: int) -> bool:
+        """False if the process had ended."""
+        return self._ask("signal", (pid, number))
+
+    def look(self) -> tuple[dict[int, int], bool]:
+        """The exit codes since the last look, and whether every process is gone."""
+        return self._ask("look", None)
+
+    def descendants(self) -> list[psutil.Process]:
+        return psutil.Process(self._pid).children(recursive=True)
+
+    def clear(self) -> None:
+        """Kills whatever a trial that went wrong has left."""
+        while not self.look()[1]:
+            for process in self.descendants():
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+    def close(self) -> None:
+        self._line.close()
+        os.waitpid(self._pid, 0)
+
+    def _ask(self, verb: str, argument: object) -> Any:
+        self._line.send((verb, argument))
+        return self._line.recv()
+
+
+def _exit_with(work: Callable[[], object]) -> None:
+    code = 0
+    try:
+        work()
+    except SystemExit as leaving:
+        code = int(leaving.code or 0)
+    except KeyboardInterrupt:
+        code = 130
+    except BaseException:
+        traceback.print_exc()
+        code = 1
+    finally:
+        with suppress(BaseException):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(code)
+
+
+def _serve(line: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # it ends when its line does
+    if ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError("This system has no subreaper.")
+    unreaped: set[int] = set()
+    with suppress(EOFError, ConnectionError):
+        while True:
+            verb, argument = line.recv()
+            if verb == "start":
+                if (pid := os.fork()) == 0:
+                    line.close()
+                    _exit_with(lambda order=argument: _become(order))
+                unreaped.add(pid)
+                line.send(pid)
+            elif verb == "signal":
+                pid, number = argument
+                lives = pid in unreaped and not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+                if lives:
+                    os.kill(pid, number)
+                line.send(lives)
+            else:
+                line.send(_reap(unreaped))
+    for pid in unreaped:
+        os.kill(pid, signal.SIGKILL)
+
+
+def _reap(unreaped: set[int]) -> tuple[dict[int, int], bool]:
+    codes: dict[int, int] = {}
+    try:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] in unreaped:
+                unreaped.remove(ended[0])
+                codes[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+    except ChildProcessError:
+        return codes, True
+    return codes, False
+
+
+def _become(order: Order) -> None:
+    os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.alarm(_LONGEST_LIFE_S)
+    scene = Scene(order.root)
+    for number, path in enumerate((os.devnull, f"{order.output}.out", f"{order.output}.err")):
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT)
+        os.dup2(descriptor, number)
+        os.close(descriptor)
+    os.chdir(scene.workspace)
+    os.environ.clear()
+    os.environ.update(order.environment)
+    _count_steps(scene, order)
+    _watch_for_cancelled(scene)
+    if order.plant:
+        PLANTS[order.plant].plant()
+    sys.argv = ["interlock", *order.args]
+    cli.main()
+
+
+def _count_steps(scene: Scene, order: Order) -> None:
+    """Before a commit, what it would record has happened. After it, what it announces has not."""
+    transaction, apply, taken = Database.transaction, disk.apply, 0
+
+    def step(where: str) -> None:
+        nonlocal taken
+        number, taken = scene.take_step(), taken + 1
+        if taken == order.dies_at:
+            scene.note(died=os.getpid(), where=where)
+            os.kill(os.getpid(), signal.SIGKILL)
+        if number in order.held_at:
+            scene.note(held=number, pid=os.getpid(), where=where)
+            deadline = time.monotonic() + _LONGEST_HOLD_S
+            while not scene.gate(number).exists() and time.monotonic() < deadline:
+                time.sleep(0.002)
+
+    @contextmanager
+    def counted(db: Database, *, write: bool) -> Generator[None]:
+        with transaction(db, write=write):
+            yield
+            if write:
+                step("before a commit")
+        if write:
+            step("after a commit")
+
+    def counted_apply(*args: Any) -> None:
+        apply(*args)
+        step("after a file's write")
+
+    Database.transaction, disk.apply = counted, counted_apply
+
+
+def _watch_for_cancelled(scene: Scene) -> None:
+    """Looks for survivors at the instant of the claim. From outside, the owner's exit would soon hide them."""
+    emit = Tx.emit
+
+    def watched(tx: Tx, event: Event) -> None:
+        if isinstance(event, RunEnded) and event.state == "cancelled":
+            scene.note(cancelled=event.run, alive=scene.alive(), starts=scene.starts())
+        emit(tx, event)
+
+    Tx.emit = watched

@@ -1,0 +1,109 @@
+"""Bugs to plant in the product, in the forked processes only. Each must be counted, or the checker is blind."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from plan import Plan
+
+from interlock.domain.errors import StoreError
+from interlock.ledger import effects, inbox, lifecycle, messages, requests, threads
+from interlock.shell.outcome import Ended
+from interlock.work import commands
+from interlock.workspace import revert
+
+
+def _take_no_for_yes() -> None:
+    requests.reject = lambda tx, request, reason: requests.approve(tx, request, None)
+
+
+def _run_lost_commands_again() -> None:
+    again = "UPDATE calls SET state = 'proposed', in_flight = 0 WHERE id = ? AND answered = 0"
+    lifecycle.lose = lambda tx, call, reason=None: tx.db.run(again, call)
+
+
+def _confirm_without_stopping() -> None:
+    async def confirm(*_: Any, **__: Any) -> Ended:
+        return Ended(time.time(), (), None, None)
+
+    def pretend(ctx: Any) -> None:
+        for call, live in ctx.commands.items():
+            live.cause = live.cause or commands.runs.get(ctx.db, commands.calls.get(ctx.db, call).run).cause
+
+    commands.confirm, commands.signal_stops = confirm, pretend
+
+
+def _overlook_new_files() -> None:
+    record = effects.record
+    effects.record = lambda tx, run, steps, at=None: record(tx, run, [s for s in steps if s.change.before], at)
+
+
+def _revert_without_merging() -> None:
+    revert.rewind = lambda now, steps, blobs: (steps[0].before, False)
+
+
+def _deliver_twice() -> None:
+    deliver = inbox.deliver_one
+
+    def twice(tx: Any, run: str, row: Any, **more: Any) -> None:
+        deliver(tx, run, row, **more)
+        messages.add(tx, run, row["agent"], "user", row["text"])
+
+    inbox.deliver_one = twice
+
+
+def _never_take_over() -> None:
+    take_over = lifecycle.take_over
+
+    def refuse(tx: Any, *args: Any) -> None:
+        if threads.get(tx.db, tx.thread).owner:
+            raise StoreError("The thread has an owner.")
+        take_over(tx, *args)
+
+    lifecycle.take_over = refuse
+
+
+def _has(plan: Plan, *kinds: str, moment: str | None = None) -> bool:
+    return any(fault.kind in kinds and moment in (None, fault.moment) for fault in plan.faults)
+
+
+@dataclass(frozen=True)
+class Plant:
+    counted_as: str
+    plant: Callable[[], None]
+    suits: Callable[[Plan], bool]
+    """Whether a trial is likely to reach the bug. Other seeds are passed over."""
+
+
+PLANTS = {
+    "unapproved-write": Plant(
+        "unapproved writes",
+        _take_no_for_yes,
+        lambda plan: plan.approve == "ask" and all(act.is_edit and not act.wanted for act in plan.scripts[""][0]),
+    ),
+    "run-twice": Plant(
+        "commands run twice",
+        _run_lost_commands_again,
+        lambda plan: all(fault.kind == "SIGKILL" and fault.moment == "command" for fault in plan.faults),
+    ),
+    "survivor": Plant(
+        "survivors after cancelled",
+        _confirm_without_stopping,
+        lambda plan: all(fault.kind in ("SIGINT", "SIGTERM") and fault.moment == "command" for fault in plan.faults),
+    ),
+    "unlisted-change": Plant(
+        "unlisted changes",
+        _overlook_new_files,
+        lambda plan: plan.approve == "all" and plan.scripts[""][0][0].tool == "shell",
+    ),
+    "lost-hand-edit": Plant(
+        "lost hand edits",
+        _revert_without_merging,
+        lambda plan: sum(act.tool == "edit_file" and act.wanted for act in plan.acts.values()) > 4,
+    ),
+    "invalid-history": Plant("invalid histories", _deliver_twice, lambda plan: _has(plan, "steer", moment="request")),
+    "unresumable": Plant(
+        "threads that cannot be resumed", _never_take_over, lambda plan: _has(plan, "SIGKILL", moment="request")
+    ),
+}
