@@ -1,0 +1,84 @@
+"""What the conversation needs from wherever the person is: a terminal, or a pipe."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from ...domain.states import RequestKind
+from ..screen import Line, Screen
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What the input line asks while a request waits."""
+
+    request: str
+    kind: RequestKind
+    prompt: str
+    choices: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One thing that the person entered."""
+
+    text: str
+    offer: Offer | None = None
+    """What the line asked while this was typed. It can decide nothing else, however late it is handled."""
+    pasted: bool = False
+    queue: bool = False
+
+
+class Listener(Protocol):
+    """The conversation, as a console sees it."""
+
+    @property
+    def workspace(self) -> str: ...
+
+    @property
+    def active(self) -> bool:
+        """A run is not over."""
+        ...
+
+    def enter(self, entry: Entry) -> None: ...
+
+    def interrupt(self, *, may_leave: bool) -> None: ...
+
+    def background(self) -> None: ...
+
+    def end_of_input(self) -> None: ...
+
+    def typed(self) -> None: ...
+
+    async def wants_line(self) -> None:
+        """Returns when all that was entered has been handled, and the chat is idle or waits for a person."""
+
+    def unfinished(self) -> Sequence[Line]:
+        """What is still arriving, and so cannot go to the scrollback yet."""
+        ...
+
+    def status_line(self, width: int) -> Line: ...
+
+
+class Console(Protocol):
+    screen: Screen
+
+    @property
+    def width(self) -> int | None:
+        """None where text is neither wrapped nor formatted."""
+        ...
+
+    async def read(self, listener: Listener, ready: Callable[[], None]) -> None:
+        """The one reader of standard input. Returns when that ends, and leaves the terminal sane if cancelled."""
+
+    def offer(self, offer: Offer | None) -> None: ...
+
+    def give_back(self, text: str) -> None:
+        """Returns a message that could not be sent."""
+
+    def refresh(self) -> None: ...
+
+    def lent(self) -> AbstractAsyncContextManager[None]:
+        """Another program has the terminal meanwhile."""
+        ...

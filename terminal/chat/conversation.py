@@ -1,0 +1,305 @@
+"""Joins a person to the thread that this process holds: entries become controls, and events become the screen."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from ...domain import events
+from ...domain.causes import CauseCode
+from ...domain.errors import BusyError, InterlockError, StoreUnavailableError, UnknownIdError, UsageError
+from ...domain.records import MAIN, Call, Status
+from ...domain.states import Action, RequestKind, RunState, SendMode
+from ...harness.api import Harness
+from ...work.bell import Bell, first_of
+from .. import views
+from ..screen import Line
+from ..text import one_line
+from . import slash
+from .console import Console, Entry
+from .decisions import Decisions
+from .status_line import status_line
+from .transcript import Transcript, in_chat, undelivered
+
+_TICK_S = 0.25
+_DELTAS = (events.TextDelta, events.OutputDelta)
+_RECAPPED_EVENTS = 2000
+
+
+class Heard:
+    """Events wait here, in order, because showing some of them means reading the ledger."""
+
+    def __init__(self) -> None:
+        self.events: deque[events.Event] = deque()
+        self.bell = Bell()
+
+    def __call__(self, event: events.Event) -> None:
+        self.events.append(event)
+        self.bell.ring()
+
+
+class Conversation:
+    def __init__(self, harness: Harness, console: Console, heard: Heard, status: Status) -> None:
+        self.harness, self.console, self.status, self._heard = harness, console, status, heard
+        self.transcript = Transcript(console)
+        self.decisions = Decisions(harness, console, self.transcript)
+        self.jobs: list[Call] = []
+        self.compacting = False
+        self.left: asyncio.Future[CauseCode] = asyncio.get_running_loop().create_future()
+        """Why the chat is ending, or the error that ends it."""
+        self._entered: deque[Callable[[], Awaitable[None]]] = deque()
+        self._handling = False
+        self._changed = Bell()
+        self._showing = asyncio.Lock()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._watching: asyncio.Task[None] | None = None
+        self._about_to_leave = False
+
+    @property
+    def thread(self) -> str:
+        return self.status.thread
+
+    @property
+    def workspace(self) -> str:
+        return self.status.workspace
+
+    @property
+    def active(self) -> bool:
+        return self.status.run is not None and not self.status.run.state.over
+
+    @property
+    def working(self) -> bool:
+        return self.status.run is not None and self.status.run.state in (RunState.RUNNING, RunState.STOPPING)
+
+    def unfinished(self) -> list[Line]:
+        return self.transcript.unfinished()
+
+    def status_line(self, width: int) -> Line:
+        if self._about_to_leave:
+            return [("yellow", "  Press Ctrl+C again to leave.")]
+        doing = "compacting" if self.compacting else "thinking" if self.transcript.thinking else None
+        context, asking = self.harness.settings.context_tokens, self.decisions.offer is not None
+        return status_line(self.status, jobs=len(self.jobs), context=context, doing=doing, asking=asking, width=width)
+
+    async def begin(self, before: Status | None, task: str | None) -> None:
+        """`before` is how a continued thread stood when it was found."""
+        self._greet()
+        if before and before.run:
+            past = await self.harness.log(self.thread, after=max(before.last_event - _RECAPPED_EVENTS, 0))
+            self.transcript.recap([event for event in past if (event.seq or 0) <= before.last_event])
+            if before.run.state.over or before.run.state is RunState.PAUSED:
+                self.transcript.outcome(before)
+        await self.catch_up()
+        if task is not None:
+            self._in_turn(lambda: self._send(Entry(task)))
+        self.spawn(self._show_events())
+        self.spawn(self._handle_entries())
+        self._watching = self.spawn(self._watch_ownership())
+
+    def _greet(self) -> None:
+        self.transcript.say(("bold", "Interlock"), ("dim", f"  {one_line(self.thread)} in {one_line(self.workspace)}"))
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
+        """An error that the work does not handle ends the chat, rather than leaving it deaf."""
+
+        def ended(task: "asyncio.Task[None]") -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and (error := task.exception()) and not self.left.done():
+                self.left.set_exception(error)
+
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(ended)
+        return task
+
+    def leave(self, cause: CauseCode = CauseCode.CANCELLED_BY_USER) -> None:
+        if not self.left.done():
+            self.left.set_result(cause)
+
+    async def stop_tasks(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _watch_ownership(self) -> None:
+        await self.harness.finished(self.thread)
+        self.transcript.say(("yellow", "Another process is deleting this thread, so the chat ends."))
+        self.leave()
+
+    async def _show_events(self) -> None:
+        """A run can hold hundreds of calls, so a call's event alone rereads the status only at the next tick."""
+        loop, read_at, stale = asyncio.get_running_loop(), 0.0, False
+        while True:
+            if not self._heard.events:
+                await first_of(self._heard.bell.listen(), timeout=_TICK_S if self.working or stale else None)
+            news = [event for event in self._heard.events if not isinstance(event, _DELTAS)]
+            urgent = any(not isinstance(event, events.CallChanged | events.Replied) for event in news)
+            stale = stale or bool(news)
+            reread = urgent or (stale and loop.time() - read_at >= _TICK_S)
+            try:
+                await self.catch_up(reread=reread)
+            except (StoreUnavailableError, UnknownIdError):
+                continue  # the owner meets the same, and says whether it is the end
+            if reread:
+                read_at, stale = loop.time(), False
+
+    async def catch_up(self, *, reread: bool = True) -> None:
+        async with self._showing:
+            while self._heard.events:
+                await self._show(self._heard.events.popleft())
+            if reread:
+                self.status = await self.harness.status(self.thread)
+                self.jobs = [call for call in await self.harness.ps(self.thread) if call.background]
+                if not self.left.done():
+                    await self.decisions.follow(self.status)
+        self._changed.ring()
+        self.console.refresh()
+
+    async def _show(self, event: events.Event) -> None:
+        if isinstance(event, events.Notice | events.RunEnded):
+            self.compacting = isinstance(event, events.Notice) and event.text.startswith("Compacting")
+        if isinstance(event, events.RunEnded):
+            self.transcript.ended(event, await self.harness.status(event.thread))
+        else:
+            self.transcript.hear(event)
+
+    def enter(self, entry: Entry) -> None:
+        self._about_to_leave = False
+        self._in_turn(lambda: self._handle(entry))
+
+    def typed(self) -> None:
+        self._about_to_leave = False
+
+    def interrupt(self, *, may_leave: bool) -> None:
+        self._at_once(lambda: self._interrupt(may_leave=may_leave))
+
+    def background(self) -> None:
+        self._at_once(self._background)
+
+    def end_of_input(self) -> None:
+        self._in_turn(self._leave_unless_working)
+
+    def _in_turn(self, action: Callable[[], Awaitable[None]]) -> None:
+        self._entered.append(action)
+        self._changed.ring()
+
+    def _at_once(self, action: Callable[[], Awaitable[None]]) -> None:
+        """A Stop never waits for a slow command, yet it must not overtake the message that it is meant for."""
+        if self._entered and not self._handling:
+            self._in_turn(action)
+        else:
+            self.spawn(self._attempt(action))
+
+    async def _handle_entries(self) -> None:
+        while not self.left.done():
+            if not self._entered:
+                await first_of(self._changed.listen())
+                continue
+            self._handling = True
+            await self._attempt(self._entered.popleft())
+            self._handling = False
+            self._changed.ring()
+
+    async def _attempt(self, action: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await action()
+        except (InterlockError, OSError) as error:
+            self.transcript.say(("red", in_chat(str(error), self.thread)))
+        with suppress(InterlockError):
+            await self.catch_up()
+
+    async def wants_line(self) -> None:
+        while True:
+            status, run = self.status, self.status.run
+            stuck = bool(status.receipt and status.receipt.survivors)
+            busy = (self.working and not status.pending and not stuck) or (self.compacting and not self.active)
+            if busy or self._entered or self._handling or self._heard.events or self._showing.locked():
+                await first_of(self._changed.listen())
+            elif run and run.state is RunState.COMPLETED and undelivered(status):
+                changed = self._changed.listen()  # a queued message is about to start the next run
+                await first_of(changed, timeout=2)
+                if not changed.done():
+                    return
+            else:
+                return
+
+    async def _handle(self, entry: Entry) -> None:
+        await self.catch_up()
+        if slash.is_command(entry.text) and not (entry.pasted and "\n" in entry.text.strip()):
+            self.transcript.entered(entry.text)
+            await slash.carry_out(self, entry.text)
+        elif not await self.decisions.take(entry):
+            await self._send(entry)
+
+    async def _send(self, entry: Entry) -> None:
+        try:
+            await self._run_or_send(entry.text.strip("\n"), SendMode.QUEUE if entry.queue else SendMode.STEER)
+        except InterlockError:
+            self.console.give_back(entry.text)
+            raise
+        await self.catch_up()
+        if (pending := self.status.pending) and pending.kind is not RequestKind.REVIEW and undelivered(self.status):
+            self.transcript.say(("yellow", f"That was a message. The {pending.kind} still waits for you."))
+        elif self.status.run and self.status.run.state is RunState.PAUSED:
+            self.transcript.say(("yellow", "The run is still paused. /resume goes on."))
+
+    async def _run_or_send(self, text: str, mode: SendMode) -> None:
+        """The ledger decides whether the thread is busy. A message that just misses a run starts the next."""
+        try:
+            await self.harness.run(text, thread=self.thread, follow=False)
+        except BusyError:
+            await self.harness.send(self.thread, text, mode=mode)
+
+    async def _interrupt(self, *, may_leave: bool) -> None:
+        run = (await self.harness.status(self.thread)).run
+        if self.compacting or (run and not run.state.over):
+            self.compacting = self._about_to_leave = False
+            await self.harness.cancel(self.thread, hurry=bool(run and run.state is RunState.STOPPING), follow=False)
+        elif may_leave and self._about_to_leave:
+            self.leave()
+        elif may_leave:
+            self._about_to_leave = True
+        elif self.jobs:
+            self.transcript.say(("dim", "No run is working. /stop ends a job."))
+
+    async def _background(self) -> None:
+        calls = await self.harness.ps(self.thread)
+        movable = [
+            c for c in calls if c.agent == MAIN and c.action in (Action.SHELL, Action.DELEGATE) and not c.background
+        ]
+        if not movable:
+            raise UsageError("No command is in hand, so nothing was moved to the background.")
+        await self.harness.background(movable[0].id)
+
+    async def _leave_unless_working(self) -> None:
+        if self.working:
+            self.transcript.say(("yellow", "A run is working. Esc cancels it; /exit cancels it and leaves."))
+        else:
+            self.leave()
+
+    async def start_afresh(self) -> None:
+        fresh = await self.harness.hold()
+        if self.status.model and self.status.model != fresh.model:
+            fresh = await self.harness.configure(fresh.thread, model=self.status.model)
+        if self._watching:
+            self._watching.cancel()
+        await self.let_go(CauseCode.CANCELLED_BY_USER)
+        self.status = fresh
+        self._watching = self.spawn(self._watch_ownership())
+        self.transcript.show([[]])
+        self._greet()
+
+    async def let_go(self, cause: CauseCode) -> None:
+        """Releases the thread, and says how to go on with it. One in which nothing was said is forgotten."""
+        await self.harness.release(self.thread, cause=cause)
+        with suppress(UnknownIdError):
+            await self.catch_up()
+            if self.status.run is None and not self.status.inbox:
+                self.status = await self.harness.delete(self.thread)
+                self._heard.events.clear()
+                return
+            if pending := self.status.pending:
+                self.transcript.say(("yellow", f"The {pending.kind} {pending.id} stays pending."))
+            elif self.working:
+                self.transcript.outcome(self.status)
+            self.transcript.show([[("dim", "Continue: "), views.command("chat", "-c", self.thread)]])

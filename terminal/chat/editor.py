@@ -1,0 +1,152 @@
+"""The live input line, with what is still arriving above it and the status below."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncGenerator, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import TextIO
+
+from prompt_toolkit.application import Application, in_terminal
+from prompt_toolkit.application.current import set_app
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.filters import Condition
+from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples
+from prompt_toolkit.layout import BufferControl, ConditionalContainer, FormattedTextControl, HSplit, Layout, Window
+from prompt_toolkit.layout.menus import CompletionsMenu
+from prompt_toolkit.output import ColorDepth, DummyOutput
+from prompt_toolkit.styles import Style
+from prompt_toolkit.widgets import SearchToolbar
+
+from ..screen import Line, Screen
+from ..text import one_line
+from .canvas import Canvas, Sheet, escaped
+from .completion import Completions, names_command
+from .console import Listener, Offer
+from .draft import Draft
+from .history import Entries
+from .keyboard import BURST_S, Keyboard
+from .keys import bindings
+
+_STYLE = {
+    "completion-menu": "bg:default fg:default",
+    "completion-menu.completion.current": "bg:default fg:default reverse",
+    "completion-menu.meta.completion": "bg:default fg:default",
+    "completion-menu.meta.completion.current": "bg:default fg:default",
+}
+_FRAME_S = 0.03
+
+
+class Editor:
+    def __init__(self, stream: TextIO, home: Path, workspace: str) -> None:
+        self._simple = not stream.isatty() or os.environ.get("TERM", "dumb").lower() in ("dumb", "unknown", "")
+        self._canvas = Canvas(stream)
+        self._sheet = Sheet(styled=not self._simple, written=self.refresh)
+        self.screen = Screen(self._sheet)
+        self._buffer = Buffer(
+            history=Entries(home, workspace),
+            complete_while_typing=Condition(lambda: not self._simple and names_command(self._buffer.document)),
+        )
+        self._draft = Draft(self._buffer)
+        self._app: Application[None] | None = None
+
+    @property
+    def width(self) -> int:
+        return self._canvas.get_size().columns
+
+    async def read(self, listener: Listener, ready: Callable[[], None]) -> None:
+        loop, keyboard = asyncio.get_running_loop(), Keyboard(sys.stdin, self._draft.key_arrived)
+        self._buffer.completer = Completions(lambda: listener.workspace)
+        app = self._app = Application[None](
+            self._layout(listener),
+            style=Style.from_dict(_STYLE),
+            key_bindings=bindings(listener, self._buffer, self._draft),
+            color_depth=ColorDepth.DEPTH_1_BIT if os.environ.get("NO_COLOR") else ColorDepth.DEPTH_4_BIT,
+            erase_when_done=True,
+            min_redraw_interval=_FRAME_S,
+            max_render_postpone_time=None,
+            terminal_size_polling_interval=None,
+            before_render=self._print_finished,
+            input=keyboard,
+            output=DummyOutput() if self._simple else self._canvas,
+        )
+        app.ttimeoutlen = BURST_S
+
+        def started() -> None:
+            app.key_processor.feed_multiple(keyboard.typed_ahead())
+            loop.call_soon(ready)
+
+        try:
+            with suppress(EOFError), keyboard.raw_mode():
+                await app.run_async(started, set_exception_handler=False, handle_sigint=False)
+        finally:
+            self._app = None
+            self._draft.keep()
+            self.refresh()
+
+    def _layout(self, listener: Listener) -> Layout:
+        def part(lines: Callable[[], list[Line]]) -> Window:
+            return Window(FormattedTextControl(lambda: ANSI(escaped(lines()))), dont_extend_height=True)
+
+        def above() -> list[Line]:
+            room = min(self._canvas.get_size().rows - 7, 20)
+            return [*(listener.unfinished()[-room:] if room > 0 and not self._simple else ()), []]
+
+        search = SearchToolbar()
+        line = Window(
+            BufferControl(self._buffer, search_buffer_control=search.control, preview_search=True),
+            get_line_prefix=self._prefix,
+            wrap_lines=True,
+            dont_extend_height=True,
+        )
+        below = part(lambda: [*self._choices(), listener.status_line(self.width - 1)])
+        menu = ConditionalContainer(CompletionsMenu(max_height=8), not self._simple)
+        return Layout(HSplit([part(above), line, search, menu, below]), line)
+
+    def _prompt(self) -> str:
+        return f"{self._draft.asking.prompt} " if self._draft.asking else "> "
+
+    def _prefix(self, line: int, wraps: int) -> StyleAndTextTuples:
+        colour = "ansiyellow" if self._draft.asking else "ansicyan"
+        return [("", "  ")] if line or wraps else [(f"bold {colour}", self._prompt())]
+
+    def _choices(self) -> list[Line]:
+        rows: list[str] = []
+        for choice in self._draft.asking.choices if self._draft.asking else ():
+            if rows and len(rows[-1]) + len(choice) + 2 < self.width:
+                rows[-1] += f"  {choice}"
+            else:
+                rows.append(f"  {choice}")
+        kept = self._draft.set_aside.text
+        aside: list[Line] = [[("dim", f"  Your draft is kept: {one_line(kept, max(self.width - 24, 8))}")]]
+        return [*([("yellow", row)] for row in rows), *(aside if kept else ())]
+
+    def _print_finished(self, app: Application[None]) -> None:
+        if self._simple:
+            self._canvas.print_simply(self._sheet.take(), self._prompt() + one_line(self._buffer.text[-500:]))
+        elif text := self._sheet.take():
+            self._canvas.print_above(app.renderer, text)
+
+    def offer(self, offer: Offer | None) -> None:
+        if offer and self._simple:
+            self.screen.say(", ".join(offer.choices))
+        self._draft.offer(offer)
+        self.refresh()
+
+    def give_back(self, text: str) -> None:
+        self._draft.paste(text)
+
+    def refresh(self) -> None:
+        if self._app:
+            self._app.invalidate()
+        else:
+            self._canvas.print_simply(self._sheet.take(), "")
+
+    @asynccontextmanager
+    async def lent(self) -> AsyncGenerator[None]:
+        assert self._app
+        with set_app(self._app):
+            async with in_terminal():
+                self._canvas.print_simply(self._sheet.take(), "")
+                yield

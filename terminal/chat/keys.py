@@ -1,0 +1,83 @@
+"""What each key means. All others are prompt_toolkit's Emacs keys."""
+
+from collections.abc import Callable
+
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.completion import CompleteEvent, get_common_complete_suffix
+from prompt_toolkit.filters import Condition, has_focus
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
+from prompt_toolkit.search import stop_search
+
+from .completion import word_before
+from .console import Listener
+from .draft import Draft
+from .keyboard import ESC, NEW_LINE
+
+
+def bindings(listener: Listener, buffer: Buffer, draft: Draft) -> KeyBindings:
+    keys, on_line = KeyBindings(), has_focus(buffer)
+
+    def enter(_: KeyPressEvent) -> None:
+        if buffer.document.char_before_cursor == "\\" and buffer.document.is_cursor_at_the_end:
+            buffer.delete_before_cursor()
+            buffer.insert_text("\n")
+        elif (entry := draft.take()).text.strip():
+            listener.enter(entry)
+
+    def tab(_: KeyPressEvent) -> None:
+        """What is on the screen decides, never what is on the disk: the same text always does the same."""
+        path_or_command = buffer.text.startswith("/") or "/" in word_before(buffer.document)
+        if buffer.complete_state:
+            buffer.complete_next()
+        elif path_or_command or not listener.active:
+            _complete(buffer)
+        elif buffer.text.strip():
+            listener.enter(draft.take(queue=True))
+
+    def escape(_: KeyPressEvent) -> None:
+        if buffer.complete_state and not listener.active:
+            buffer.cancel_completion()
+        else:
+            listener.interrupt(may_leave=False)
+
+    def control_c(_: KeyPressEvent) -> None:
+        if buffer.text and not listener.active:
+            draft.take()
+        listener.interrupt(may_leave=True)
+
+    def control_b(_: KeyPressEvent) -> None:
+        listener.background() if listener.active else buffer.cursor_left()
+
+    def control_d(_: KeyPressEvent) -> None:
+        listener.end_of_input()
+
+    def leave_search(_: KeyPressEvent) -> None:
+        stop_search()
+        if listener.active:
+            listener.interrupt(may_leave=False)
+
+    meanings: dict[Keys, Callable[[KeyPressEvent], None]] = {
+        Keys.Enter: enter,
+        Keys.Tab: tab,
+        NEW_LINE: lambda _: buffer.insert_text("\n"),
+        ESC: escape,
+        Keys.ControlC: control_c,
+        Keys.ControlB: control_b,
+        Keys.ControlZ: lambda event: event.app.suspend_to_background(),
+        Keys.BracketedPaste: lambda event: draft.paste(event.data),
+    }
+    for key, meaning in meanings.items():
+        keys.add(key, filter=on_line, eager=True)(meaning)
+    keys.add(Keys.ControlD, filter=on_line & Condition(lambda: not buffer.text))(control_d)
+    keys.add(ESC, filter=~on_line)(leave_search)
+    buffer.on_text_insert.add_handler(lambda _: listener.typed())
+    return keys
+
+
+def _complete(buffer: Buffer) -> None:
+    """As a shell does: all that the candidates share, and then the menu."""
+    found = list(buffer.completer.get_completions(buffer.document, CompleteEvent(completion_requested=True)))
+    buffer.insert_text(get_common_complete_suffix(buffer.document, found), fire_event=False)
+    if len(found) > 1:
+        buffer.start_completion()

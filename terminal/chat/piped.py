@@ -1,0 +1,65 @@
+"""A conversation whose input is a pipe or a file: every line counts, in order."""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from select import select
+
+from ...harness.desk import MAX_TEXT
+from ...work.bell import start_thread
+from ..screen import Screen
+from .console import Entry, Listener, Offer
+
+_LINE_BYTES = 4 * MAX_TEXT + 4
+"""A line this long is too long in any script, so the rest of it need not be kept to refuse it."""
+
+
+class Piped:
+    width = None
+
+    def __init__(self, screen: Screen, fd: int | None) -> None:
+        self.screen, self._fd = screen, fd
+        self._offer: Offer | None = None
+        self._unread = b""
+
+    async def read(self, listener: Listener, ready: Callable[[], None]) -> None:
+        ready()
+        while (line := await start_thread(self._next_line)) is not None:
+            if line.strip():
+                await listener.wants_line()
+                listener.enter(Entry(line, self._offer))
+        await listener.wants_line()
+
+    def _next_line(self) -> str | None:
+        line = bytearray()
+        while True:
+            head, ended, self._unread = self._unread.partition(b"\n")
+            line += head[: _LINE_BYTES - len(line)]
+            if not ended:
+                self._unread = self._more()
+            if ended or not self._unread:
+                return line.decode("utf-8-sig", errors="replace").removesuffix("\r") if line or ended else None
+
+    def _more(self) -> bytes:
+        while self._fd is not None:
+            try:
+                return os.read(self._fd, 65536)
+            except BlockingIOError:
+                select([self._fd], [], [])
+            except OSError:
+                break
+        return b""
+
+    def offer(self, offer: Offer | None) -> None:
+        self._offer = offer
+        if offer:
+            self.screen.say(("bold", offer.prompt), " ", ", ".join(offer.choices))
+
+    def give_back(self, text: str) -> None:
+        """Whoever wrote the line still has it."""
+
+    def refresh(self) -> None:
+        """Nothing here is drawn twice."""
+
+    def lent(self) -> AbstractAsyncContextManager[None]:
+        return nullcontext()

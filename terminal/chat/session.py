@@ -1,0 +1,81 @@
+"""One chat, from holding its thread to the exit code."""
+
+import asyncio
+import signal
+import sys
+import threading
+from contextlib import suppress
+from importlib import import_module
+
+from ...domain.causes import CauseCode
+from ...domain.errors import InterlockError
+from ...domain.records import Status
+from ...domain.states import RunState
+from ...harness.api import Harness
+from ...harness.desk import checked_text
+from ...harness.loading import preload
+from ..invocation import Invocation
+from .console import Console
+from .conversation import Conversation, Heard
+from .piped import Piped
+
+
+async def converse(invocation: Invocation, task: str | None, thread: str | None) -> int:
+    task = None if task is None else checked_text(task, "task")
+    async with invocation.harness(heard := Heard()) as harness:
+        before = None if thread is None else await harness.status(thread)
+        status = await harness.hold(before and before.thread)
+        chat = Conversation(harness, _console(invocation, harness, status), heard, status)
+        _handle_signals(chat)
+        try:
+            await chat.begin(before, task)
+            chat.spawn(_read(chat))
+            cause = await chat.left
+        except Exception:
+            await chat.stop_tasks()
+            with suppress(InterlockError):
+                await chat.let_go(CauseCode.SHUTDOWN)
+            raise
+        await chat.stop_tasks()
+        was_working = chat.working
+        await chat.let_go(cause)
+    invocation.report(chat.status, ())
+    state = chat.status.run and chat.status.run.state
+    if state in (RunState.STOPPING, RunState.ORPHANED):
+        return 5
+    return 4 if was_working and state is RunState.CANCELLED and cause is CauseCode.SHUTDOWN else 0
+
+
+def _console(invocation: Invocation, harness: Harness, status: Status) -> Console:
+    screen, stream = (invocation.err, sys.stderr) if invocation.as_json else (invocation.out, sys.stdout)
+    if sys.stdin is None or stream is None or not sys.stdin.isatty():
+        return Piped(screen, sys.stdin and sys.stdin.fileno())
+    from .editor import Editor
+
+    return Editor(stream, harness.home, status.workspace)
+
+
+async def _read(chat: Conversation) -> None:
+    await chat.console.read(chat, threading.Thread(target=_load, args=(chat,), daemon=True).start)
+    chat.leave(CauseCode.SHUTDOWN)
+
+
+def _load(chat: Conversation) -> None:
+    """Loads, while the user types, what the first run needs. That run meets any failure again, and reports it."""
+    with suppress(Exception):
+        if chat.console.width:
+            import_module(".formatting", __package__)
+        preload()
+
+
+def _handle_signals(chat: Conversation) -> None:
+    loop = asyncio.get_running_loop()
+
+    def interrupt() -> None:
+        if not chat.decisions.editing:  # otherwise it belongs to the user's editor
+            chat.interrupt(may_leave=True)
+
+    loop.add_signal_handler(signal.SIGINT, interrupt)
+    loop.add_signal_handler(signal.SIGTERM, chat.leave, CauseCode.SHUTDOWN)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # under nohup, it should stay ignored
+        loop.add_signal_handler(signal.SIGHUP, chat.leave, CauseCode.SHUTDOWN)

@@ -1,0 +1,54 @@
+"""The line under the input: the state, the time, what waits, and the keys that matter now."""
+
+import time
+
+from ...domain.clock import seconds_of
+from ...domain.records import Status
+from ...domain.states import Hold, MessageState, RequestState, RunState
+from ..screen import Line
+from ..text import one_line
+from ..views import counted
+
+
+def _elapsed(since: str) -> str:
+    minutes, seconds = divmod(max(int(time.time() - seconds_of(since)), 0), 60)
+    return f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"
+
+
+def _state(status: Status, doing: str | None) -> tuple[str, str, list[str]]:
+    """Its style, its words, and the keys that go with it."""
+    run = status.run
+    if run is None or run.state.over:
+        return ("cyan", doing, ["Esc stops"]) if doing else ("green", "idle", ["/help"])
+    if run.state is RunState.STOPPING:
+        return "red", "stopping", ["Ctrl+C hurries"]
+    if status.pending:
+        return "yellow", "waiting for you", ["Esc cancels", "/resume asks"]
+    if run.state is RunState.PAUSED:
+        return "yellow", "paused", ["/resume goes on", "Esc cancels"]
+    words = "pausing" if run.hold is Hold.PAUSING else doing or "running"
+    movable = ["Ctrl+B to background"] if status.node in ("shell", "delegate") else []
+    return "cyan", f"{words} {_elapsed(run.started_at)}", ["Esc cancels", *movable, "Enter steers", "Tab queues"]
+
+
+def status_line(status: Status, *, jobs: int, context: int, doing: str | None, asking: bool, width: int) -> Line:
+    """What does not fit is left out, the least needed first."""
+    style, state, keys = _state(status, doing)
+    messages = sum(message.state is MessageState.ACCEPTED for message in status.inbox)
+    asked = status.pending and status.pending.id
+    questions = sum(one.state is RequestState.PENDING and one.id != asked for one in status.questions)
+    counts = [
+        counted(number, noun)
+        for number, noun in ((jobs, "job"), (messages, "message"), (questions, "question"))
+        if number
+    ]
+    if status.pending and status.run and status.run.state.over:
+        state, keys = "review pending", ["a message keeps all"] if asking else ["/review"]
+    elif asking:
+        keys = keys[:1]
+    model = [one_line(status.model, 40)] if status.model and state == "idle" else []
+    rest = ""
+    for part in [*counts, f"context {status.context_tokens / context:.0%}", *keys, *model]:
+        if len(f"  {state}{rest} · {part}") <= width:
+            rest += f" · {part}"
+    return ["  ", (style, state), ("dim", rest)]

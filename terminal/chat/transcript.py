@@ -1,0 +1,165 @@
+"""What the chat leaves in the scrollback."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from ...domain import events
+from ...domain.records import Status
+from ...domain.states import EffectState, MessageState, RunState
+from .. import views
+from ..narration import record
+from ..screen import Line, Span, plain_text
+from ..text import one_line
+from .console import Console
+from .streams import Answer, Output
+
+_RECAPPED_RUNS = 3
+_TASK_LINES = 12
+
+
+class Transcript:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._answer = Answer()
+        self._outputs: dict[str, Output] = {}
+        self._after_answer = False
+        self._blank = True
+        self.thinking = False
+
+    def show(self, lines: Iterable[Line]) -> None:
+        """Exactly as given, for diffs and commands."""
+        if lines := list(lines):
+            gap: list[Line] = [[]] if self._after_answer and lines[0] else []
+            self._console.screen.show([*gap, *lines[self._blank and not lines[0] :]])
+            self._after_answer, self._blank = False, not lines[-1]
+
+    def tell(self, lines: Iterable[Line]) -> None:
+        self.show(row for line in lines for row in self._wrapped(line))
+
+    def say(self, *spans: Span) -> None:
+        self.tell([spans])
+
+    def _wrapped(self, line: Line) -> Iterable[Line]:
+        width, text = self._console.width, plain_text(line)
+        if width is None or len(text) > 10_000 or (len(text) <= width and text.isascii() and "\n" not in text):
+            return [line]
+        from .formatting import wrapped
+
+        return wrapped(line, width)
+
+    def unfinished(self) -> list[Line]:
+        outputs = [line for output in self._outputs.values() for line in output.unfinished()]
+        return [*outputs, *self._answer.unfinished(self._console.width or 80)]
+
+    def hear(self, event: events.Event) -> None:
+        match event:
+            case events.TextDelta(agent=""):
+                self.thinking = event.reasoning
+                if not event.reasoning:
+                    self._show_answer(self._answer.feed(event.text, self._console.width))
+            case events.OutputDelta(background=False):
+                self.show(self._outputs.setdefault(event.call, Output()).feed(event.text))
+            case events.Replied(agent=""):
+                if not self._answer.begun:
+                    self._show_answer(self._answer.feed(event.text, self._console.width))
+                self._end_answer()
+            case events.ReplyDropped(agent="") | events.Retrying():
+                self._drop_answer()
+                self.tell(record(event))
+            case events.CallChanged():
+                if event.call in self._outputs:
+                    self.show(self._outputs.pop(event.call).finish())
+                self.tell(record(event))
+            case events.RunStarted():
+                self.entered(event.task)
+            case (
+                events.MessageChanged(starts_run=True)
+                | events.RequestChanged(state="pending")
+                | events.StopChanged(state="requested" | "confirmed")
+            ):
+                pass  # the task, the request itself and the receipt say these
+            case _:
+                self.tell(record(event))
+
+    def entered(self, text: str) -> None:
+        lines = text.strip().split("\n")
+        shown = "\n".join(lines[:_TASK_LINES])[:2000]
+        rest = len(text.strip()) - len(shown)
+        more = f" … and {views.counted(rest, 'more character')}" if rest else ""
+        self.tell([[], [("bold cyan", "> "), ("bold", shown), ("dim", more)]])
+
+    def _show_answer(self, lines: Iterable[Line]) -> None:
+        if lines := list(lines):
+            self._after_answer = False
+            self.show(lines)
+            self._after_answer = True
+
+    def _end_answer(self) -> None:
+        self._show_answer(self._answer.finish(self._console.width))
+        self._answer, self.thinking = Answer(), False
+
+    def _drop_answer(self) -> None:
+        begun = self._answer.begun
+        self._end_answer()
+        if begun:
+            self.say(("dim", "(That reply was dropped.)"))
+
+    def ended(self, event: events.RunEnded, status: Status) -> None:
+        self._drop_answer()
+        if status.run and status.run.id == event.run:
+            self.outcome(status)
+        else:
+            self.tell(record(event))
+
+    def outcome(self, status: Status) -> None:
+        """How the run stands, and what can be done next."""
+        if (run := status.run) is None:
+            return
+        self.tell([*([[]] if status.receipt else []), *views.outcome_lines(status)])
+        if run.state is RunState.FAILED:
+            why = run.cause and (run.cause.reason or run.cause.text)
+            self.tell([[("red", in_chat(why or "", status.thread))], [("dim", "/resume tries again.")]])
+        elif run.state is RunState.PAUSED:
+            self.say(("dim", "/resume goes on."))
+        elif run.state is RunState.COMPLETED and any(e.path and e.state is EffectState.KEPT for e in status.effects):
+            self.say(("dim", "  /diff shows this, /undo reverts it."))
+        if run.state in (RunState.CANCELLED, RunState.FAILED) and (waiting := undelivered(status)):
+            self.tell([[("yellow", "Not delivered:")], *waiting])
+            self.say(("dim", "  These go on with your next message. /queue withdraws them."))
+
+    def reverted(self, status: Status) -> None:
+        self.tell(
+            [
+                in_chat(span, status.thread) if isinstance(span, str) and span.startswith("interlock ") else span
+                for span in line
+            ]
+            for line in views.revert_lines(status)
+        )
+
+    def recap(self, past: Sequence[events.Event]) -> None:
+        """The latest tasks and answers, without the calls between them."""
+        starts = [index for index, event in enumerate(past) if isinstance(event, events.RunStarted)]
+        for event in past[starts[-_RECAPPED_RUNS:][0] if starts else 0 :]:
+            match event:
+                case events.RunStarted():
+                    self.hear(event)
+                case events.Replied(agent="") if not event.calls:
+                    self.hear(event)
+                case events.MessageChanged(state="delivered", starts_run=False):
+                    self.entered(event.text)
+                case _:
+                    pass
+
+
+def undelivered(status: Status) -> list[Line]:
+    return [
+        [("dim", f"  {message.id} {message.mode}: "), one_line(message.text, 200)]
+        for message in status.inbox
+        if message.state is MessageState.ACCEPTED
+    ]
+
+
+def in_chat(text: str, thread: str) -> str:
+    """Names the chat's own way where a message names a command line."""
+    text = text.replace(f"interlock cancel {thread}", "press Esc")
+    return re.sub(rf"interlock (status|diff|undo|redo|ps|stop|resume|review)\b(?: {re.escape(thread)})?", r"/\1", text)
