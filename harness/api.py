@@ -41,7 +41,7 @@ class Harness(Driving):
 
     @asynccontextmanager
     async def graph(self) -> "AsyncGenerator[Graph]":
-        """The compiled graph on this store's checkpointer, for `aget_state` and its history. `thread_id` is the thread."""
+        """The graph on this store's checkpointer, for `aget_state` and its history. `thread_id` is the thread."""
         from ..graph.build import build_graph
         from ..graph.checkpoints import open_checkpointer
 

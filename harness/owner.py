@@ -56,7 +56,6 @@ class Owner:
         self._closing: Cause | None = None
         self._heartbeat_at = self._retry_at = time.monotonic()
         self._unwind_by: float | None = None
-        self._awaits_own_code = False
         self._wake_in = _POLL_S
 
     def claim(self, reason: str | None = None) -> None:
@@ -188,8 +187,7 @@ class Owner:
         if reverting := reverts.open_run(self._ledger.db, self.thread):
             return reverting
         if run and run.state is RunState.STOPPING:
-            returned = self._awaits_own_code and self._engine and not self._engine.holds_work()
-            self._awaits_own_code = self._awaits_own_code and not returned
+            returned = self._engine and self._engine.ctx.unreturned and not self._engine.holds_work()
             return run.id if returned or time.monotonic() >= self._retry_at else None
         if not self._may_drive() or self._closing or thread.deleting:
             return None
@@ -227,7 +225,7 @@ class Owner:
         if run and run.state is RunState.STOPPING and self._engine and self._engine.holds_work():
             if (run.hurry or self._closing) and not self.settled.done():
                 self.settled.set_result(None)
-            self._awaits_own_code, self._wake_in = True, 0.2
+            self._wake_in = 0.2
             return True
         if self.leaving or self._closing or thread.deleting:
             return False

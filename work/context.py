@@ -68,6 +68,8 @@ class Context:
     cancels_sent: set[str] = field(default_factory=set[str])
     """Remote operations whose service has been asked to stop."""
     said: set[str] = field(default_factory=set[str])
+    unreturned: bool = False
+    """The latest attempt at a stop failed on code that runs in this process, so its return is worth another."""
     histories: dict[str, History] = field(default_factory=dict[str, History])
     scanning: asyncio.Lock = field(default_factory=asyncio.Lock)
     snapshots: dict[str, Snapshots] = field(default_factory=dict[str, Snapshots])

@@ -15,6 +15,7 @@ from .bell import start_thread
 from .context import Context
 
 _PATIENCE_S = 3.0
+_UNRETURNED = ", which has not returned"
 _CLOCK_SLACK_S = 0.02
 
 
@@ -39,15 +40,16 @@ async def stop_work(ctx: Context, run: Run) -> Stopped:
     # A sub-agent may be between a dispatch and a start, so it has to be still before the commands are counted.
     waiting = {f"sub-agent {agent}": task for agent, task in ctx.agents.items()} | ctx.writing
     await ctx.until(lambda: all(task.done() for task in waiting.values()), timeout=ctx.settings.grace_s + _PATIENCE_S)
-    stopped.survivors += [f"{name}, which has not returned" for name, task in waiting.items() if not task.done()]
+    stopped.survivors += [name + _UNRETURNED for name, task in waiting.items() if not task.done()]
     commands.signal_stops(ctx)
     await asyncio.gather(*(_confirm(ctx, run, call, stopped) for call in _in_flight(ctx, run)))
+    ctx.unreturned = any(survivor.endswith(_UNRETURNED) for survivor in stopped.survivors)
     return stopped
 
 
 async def _confirm(ctx: Context, run: Run, call: Call, stopped: Stopped) -> None:
     if call.action is Action.REMOTE and not await remote.stop(ctx, call):
-        stopped.survivors.append(f"the tool {call.tool} (call {call.id}), which has not returned")
+        stopped.survivors.append(f"the tool {call.tool} (call {call.id}){_UNRETURNED}")
     if call.action is not Action.SHELL:
         return
     ended = await commands.confirm(ctx, call, hurry=run.hurry)
