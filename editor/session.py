@@ -124,7 +124,6 @@ class Session:
         elif command == "resume":
             await self._resume(status)
         elif command == "answer":
-            turn.woken = status.run.id if status.run and status.run.state.over else None
             await self._answer(_oldest_open(status.questions), rest + words.attached)
         else:
             await self._tell(status, words.whole)

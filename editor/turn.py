@@ -1,7 +1,6 @@
 """Follows a run for as long as one prompt lasts, and says how that prompt ends."""
 
 import asyncio
-import time
 from contextlib import suppress
 from typing import Literal
 
@@ -10,7 +9,7 @@ from acp import Client
 from ..domain.causes import CauseCode
 from ..domain.errors import InterlockError
 from ..domain.records import Request, Status
-from ..domain.states import MessageState, RequestKind, RunState
+from ..domain.states import RequestKind, RunState
 from ..harness.api import Harness
 from . import markdown, permissions, reports
 from .permissions import Answer
@@ -19,8 +18,6 @@ from .relay import Relay
 StopReason = Literal["end_turn", "max_turn_requests", "cancelled"]
 
 _POLL_S = 1.0
-_SUCCESSOR_S = 5.0
-"""How long a prompt waits for a run that is due to start."""
 
 
 class Turn:
@@ -28,8 +25,6 @@ class Turn:
         self._client, self._harness, self._thread, self._relay = client, harness, thread, relay
         self.changed = asyncio.Event()
         self.following = False
-        self.woken: str | None = None
-        """A run that was over when this prompt gave the model something to hear, so another will follow it."""
         self._stop: asyncio.Task[Status] | None = None
 
     @property
@@ -51,7 +46,6 @@ class Turn:
 
     async def _attend(self) -> Status:
         """Returns when the run has ended, or needs something that only another prompt can bring."""
-        deadlines: dict[str, float] = {}
         while True:
             self.changed.clear()
             status = await self._harness.status(self._thread)
@@ -62,8 +56,7 @@ class Turn:
                 await self._harness.finished(self._thread)
                 return status
             if run.state.over:
-                due = run.id == self.woken or _has_successor(status)
-                if not due or time.monotonic() > deadlines.setdefault(run.id, time.monotonic() + _SUCCESSOR_S):
+                if not status.due:  # or else a message starts the next run, which this prompt follows too
                     return status
             elif run.state is RunState.PAUSED or (status.receipt and status.receipt.survivors):
                 return status
@@ -127,10 +120,3 @@ class Turn:
         elif run and run.state is RunState.PAUSED:
             say("The run is paused. Send /resume, or any message, to go on.")
         return "end_turn"
-
-
-def _has_successor(status: Status) -> bool:
-    """Whether a message from elsewhere is about to start the next run, which this prompt then follows too."""
-    cause = status.run and status.run.cause
-    waiting = any(message.state is MessageState.ACCEPTED for message in status.inbox)
-    return waiting and (cause is None or cause.code is CauseCode.SUPERSEDED)
