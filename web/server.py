@@ -66,6 +66,7 @@ async def run(
             server = _Server(config)
             serving = asyncio.create_task(server.serve([listener]))
             announce(address)
+            service.preload()
             try:
                 await asyncio.wait([serving, signalled], return_when=asyncio.FIRST_COMPLETED)
             finally:

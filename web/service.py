@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import warnings
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
@@ -38,10 +39,14 @@ class Service:
         self._failures: dict[str, str] = {}
         self._graph: Future[dict[str, Any]] = Future()
         self._graph.set_running_or_notify_cancel()
+
+    def preload(self) -> None:
+        """Loads LangGraph in a thread. That takes seconds, which the first run is then spared."""
+        # One of its imports mutes this warning, but FastAPI resets the filters meanwhile, from the other thread.
+        warnings.filterwarnings("ignore", message="SOCKS support in urllib3")
         threading.Thread(target=self._load, daemon=True).start()
 
     def _load(self) -> None:
-        """Takes seconds, which the first run is then spared."""
         try:
             preload()
             from ..graph.build import build_graph

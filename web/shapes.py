@@ -1,10 +1,9 @@
 """The replies' shapes, for OpenAPI. They are derived from the domain's records, so the two cannot drift apart."""
 
-import operator
 from dataclasses import dataclass, fields, is_dataclass
-from functools import cache, reduce
+from functools import cache
 from types import UnionType
-from typing import Any, Literal, Self, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Self, Union, get_args, get_origin, get_type_hints
 
 from pydantic import create_model
 
@@ -74,7 +73,8 @@ def shape(kind: Any) -> Any:
     """The type of what `plain` makes of a value of this type."""
     origin, parts = get_origin(kind), get_args(kind)
     if origin is UnionType:
-        return reduce(operator.or_, map(shape, parts))
+        union: Any = Union
+        return union[tuple(map(shape, parts))]
     if origin in (tuple, list):
         return list[shape(parts[0])]
     return _model(kind) if is_dataclass(kind) else kind

@@ -1,14 +1,10 @@
 """`interlock serve`. FastAPI and uvicorn are loaded only when it is run."""
 
-import os
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ...domain.errors import UsageError
-from ...domain.settings import load_settings
-from ...harness.api import Harness
 from ..invocation import Invocation
 
 PORT = 7463
@@ -24,11 +20,12 @@ async def serve(
     from ...web.partials import Partials
     from ...web.server import Address, run
 
-    partials, flags = Partials(), dict(invocation.flags)
-    workspace = flags.pop("workspace", None)
-    harness = Harness(**flags, settings=load_settings(), on_event=partials.hear)
-    if workspace is not None:
-        _enter(workspace)
+    partials = Partials()
+    # -C says where new threads work. Those of other workspaces can be decided here too, and must stay where they are.
+    invocation.flags["move_threads"] = False
+    harness = invocation.harness(partials.hear)
+    if not harness.workspace.is_dir():
+        raise UsageError(f"The workspace {harness.workspace} is no folder. Name another with -C.")
 
     def announce(address: Address) -> None:
         invocation.report(
@@ -42,13 +39,3 @@ async def serve(
 
     await run(harness, partials, port, announce, lambda text: invocation.err.say(("red", text)))
     return 0
-
-
-def _enter(workspace: str) -> None:
-    """Given to the harness, -C would move every thread that is decided here, those of other workspaces too."""
-    try:
-        os.chdir(Path(workspace).expanduser())
-    except OSError as error:
-        raise UsageError(
-            f"The workspace {workspace} cannot be used: {error.strerror}. Name another with -C."
-        ) from error

@@ -12,8 +12,9 @@ export function warn(text) {
 /** `aria-disabled` and not `disabled`, which would drop the keyboard's focus. */
 export function action(name, label, work, attributes = {}) {
   const button = h(name, { type: "button", ...attributes }, label);
-  button.addEventListener("click", async () => {
-    if (button.ariaDisabled === "true") return;
+  button.addEventListener("click", async (event) => {
+    // The second click of a double click may land on a button that has just taken this place, as Resume does Stop's.
+    if (button.ariaDisabled === "true" || event.detail > 1) return;
     button.ariaDisabled = "true";
     alerts.replaceChildren();
     try {
@@ -26,7 +27,7 @@ export function action(name, label, work, attributes = {}) {
   return button;
 }
 
-/** The second click of a double click must not decide a request that has only just taken the last one's place. */
+/** A click that was aimed at one request must not decide another that has only just taken its place. */
 export function afterAGlance(button) {
   button.ariaDisabled = "true";
   setTimeout(() => (button.ariaDisabled = null), 500);

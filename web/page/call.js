@@ -20,7 +20,7 @@ export function callContent({ tool, args, diff, note }) {
     isCommand && h("pre.command", highlighted(args.command, "sh")),
     listed.length > 0 && h("dl.arguments", listed.map(([name, given]) => [h("dt", oneLine(name)), h("dd", value(given))])),
     note && h("pre.note", output(note)),
-    diff && diffView(diff),
+    diff && diffView(diff, args.path),
   ];
 }
 

@@ -59,8 +59,9 @@ function block(rows, drawRow) {
   return element;
 }
 
-export function diffView(text) {
-  const parsed = parse(text);
+/** `named` is a path that the reader has just been shown. A diff that goes to any other says so. */
+export function diffView(text, named) {
+  const parsed = parse(text).filter((row) => !(row.kind === "path" && row.text === named));
   const element = h("div.diff");
   element.draw = () => {
     const two = sideBySide();

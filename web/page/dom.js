@@ -29,17 +29,16 @@ export function svg(tag, attributes, ...children) {
 }
 
 /** A place that is rebuilt only when its key changes, so that typing and focus outlast a refresh. */
-export function slot(name = "div") {
+export function slot(name = "div", { keepsFocus = false } = {}) {
   const element = h(`${name}.slot`);
   let shown;
   element.show = (key, build) => {
     const now = JSON.stringify(key ?? null);
-    if (now === shown) return false;
+    if (now === shown) return;
     shown = now;
     const label = element.contains(document.activeElement) && document.activeElement.textContent;
     put(element, key && build());
-    if (label && name !== "section") [...element.querySelectorAll("button")].find((one) => one.textContent === label)?.focus();
-    return true;
+    if (label && keepsFocus) [...element.querySelectorAll("button")].find((one) => one.textContent === label)?.focus();
   };
   return element;
 }

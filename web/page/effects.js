@@ -43,7 +43,7 @@ export function effectsCard({ effects, pending, calls, run, receipt }, thread) {
     const body = h("div", h("p.dim.padded", "Loading the diff…"));
     diffs ??= get(`${thread.path}/diff`).then((status) => new Map(status.effects.map(({ id, diff }) => [id, diff])));
     diffs.then(
-      (found) => put(body, found.get(effect.id) ? diffView(found.get(effect.id)) : h("p.dim.padded", "There is no diff to show.")),
+      (found) => put(body, found.get(effect.id) ? diffView(found.get(effect.id), effect.path) : h("p.dim.padded", "There is no diff to show.")),
       (error) => put(body, h("p.failure.padded", prose(error.message))),
     );
     return body;

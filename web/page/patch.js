@@ -10,7 +10,6 @@ const COMPARED_WORDS = 120;
  */
 export function parse(diff) {
   const rows = [];
-  const files = [];
   let [oldAt, newAt, left, path, from] = [0, 0, 0, "", ""];
   let [removed, paired] = [[], 0];
   for (const line of diff.replace(/\n$/, "").split("\n")) {
@@ -32,8 +31,7 @@ export function parse(diff) {
     else if (line.startsWith("+++ ")) {
       const gone = line === "+++ /dev/null";
       path = (gone ? from : line.slice(4)).replace(/^("?)[ab]\//, "$1");
-      files.push({ kind: "path", path, text: path + (gone ? " (deleted)" : from === "/dev/null" ? " (new)" : "") });
-      rows.push(files.at(-1));
+      rows.push({ kind: "path", text: path + (gone ? " (deleted)" : from === "/dev/null" ? " (new)" : "") });
     } else if (line) rows.push({ kind: "remark", text: line });
   }
   return rows;

@@ -34,7 +34,7 @@ function age(summary) {
 }
 
 export function sidebar(onOverview) {
-  const list = slot();
+  const list = slot("div", { keepsFocus: true });
   const everywhere = h("input", { type: "checkbox", checked: recall("everywhere", false), onchange: toggled });
   let overview = null;
   let current = null;

@@ -22,6 +22,7 @@ export function threadView(name, { changed, reopen }) {
   let loading = false;
   let stale = false;
   let pinned = true;
+  let followed = 0;
 
   /** Sends a control. Whatever comes of it, the page then shows how things stand. */
   const send = (path, body) => post(path, body).finally(() => (refresh(), changed()));
@@ -32,8 +33,7 @@ export function threadView(name, { changed, reopen }) {
   const top = header(thread, graph.toggle);
   const flight = flightList(thread);
   const box = composer(thread, () => (pinned = true));
-  const [note, receipt] = [slot(), slot()];
-  const [effects, request, questions] = [slot("section"), slot("section"), slot("section")];
+  const [note, receipt, effects, request, questions] = [slot(), slot(), slot(), slot(), slot()];
   const column = h("div.column", log.element, note, receipt, effects, request, questions);
   const scroller = h("div.scroller", { tabindex: 0, role: "region", "aria-label": "Conversation" }, column);
   const dock = h("div.dock", flight.element, box.element);
@@ -46,7 +46,6 @@ export function threadView(name, { changed, reopen }) {
     if (pinned) scroller.scrollTop = Math.min(start, scroller.scrollHeight);
     followed = scroller.scrollTop;
   }
-  let followed = 0;
   scroller.addEventListener("scroll", () => {
     const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 24;
     if (Math.abs(scroller.scrollTop - followed) > 1) pinned = atEnd && !column.querySelector(".card");
@@ -75,7 +74,7 @@ export function threadView(name, { changed, reopen }) {
     const card = column.querySelector(".card.request");
     if (card !== reading) {
       pinned ||= Boolean(reading);
-      if (document.activeElement === document.body) (card ?? scroller).focus({ preventScroll: true });
+      if (document.activeElement === document.body) (card ?? scroller).focus({ preventScroll: true, focusVisible: Boolean(card) });
     }
   }
 
@@ -132,5 +131,5 @@ export function threadView(name, { changed, reopen }) {
   }
 
   refresh();
-  return { element, overview, close, focus: () => scroller.focus() };
+  return { element, overview, close, focus: () => scroller.focus({ focusVisible: false }) };
 }
