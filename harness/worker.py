@@ -10,10 +10,12 @@ from typing import Any
 from ..domain.errors import InterlockError, StoreError
 from ..ledger import threads
 from ..ledger.locks import ThreadLock, join_workers
+from ..ledger.migrations import migrate
 from ..ledger.store import Ledger
 from ..ledger.threads import Wanted
 from ..ledger.wake import WORKERS, WakePipe
-from ..work.bell import Bell, first_of
+from ..work.bell import Bell, first_of, start_thread
+from .loading import preload
 from .stay import Stay
 
 SLOTS, MAX_SLOTS = 8, 1000
@@ -45,6 +47,7 @@ class Worker:
     async def serve(self, stop: asyncio.Event) -> None:
         loop, presence = asyncio.get_running_loop(), join_workers(self._ledger.home)
         stopped = asyncio.create_task(stop.wait())
+        loading = start_thread(preload)  # so that the first Stop does not wait for the imports
         with closing(WakePipe(self._ledger.home, WORKERS)) as pipe:
             if pipe.fd is not None:
                 loop.add_reader(pipe.fd, lambda: (pipe.drain(), self._bell.ring()))
@@ -59,7 +62,7 @@ class Worker:
                 if pipe.fd is not None:
                     loop.remove_reader(pipe.fd)
                 presence.release()
-                await self._leave()
+                await asyncio.gather(self._leave(), loading)
 
     def _look(self) -> None:
         try:
@@ -67,7 +70,7 @@ class Worker:
                 threads.worker_heartbeat(self._ledger)
                 self._heartbeat_at = time.monotonic() + threads.HEARTBEAT_S
             self._claim(threads.wanted(self._ledger))
-        except StoreError as error:
+        except InterlockError as error:
             if not self._trouble:
                 self._say(f"{error} The worker keeps trying.")
             self._trouble = True
@@ -80,6 +83,9 @@ class Worker:
         names = {one.id for one in wanted} | set(self._turns)
         self._rests = {name: rest for name, rest in self._rests.items() if name in names}
         ready = [one for one in wanted if one.id not in self._turns and not self._is_resting(one)]
+        if not ready:
+            return
+        migrate(self._ledger.db)  # a worker lives long enough for another host to upgrade the schema under it
         # A stop or a revert takes no slot, so that a busy worker never stands between a user and Stop.
         self._start([one for one in ready if one.winding_up], len(ready), Stay.WINDING_UP)
         busy = sum(stay is Stay.WORKING for _, stay in self._turns.values())

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 import traceback
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 import pytest
 from kit import shell
@@ -84,10 +86,7 @@ async def test_a_command_never_sees_the_password(shop, postgres):
 
 
 async def test_workers_that_set_up_the_checkpointer_at_once_all_succeed(tmp_path, database_url):
-    from concurrent.futures import ThreadPoolExecutor
-    from threading import Barrier
-
-    from interlock.graph.postgres import SharedSaver
+    from interlock.graph.postgres import SharedSaver  # needs the extra, without which this test is skipped
 
     ledgers, together = [Ledger(tmp_path, database_url) for _ in range(4)], Barrier(4)
     with ThreadPoolExecutor(4) as pool:

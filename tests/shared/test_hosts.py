@@ -7,8 +7,8 @@ import signal
 import pytest
 from kit import NEW, OLD, TICKING, edit, effects, gate, is_alive, shell, states, until
 
-from interlock import BusyError, UnknownIdError, call, calls, say
-from interlock.domain.errors import OwnershipLostError
+from interlock import BusyError, Harness, UnknownIdError, call, calls, load_settings, say
+from interlock.domain.errors import StoreUnavailableError
 from interlock.ledger import threads
 from interlock.ledger.store import Ledger
 
@@ -145,11 +145,10 @@ async def test_a_host_frozen_inside_a_transaction_cannot_block_a_cancel(shop, la
 
     assert (await laptop.harness.cancel("t")).run.state == "stopping"
 
-    with pytest.raises(Exception, match="cannot be reached"):
+    with pytest.raises(StoreUnavailableError):
         transaction.__exit__(None, None, None)
     assert frozen.db.value("SELECT current_setting('idle_in_transaction_session_timeout')") != "0"
-    with pytest.raises(OwnershipLostError), frozen.write("t", owner="the frozen one"):
-        pass
+    assert not threads.get(frozen.db, "t").compact
     frozen.close()
 
 
@@ -172,8 +171,6 @@ async def test_a_control_from_another_host_is_announced_also_after_a_restart(sho
 
 
 async def test_last_means_this_hosts_folder_before_the_same_path_elsewhere(shop, laptop, harness):
-    from interlock import Harness, load_settings
-
     shop.model.will(say("here"))
     await harness.run("go", thread="ours")
     with pytest.raises(UnknownIdError, match="threads --all"):

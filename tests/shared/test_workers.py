@@ -6,7 +6,8 @@ import signal
 import pytest
 from kit import NEW, OLD, TICKING, edit, gate, is_alive, shell, states, until
 
-from interlock import UsageError, calls, say
+from interlock import Cause, CauseCode, UsageError, calls, say
+from interlock.ledger import stops
 from interlock.ledger.store import Ledger
 
 
@@ -36,9 +37,6 @@ async def test_a_waiting_run_holds_no_slot_and_its_approval_goes_to_the_worker(s
 
 
 async def test_a_worker_with_every_slot_busy_starts_no_run_but_serves_a_stop(shop, free, harness, working):
-    from interlock import Cause, CauseCode
-    from interlock.ledger import stops
-
     shop.model.will(calls(edit("a.conf")), calls(shell(gate())), say("busy"), say("queued"))
     await harness.run("go", thread="waiting")
     async with working(slots=1):
@@ -123,6 +121,17 @@ async def test_a_worker_does_not_spin_on_a_thread_that_it_cannot_advance(shop, h
         assert sum(text.startswith("broken") for text in said) < 10
         await harness.run("go", thread="sound", detach=True)
         await reaches(harness, "sound", "completed")
+
+
+async def test_a_worker_takes_no_run_from_a_store_that_was_upgraded_under_it(shop, harness, working):
+    ledger = Ledger(shop.home, shop.env.get("INTERLOCK_DATABASE_URL"))
+    await harness.threads()
+    async with working() as said:
+        ledger.db.insert("ledger_migrations", name="999_from_the_future", applied_at="later")
+        await harness.run("go", detach=True)
+        await until(lambda: "newer version" in said[-1])
+    ledger.close()
+    assert not shop.model.count
 
 
 async def test_a_run_whose_workspace_is_gone_fails_and_says_so(shop, working):
