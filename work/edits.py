@@ -12,13 +12,19 @@ from ..tools.builtin import DeleteFile, EditFile, Tool, WriteFile
 from ..workspace import disk
 from ..workspace.blobs import Blobs
 from ..workspace.draft import Draft, Preview
+from ..workspace.rewind import ConflictError, rewind
 
 
 @dataclass
 class Applied:
     made: set[Change] = field(default_factory=set[Change])
+    unsure: set[Change] = field(default_factory=set[Change])
+    """In hand at a crash, in files that have been changed since so that they no longer show whether these were made."""
     stale: list[str] = field(default_factory=list[str])
     errors: dict[str, str] = field(default_factory=dict[str, str])
+
+    def doubts(self, change: Change) -> bool:
+        return change in self.unsure and change not in self.made
 
 
 def preview(draft: Draft, tool: Tool) -> Preview:
@@ -80,20 +86,27 @@ def _final(changes: Sequence[Change]) -> list[Change]:
     return [change for change in kept if change]
 
 
-def landed(root: Path, blobs: Blobs, proposals: Sequence[Proposal]) -> set[Change]:
+def landed(root: Path, blobs: Blobs, proposals: Sequence[Proposal]) -> Applied:
     """After a crash: mends a write that was in hand, and tells by the files' hashes which changes were made."""
     for change in _final([change for proposal in proposals for change in proposal.changes]):
         disk.repair(root, change, blobs)
-    made: set[Change] = set()
+    found = Applied()
     for path, chain in _by_path(proposals).items():
         reached = [index for index, change in enumerate(chain) if disk.matches(root, path, change.after)]
-        made.update(chain[: reached[-1] + 1] if reached else ())
-    return made
+        if not reached and not chain[-1].folder_only and not disk.matches(root, path, chain[0].before):
+            # Someone has changed the file since. It holds a change if taking that change back would alter it.
+            now = disk.observe(root, path, blobs)
+            try:
+                reached = [index for index, change in enumerate(chain) if rewind(now, [change], blobs)[0] != now]
+            except ConflictError:
+                found.unsure.update(chain)
+        found.made.update(chain[: reached[-1] + 1] if reached else ())
+    return found
 
 
 def apply(root: Path, blobs: Blobs, proposals: Sequence[Proposal], *, after_crash: bool) -> Applied:
     """Writes nothing more if any file is not as it was previewed."""
-    applied = Applied(landed(root, blobs, proposals) if after_crash else set())
+    applied = landed(root, blobs, proposals) if after_crash else Applied()
     rest = [Proposal(tuple(c for c in p.changes if c not in applied.made), p.summary) for p in proposals]
     chains = _by_path(rest)
     applied.stale = _stale(root, chains)
@@ -116,8 +129,10 @@ def apply(root: Path, blobs: Blobs, proposals: Sequence[Proposal], *, after_cras
 
 
 def outcome(proposal: Proposal, applied: Applied) -> tuple[list[Change], str | None]:
-    """The changes of one call that were made, and, unless that is all of them, why not."""
-    made = [change for change in proposal.changes if change in applied.made]
+    """The changes of one call that were made or may have been, and, unless all surely were, why not."""
+    made = [change for change in proposal.changes if change in applied.made or change in applied.unsure]
+    if unsure := sorted({change.path for change in made if applied.doubts(change)}):
+        return made, f"Interlock died while writing {', '.join(unsure[:20])}, which has changed since. Read it again."
     if all(change in applied.made or change.folder_only for change in proposal.changes):
         return made, None
     files = sorted({change.path for change in made if not change.folder_only})

@@ -116,7 +116,7 @@ async def _settle_edits(ctx: Context, run: Run, cause: Cause) -> None:
     if not proposals:
         return
     try:
-        made = await start_thread(lambda: edits.landed(Path(run.workspace), ctx.blobs, list(proposals.values())))
+        found = await start_thread(lambda: edits.landed(Path(run.workspace), ctx.blobs, list(proposals.values())))
     except (OSError, StoreError):
         with ctx.write() as tx:
             for call_id in proposals:
@@ -124,10 +124,11 @@ async def _settle_edits(ctx: Context, run: Run, cause: Cause) -> None:
         return
     with ctx.write() as tx:
         for call_id, proposal in proposals.items():
-            its, why_not = edits.outcome(proposal, edits.Applied(made))
-            effects.record(tx, run.id, scans.steps(ctx, call_id, its, lambda _: False))
+            its, why_not = edits.outcome(proposal, found)
+            effects.record(tx, run.id, scans.steps(ctx, call_id, its, found.doubts))
             if why_not:
-                calls.close(tx, call_id, CallState.CANCELLED, f"{cause.for_model()} {why_not}", cause=cause)
+                state = CallState.OUTCOME_UNKNOWN if any(map(found.doubts, its)) else CallState.CANCELLED
+                calls.close(tx, call_id, state, f"{cause.for_model()} {why_not}", cause=cause)
             else:
                 fences.commit_result(tx, call_id, ctx.generation, CallState.DONE, proposal.summary)
 

@@ -25,7 +25,7 @@ async def carry_out(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
     def apply() -> tuple[edits.Applied, dict[str, list[Step]]]:
         applied = edits.apply(Path(run.workspace), ctx.blobs, list(proposals.values()), after_crash=after_crash)
         made = {call: edits.outcome(proposal, applied)[0] for call, proposal in proposals.items()}
-        return applied, {call: scans.steps(ctx, call, its, lambda _: False) for call, its in made.items()}
+        return applied, {call: scans.steps(ctx, call, its, applied.doubts) for call, its in made.items()}
 
     async with ctx.scanning:
         await scans.record_locked(ctx)  # what jobs have changed so far comes before these edits
@@ -38,6 +38,8 @@ async def carry_out(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
             for call, proposal in proposals.items():
                 why_not = edits.outcome(proposal, applied)[1]
                 state = CallState.DONE if why_not is None else CallState.STALE if applied.stale else CallState.FAILED
+                if any(map(applied.doubts, proposal.changes)):
+                    state = CallState.OUTCOME_UNKNOWN
                 text = ctx.settings.masked(why_not or proposal.summary)
                 fences.commit_result(tx, call, ctx.generation, state, text, exit_status=proposal.exit_status)
 
