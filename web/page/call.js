@@ -17,7 +17,7 @@ export function callContent({ tool, args, diff, note }) {
   const listed = Object.entries(args).filter(([name]) => !(isCommand && name === "command") && !(diff && EDITS.includes(tool)));
   const value = (given) => visible(typeof given === "string" ? given : JSON.stringify(given, null, 2));
   return [
-    isCommand && h("pre.command", highlighted(args.command, "sh")),
+    isCommand && h("pre.command", highlighted(args.command, "command")),
     listed.length > 0 && h("dl.arguments", listed.map(([name, given]) => [h("dt", oneLine(name)), h("dd", value(given))])),
     note && h("pre.note", output(note)),
     diff && diffView(diff, args.path),
