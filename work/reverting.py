@@ -38,8 +38,10 @@ def _chosen(ctx: Context, order: Order) -> tuple[list[Change], list[str], dict[s
     def belongs(change: Change) -> bool:
         return change.path in wanted or (change.folder_only and (not named or change.path in folders))
 
-    steps = [s.change for s in changes.of_run(ctx.db, order.run) if belongs(s.change) and (named or not s.doubtful)]
-    return steps, paths, left
+    steps = [step for step in changes.of_run(ctx.db, order.run) if belongs(step.change)]
+    in_part = "reverted in part: the rest changed while a job ran or after a crash; name it to revert that too"
+    left |= {step.change.path: in_part for step in steps if step.doubtful and not named and step.change.path in wanted}
+    return [step.change for step in steps if named or not step.doubtful], paths, left
 
 
 async def intend(ctx: Context, order: Order, *, refusal: str | None) -> Order:
@@ -117,8 +119,8 @@ def finish(ctx: Context, order: Order, applied: Sequence[Change], failed: dict[s
     )
     with ctx.write() as tx:
         effects.keep_undecided(tx, order.run)
-        effects.set_states(tx, order.run, EffectState.KEPT, order.outcome.left)
         effects.set_states(tx, order.run, EffectState.KEPT if redo else EffectState.REVERTED, dict.fromkeys(changed))
+        effects.set_states(tx, order.run, EffectState.KEPT, order.outcome.left)  # also what was reverted only in part
         effects.set_states(tx, order.run, EffectState.CONFLICT, conflicts)
         reverts.finish(tx, order, applied, outcome)
         if told := _for_model(order, outcome, effects.of_run(tx.db, order.run)):

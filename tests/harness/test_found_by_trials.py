@@ -1,11 +1,12 @@
 """Each case that the crash trials found, forced to happen."""
 
+import re
 import signal
 import subprocess
 import sys
 
 import pytest
-from kit import edit, effects, states
+from kit import edit, effects, gate, shell, states
 
 from interlock import call, calls, say
 
@@ -52,3 +53,21 @@ async def test_a_write_that_a_later_hand_edit_obscures_has_an_unknown_outcome(sh
     assert states(status.calls) == ["outcome_unknown"]
     assert [(effect.path, effect.only_when_named) for effect in status.effects] == [("new.txt", True)]
     assert shop.read("new.txt") == "new\nmine\n"
+
+
+async def test_a_file_that_still_holds_a_jobs_change_is_not_called_reverted_and_can_still_be_named(shop, free):
+    shop.write("a.conf", "timeout=10\n\nend\n")
+
+    def let_it_write(body):
+        shop.open_gate()
+        return calls(call("wait", id=re.search(r"job (\w+)", body["messages"][-1]["content"])[1]))
+
+    job = shell(f"{gate()}; echo job >> a.conf", background=True)
+    shop.model.will(calls(edit("a.conf"), job), let_it_write, say("Done."))
+    await free.run("go", thread="t")
+
+    (effect,) = (await free.undo("t")).effects
+    assert shop.read("a.conf") == "timeout=10\n\nend\njob\n"
+    assert effect.state == "kept" and "in part" in effect.note
+    assert effects(await free.review("t", revert=["a.conf"])) == {"a.conf": "reverted"}
+    assert shop.read("a.conf") == "timeout=10\n\nend\n"
