@@ -53,6 +53,11 @@ class Checker:
         if (kind, what) not in self.violations:
             self.violations.append((kind, what))
 
+    @property
+    def has_verdict(self) -> bool:
+        """A trial goes on after a mere error, to see whether the thread is still whole."""
+        return any(kind != ERRORS for kind, _ in self.violations)
+
     def _traces(self, files: Mapping[str, str]) -> set[tuple[str, str]]:
         """The calls whose work is on the disk now, each with its path."""
         written = {(tag, path) for path, text in files.items() for tag in tags_in(text) if tag in self._plan.acts}

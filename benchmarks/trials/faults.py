@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from checker import Json
-from plan import Fault, Plan
+from plan import STEPS, Fault, Plan
 from scene import THREAD, Scene
 from stage import Process, Stage
 from user import User
@@ -32,18 +32,20 @@ class Faults:
         self._scene, self._stage, self._user, self._postgres = scene, stage, user, postgres
         self._waiting = list(plan.faults)
         self._due: list[tuple[float, Fault, Json]] = []
-        self._gates: list[tuple[float, int]] = []
+        self._gates: list[tuple[float, Fault]] = []
         self.restarts = 0
         self.disturbed = False
         """A fault has been set off since the last time that no process lived."""
 
     def tend(self, requests: int) -> None:
         now = time.monotonic()
-        reached = {"step": self._scene.steps(), "request": requests, "command": len(self._scene.starts())}
+        reached = {moment: self._scene.steps(moment) for moment in STEPS}
+        reached |= {"request": requests, "command": len(self._scene.starts())}
         for fault in [fault for fault in self._waiting if reached[fault.moment] >= fault.count]:
             held = {}
-            if fault.moment == "step" and not fault.delay_s:
-                held = next((note for note in self._scene.notes("held") if note["held"] == fault.count), None)
+            if fault.moment in STEPS and not fault.delay_s:
+                notes = self._scene.notes("held")
+                held = next((note for note in notes if note["held"] == [fault.moment, fault.count]), None)
                 if held is None:
                     continue
             self._waiting.remove(fault)
@@ -53,7 +55,7 @@ class Faults:
             self._set_off(*entry[1:])
         for entry in [entry for entry in self._gates if entry[0] <= now]:
             self._gates.remove(entry)
-            self._scene.gate(entry[1]).touch()
+            self._scene.gate(entry[1].moment, entry[1].count).touch()
 
     @property
     def imminent(self) -> bool:
@@ -77,7 +79,7 @@ class Faults:
         self._stage.tally.landed[name or fault.kind.partition(",")[0], state_of(status) if name else MISSED] += 1
         if held:
             is_control = not fault.kind.startswith(("SIG", "database"))
-            self._gates.append((time.monotonic() + fault.hold_s * is_control, fault.count))
+            self._gates.append((time.monotonic() + fault.hold_s * is_control, fault))
 
     def _signal(self, fault: Fault, held: Json) -> str | None:
         def suits(process: Process) -> bool:

@@ -6,10 +6,9 @@ import os
 import pkgutil
 import signal
 import sys
-import time
 import traceback
-from collections.abc import Callable, Generator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from multiprocessing import Pipe
@@ -19,19 +18,22 @@ from typing import Any
 
 import psutil
 from plants import PLANTS
+from probes import Probes
 from scene import Scene
 
 import interlock
 from interlock import cli
-from interlock.domain.events import Event, RunEnded
 from interlock.harness import loading
-from interlock.ledger.database import Database
-from interlock.ledger.store import Tx
-from interlock.workspace import disk
+from interlock.tools.toolbox import Toolbox
 
 _PR_SET_CHILD_SUBREAPER = 36
-_LONGEST_HOLD_S = 3.0
 _LONGEST_LIFE_S = 150
+_LOADED_LATE = (
+    *("anyio._backends._asyncio", "anyio.streams.tls", "httpcore2._backends.auto", "httpcore2._backends.anyio"),
+    *("interlock.terminal.failure", "langchain_core.tracers.context", "langchain_core.tracers.stdout", "tomllib"),
+    *("truststore", "typer._adapters", "typer._click.decorators"),
+)
+"""Libraries import these on first use. Loading them once only saves time."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Order:
     root: Path
     output: Path
     environment: dict[str, str]
-    held_at: frozenset[int]
+    held_at: frozenset[tuple[str, int]]
     dies_at: int | None
     plant: str | None
 
@@ -52,6 +54,10 @@ def preload(*, postgres: bool) -> None:
             if postgres or "postgres" not in module.name:
                 import_module(f"interlock.{room.replace('/', '.')}.{module.name}")
     import_module("interlock.graph.postgres" if postgres else "langgraph.checkpoint.sqlite.aio")
+    for name in _LOADED_LATE:
+        with suppress(ImportError):
+            import_module(name)
+    Toolbox({}, read_only=False, depth=0).specs()
     cli.build("run")
     gc.freeze()  # or each child's collector would copy every page
 
@@ -166,53 +172,8 @@ def _become(order: Order) -> None:
     os.chdir(scene.workspace)
     os.environ.clear()
     os.environ.update(order.environment)
-    _count_steps(scene, order)
-    _watch_for_cancelled(scene)
+    Probes(scene, order.held_at, order.dies_at).attach()
     if order.plant:
         PLANTS[order.plant].plant()
     sys.argv = ["interlock", *order.args]
     cli.main()
-
-
-def _count_steps(scene: Scene, order: Order) -> None:
-    """Before a commit, what it would record has happened. After it, what it announces has not."""
-    transaction, apply, taken = Database.transaction, disk.apply, 0
-
-    def step(where: str) -> None:
-        nonlocal taken
-        number, taken = scene.take_step(), taken + 1
-        if taken == order.dies_at:
-            scene.note(died=os.getpid(), where=where)
-            os.kill(os.getpid(), signal.SIGKILL)
-        if number in order.held_at:
-            scene.note(held=number, pid=os.getpid(), where=where)
-            deadline = time.monotonic() + _LONGEST_HOLD_S
-            while not scene.gate(number).exists() and time.monotonic() < deadline:
-                time.sleep(0.002)
-
-    @contextmanager
-    def counted(db: Database, *, write: bool) -> Generator[None]:
-        with transaction(db, write=write):
-            yield
-            if write:
-                step("before a commit")
-        if write:
-            step("after a commit")
-
-    def counted_apply(*args: Any) -> None:
-        apply(*args)
-        step("after a file's write")
-
-    Database.transaction, disk.apply = counted, counted_apply
-
-
-def _watch_for_cancelled(scene: Scene) -> None:
-    """Looks for survivors at the instant of the claim. From outside, the owner's exit would soon hide them."""
-    emit = Tx.emit
-
-    def watched(tx: Tx, event: Event) -> None:
-        if isinstance(event, RunEnded) and event.state == "cancelled":
-            scene.note(cancelled=event.run, alive=scene.alive(), starts=scene.starts())
-        emit(tx, event)
-
-    Tx.emit = watched

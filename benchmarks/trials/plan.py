@@ -9,7 +9,10 @@ from typing import Any
 SHARED = ("one.txt", "two.txt", "deep/three.txt")
 HAND_SLOTS = 12
 CONTROLS = ("cancel", "steer", "steer now", "queue", "interrupt", "rollback", "pause", "stop one call", "background")
+STEPS = ("step", "write", "stop")
+"""A step is either side of a commit, or the end of a file's write. Writes and a stop's steps also count apart."""
 _FAULTS = {"SIGKILL": 9, "cancel": 4, "cancel, killed": 3, "SIGINT": 2, "SIGTERM": 2} | dict.fromkeys(CONTROLS[1:], 1.5)
+_STOPPING = ("cancel", "cancel, killed", "SIGINT", "SIGTERM", "interrupt", "rollback")
 _RESTARTS = {"database restart": 4, "database crash": 4}
 # Each child writes while it lives, and ends by itself well within a minute.
 _CHILDREN = {
@@ -49,7 +52,7 @@ class Act:
 class Fault:
     kind: str
     moment: str
-    """`request`, `command` or `step`. Steps are the two sides of each commit, and the end of each file's write."""
+    """What is counted: `request`, `command`, or one of `STEPS`."""
     count: int
     delay_s: float
     """From the moment to the fault. With none, the process that takes the step is held there for the fault."""
@@ -73,7 +76,8 @@ class Plan:
 
     @property
     def has_parallel_agents(self) -> bool:
-        return any(act.tool == "sub_agent" and act.args["background"] for act in self.acts.values())
+        moved = any(fault.kind in ("steer now", "background") for fault in self.faults)
+        return any(act.tool == "sub_agent" and (moved or act.args["background"]) for act in self.acts.values())
 
     def lines(self) -> Iterator[str]:
         yield f"Seed {self.seed} on {self.store}, with --approve {self.approve}{' --wait' * self.wait}"
@@ -167,10 +171,14 @@ class _Drawing:
         kinds = _FAULTS | (_RESTARTS if plan.store == "postgres" else {})
         kind = dice.choices(list(kinds), list(kinds.values()))[0]
         commands = sum(act.tool == "shell" and (act.wanted or plan.approve == "all") for act in plan.acts.values())
-        spans = {"step": 8 * len(plan.acts) + 16, "request": len(plan.scripts[""]) + 1, "command": commands}
-        needs_call = kind in ("stop one call", "background", "steer now")
-        weights = (0.1 if needs_call else 8 if kind == "SIGKILL" else 4, 0.1 if needs_call else 1, 3 * bool(commands))
-        moment = dice.choices(list(spans), weights)[0]
+        edits = sum(act.is_edit and (act.wanted or plan.approve != "ask") for act in plan.acts.values())
+        stops = any(fault.kind in _STOPPING for fault in plan.faults)
+        spans = {"step": 6 * len(plan.acts) + 24, "request": len(plan.scripts[""]) + 1}
+        spans |= {"command": (commands + 1) // 2, "write": (edits + 1) // 2, "stop": 10 * stops}
+        weights = (8, 1, 4, 3, 5) if kind == "SIGKILL" else (4, 1, 4, 1, 2)
+        if kind in ("stop one call", "background", "steer now"):
+            weights = (0.3, 0.1, 4, 0, 0)
+        moment = dice.choices(list(spans), [w * bool(n) for w, n in zip(weights, spans.values(), strict=True)])[0]
         count = dice.randint(7 if moment == "step" else 1, spans[moment])
         delay_s = 0 if dice.random() < 0.65 else round(dice.uniform(0.001, 0.08), 3)
         dies_at = dice.randint(2, 12) if kind == "cancel, killed" else None

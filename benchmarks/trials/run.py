@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from itertools import count, islice
 from multiprocessing.connection import Connection, wait
@@ -66,9 +66,11 @@ def _entries(options: argparse.Namespace, counted: set[str]) -> Iterator[Entry]:
             yield Entry(plan, plant)
 
 
-def _work(line: Connection, keep: bool) -> None:
+def _work(line: Connection, parents_ends: list[Connection], keep: bool) -> None:
     """Each worker has a PostgreSQL server of its own, so that a restart belongs to one seed."""
-    with ExitStack() as stack:
+    for end in parents_ends:
+        end.close()  # or it would not notice that its parent has died
+    with suppress(EOFError, ConnectionError, KeyboardInterrupt), ExitStack() as stack:
         forks, postgres = stack.enter_context(closing(nursery.Nursery())), None
         while entry := line.recv():
             if entry.plan.store == "postgres" and postgres is None:
@@ -87,7 +89,7 @@ def _outcomes(entries: Iterator[Entry], jobs: int, keep: bool) -> Iterator[tuple
     busy: dict[Any, Any] = {}
     for entry in islice(entries, jobs):
         line, theirs = multiprocessing.Pipe()
-        busy[line] = multiprocessing.get_context("fork").Process(target=_work, args=(theirs, keep), daemon=True)
+        busy[line] = multiprocessing.get_context("fork").Process(target=_work, args=(theirs, [line, *busy], keep))
         busy[line].start()
         theirs.close()
         line.send(entry)

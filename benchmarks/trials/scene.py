@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from plan import Plan
+from plan import STEPS, Plan
 
 THREAD = "trial"
 
@@ -17,7 +17,7 @@ class Scene:
     def lay_out(self, plan: Plan) -> None:
         for folder in ("workspace/deep", "alive", "output", "user"):
             (self.root / folder).mkdir(parents=True)
-        for name in ("starts", "steps", "journal"):
+        for name in ("starts", "journal", *STEPS):
             (self.root / name).touch()
         for path, text in plan.files.items():
             (self.workspace / path).write_text(text)
@@ -52,12 +52,12 @@ class Scene:
                 os.close(descriptor)
         return found
 
-    def take_step(self) -> int:
+    def take_step(self, moment: str) -> int:
         """Returns the step's number among those of all the trial's processes."""
-        return self._append("steps", b".")
+        return self._append(moment, b".")
 
-    def steps(self) -> int:
-        return (self.root / "steps").stat().st_size
+    def steps(self, moment: str = "step") -> int:
+        return (self.root / moment).stat().st_size
 
     def note(self, **entry: object) -> None:
         self._append("journal", json.dumps(entry).encode() + b"\n")
@@ -66,9 +66,9 @@ class Scene:
         entries = map(json.loads, (self.root / "journal").read_text().split("\n")[:-1])
         return [entry for entry in entries if key in entry]
 
-    def gate(self, step: int) -> Path:
+    def gate(self, moment: str, count: int) -> Path:
         """A process that is held at a step goes on once this exists."""
-        return self.root / f"go-{step}"
+        return self.root / f"go-{moment}-{count}"
 
     def _append(self, name: str, data: bytes) -> int:
         with open(self.root / name, "ab", buffering=0) as file:

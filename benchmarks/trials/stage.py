@@ -10,7 +10,7 @@ from typing import Any
 
 from checker import Json
 from nursery import Nursery, Order
-from plan import Plan
+from plan import STEPS, Plan
 from scene import THREAD, Scene
 
 from interlock.domain.errors import StoreUnavailableError
@@ -53,7 +53,7 @@ class Tally:
 class Stage:
     def __init__(self, plan: Plan, scene: Scene, nursery: Nursery, database_url: str | None, plant: str | None) -> None:
         self._scene, self._nursery, self._database_url, self._plant = scene, nursery, database_url, plant
-        self._held_at = frozenset(f.count for f in plan.faults if f.moment == "step" and not f.delay_s)
+        self._held_at = frozenset((f.moment, f.count) for f in plan.faults if f.moment in STEPS and not f.delay_s)
         self._ledger = Ledger(scene.home, database_url)
         self._began = time.monotonic()
         self.started: list[Process] = []

@@ -83,7 +83,7 @@ class _Trial:
             with self._turn:
                 status = self._stage.status()
                 self._check_at_rest(status)
-                if checker.violations or self._model.faults:
+                if checker.has_verdict or self._model.faults:
                     return
                 if not self._user.take_turn(status, work_left=bool(self._scripts[""])):
                     checker.look_at_messages(self._last_request, self._user.owed)
@@ -91,12 +91,13 @@ class _Trial:
             self._until_rest()
             if sum(process.code in (1, 2) for process in self._stage.started[-_FAILURES:]) == _FAILURES:
                 break
-        checker.found(UNRESUMABLE, f"it does not come to an end: {self._stage.story[-1]}")
+        if not checker.has_verdict:
+            checker.found(UNRESUMABLE, f"it does not come to an end: {self._stage.story[-1]}")
 
     def _until_rest(self) -> None:
         """Returns when no process is left, or at a violation."""
         stage, heard, told = self._stage, time.monotonic(), -1
-        while not self._checker.violations:
+        while not self._checker.has_verdict:
             with self._turn:
                 for process in stage.collect():
                     self._check_exit(process)
@@ -131,7 +132,7 @@ class _Trial:
             self._stage.tally.landed[f"SIGKILL of a {process.role}", state_of(self._stage.status())] += 1
             return
         said = process.printed("err").strip()
-        outage = process.code == 1 and self._faults.restarts and "database" in said
+        outage = process.code == 1 and self._faults.restarts and re.search("PostgreSQL|database", said)
         expected = process.code in (0, 2, 3, 4, 5) or (process.signalled and process.code != 1) or outage
         if not expected or "Traceback" in said or "harness_error" in process.printed("out"):
             self._checker.found(ERRORS, f"`{' '.join(process.args)}` ended with {process.code}: {said[-600:]}")
