@@ -45,7 +45,6 @@ class Conversation:
         self.transcript = Transcript(console)
         self.decisions = Decisions(harness, console, self.transcript)
         self.jobs: list[Call] = []
-        self.compacting = False
         self.left: asyncio.Future[CauseCode] = asyncio.get_running_loop().create_future()
         """Why the chat is ending, or the error that ends it."""
         self._entered: deque[Callable[[], Awaitable[None]]] = deque()
@@ -72,13 +71,18 @@ class Conversation:
     def working(self) -> bool:
         return self.status.run is not None and self.status.run.state in (RunState.RUNNING, RunState.STOPPING)
 
+    @property
+    def _due(self) -> bool:
+        """Between runs, the next one or a compaction is about to start or under way. No event marks the end of that."""
+        return self.status.due and not self.active
+
     def unfinished(self) -> list[Line]:
         return self.transcript.unfinished()
 
     def status_line(self, width: int) -> Line:
         if self._about_to_leave:
             return [("yellow", "  Press Ctrl+C again to leave.")]
-        doing = "compacting" if self.compacting else "thinking" if self.transcript.thinking else None
+        doing = "working" if self._due else "thinking" if self.transcript.thinking else None
         context, asking = self.harness.settings.context_tokens, self.decisions.offer is not None
         return status_line(self.status, jobs=len(self.jobs), context=context, doing=doing, asking=asking, width=width)
 
@@ -131,10 +135,12 @@ class Conversation:
         loop, read_at, stale = asyncio.get_running_loop(), 0.0, False
         while True:
             if not self._heard.events:
-                await first_of(self._heard.bell.listen(), timeout=_TICK_S if self.working or stale else None)
+                await first_of(
+                    self._heard.bell.listen(), timeout=_TICK_S if self.working or self._due or stale else None
+                )
             news = [event for event in self._heard.events if not isinstance(event, _DELTAS)]
             urgent = any(not isinstance(event, events.CallChanged | events.Replied) for event in news)
-            stale = stale or bool(news)
+            stale = stale or self._due or bool(news)
             reread = urgent or (stale and loop.time() - read_at >= _TICK_S)
             try:
                 await self.catch_up(reread=reread)
@@ -156,8 +162,6 @@ class Conversation:
         self.console.refresh()
 
     async def _show(self, event: events.Event) -> None:
-        if isinstance(event, events.Notice | events.RunEnded):
-            self.compacting = isinstance(event, events.Notice) and event.text.startswith("Compacting")
         if isinstance(event, events.RunEnded):
             self.transcript.ended(event, await self.harness.status(event.thread))
         else:
@@ -209,19 +213,13 @@ class Conversation:
             await self.catch_up()
 
     async def wants_line(self) -> None:
-        while True:
-            status, run = self.status, self.status.run
-            stuck = bool(status.receipt and status.receipt.survivors)
-            busy = (self.working and not status.pending and not stuck) or (self.compacting and not self.active)
-            if busy or self._entered or self._handling or self._heard.events or self._showing.locked():
-                await first_of(self._changed.listen())
-            elif run and run.state is RunState.COMPLETED and undelivered(status):
-                changed = self._changed.listen()  # a queued message is about to start the next run
-                await first_of(changed, timeout=2)
-                if not changed.done():
-                    return
-            else:
-                return
+        while self._entered or self._handling or self._heard.events or self._showing.locked() or self._busy():
+            await first_of(self._changed.listen())
+
+    def _busy(self) -> bool:
+        """Something will happen without a person's help. A stop that has survivors may never end."""
+        stuck = bool(self.status.receipt and self.status.receipt.survivors)
+        return self._due or (self.working and not self.status.pending and not stuck)
 
     async def _handle(self, entry: Entry) -> None:
         await self.catch_up()
@@ -252,8 +250,8 @@ class Conversation:
 
     async def _interrupt(self, *, may_leave: bool) -> None:
         run = (await self.harness.status(self.thread)).run
-        if self.compacting or (run and not run.state.over):
-            self.compacting = self._about_to_leave = False
+        if self._due or (run and not run.state.over):
+            self._about_to_leave = False
             await self.harness.cancel(self.thread, hurry=bool(run and run.state is RunState.STOPPING), follow=False)
         elif may_leave and self._about_to_leave:
             self.leave()

@@ -83,6 +83,8 @@ class Editor:
         finally:
             self._app = None
             self._draft.keep()
+            if not self._simple:
+                self._canvas.disable_bracketed_paste()  # the renderer believes that `print_above` did
             self.refresh()
 
     def _layout(self, listener: Listener) -> Layout:

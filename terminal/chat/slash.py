@@ -191,7 +191,6 @@ async def _allow(chat: "Conversation", text: str) -> None:
 
 
 async def _compact(chat: "Conversation", _: str) -> None:
-    chat.compacting = chat.status.run is not None and not chat.active
     await chat.harness.compact(chat.thread, follow=False)
     if chat.active:
         chat.transcript.say(("dim", "It will be compacted before the next model request."))

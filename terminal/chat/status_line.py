@@ -19,7 +19,7 @@ def _state(status: Status, doing: str | None) -> tuple[str, str, list[str]]:
     """Its style, its words, and the keys that go with it."""
     run = status.run
     if run is None or run.state.over:
-        return ("cyan", doing, ["Esc stops"]) if doing else ("green", "idle", ["/help"])
+        return ("cyan", doing, ["Esc cancels"]) if doing else ("green", "idle", ["/help"])
     if run.state is RunState.STOPPING:
         return "red", "stopping", ["Ctrl+C hurries"]
     if status.pending:
@@ -47,8 +47,9 @@ def status_line(status: Status, *, jobs: int, context: int, doing: str | None, a
     elif asking:
         keys = keys[:1]
     model = [one_line(status.model, 40)] if status.model and state == "idle" else []
-    rest = ""
-    for part in [*counts, f"context {status.context_tokens / context:.0%}", *keys, *model]:
-        if len(f"  {state}{rest} · {part}") <= width:
-            rest += f" · {part}"
+    used, rest = f"{'context' if width >= 60 else 'ctx'} {status.context_tokens / context:.0%}", ""
+    for part in [*counts, used, *keys, *model]:
+        if len(f"  {state}{rest} · {part}") > width:
+            break
+        rest += f" · {part}"
     return ["  ", (style, state), ("dim", rest)]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from ...domain import events
 from ...domain.records import Status
@@ -72,6 +73,8 @@ class Transcript:
                 self.tell(record(event))
             case events.RunStarted():
                 self.entered(event.task)
+            case events.RequestChanged(state="approved"):
+                self.tell(record(replace(event, detail="")))  # each call's own record follows
             case (
                 events.MessageChanged(starts_run=True)
                 | events.RequestChanged(state="pending")

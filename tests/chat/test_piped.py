@@ -1,0 +1,40 @@
+import subprocess
+
+from kit import NEW, OLD, edit
+
+from interlock import call, calls, say
+
+
+def piped(shop, text, *args):
+    return shop.finish(shop.spawn("chat", *args, stdin=subprocess.PIPE), send=text.encode())
+
+
+def test_piped_lines_are_taken_in_order_each_when_it_is_wanted(shop):
+    shop.model.will(
+        calls(edit("a.conf")),
+        calls(edit("b.conf")),
+        calls(call("ask_user", question="Which?", options=["red", "blue"])),
+        say("**First** done."),
+        say("Second done."),
+        say("A summary."),
+    )
+    printed = piped(shop, "set them\r\n\nn not that one\ny\n1\n/nope\n北京\n/compact\n/exit\nnever read\n")
+    assert shop.confs() == [OLD, NEW, OLD] and "not that one" in shop.model.results(1)[0]
+    assert "red" in shop.model.results(3)[-1] and shop.model.heard(4).endswith("北京")
+    order = [printed.index(words) for words in ("**First** done.", "Unknown command", "Second done.", "Compacted")]
+    assert order == sorted(order) and "\x1b" not in printed and shop.model.count == 6
+
+
+def test_other_lines_never_approve_and_the_end_of_input_leaves_the_request_pending(shop):
+    shop.model.will(calls(edit("a.conf")), say("Set."))
+    status = piped(shop, "set it\nyes please delete everything\nedit something else", "--json")
+    assert status["pending"]["kind"] == "approval" and shop.read("a.conf") == OLD
+    assert [message["text"] for message in status["inbox"]] == ["yes please delete everything", "edit something else"]
+    assert piped(shop, "y\n", "-c", status["thread"], "--json")["run"]["answer"] == "Set."
+    assert shop.read("a.conf") == NEW
+
+
+def test_a_chat_that_cannot_start_or_says_nothing_leaves_no_thread(shop):
+    assert "nowhere" in shop.text("chat", "-c", "nowhere", code=2)
+    assert "empty" in shop.text("chat", " ", code=2)
+    shop.cli("status", shop.cli("chat")["thread"], code=2)
