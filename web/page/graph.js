@@ -67,9 +67,9 @@ function picture({ nodes, edges }, current) {
 }
 
 let graph = null;
+const roomy = matchMedia("(min-width: 1200px)");
 
 export function graphPanel() {
-  const roomy = matchMedia("(min-width: 1200px)");
   const element = h("aside.graph", { "aria-label": "Graph" });
   const toggle = h("button.quiet", { onclick: flip }, "Graph");
   let [current, drawn] = [null, undefined];
@@ -93,6 +93,8 @@ export function graphPanel() {
     put(element, h("h2", "Graph"), picture(found, current), h("p.dim", current ? MEANINGS[current] : "No run is in the graph."));
   }
 
-  open(roomy.matches && recall("graph", true));
+  // Where it would cover the conversation, it is shown only when asked for.
+  roomy.onchange = () => open(roomy.matches && recall("graph", true));
+  roomy.onchange();
   return { element, toggle, show };
 }
