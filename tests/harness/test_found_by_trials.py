@@ -9,6 +9,7 @@ import pytest
 from kit import edit, effects, gate, shell, states
 
 from interlock import call, calls, say
+from interlock.work import jobs
 
 DIES_AFTER_A_WRITE = """
 import os, signal
@@ -71,3 +72,22 @@ async def test_a_file_that_still_holds_a_jobs_change_is_not_called_reverted_and_
     assert effect.state == "kept" and "in part" in effect.note
     assert effects(await free.review("t", revert=["a.conf"])) == {"a.conf": "reverted"}
     assert shop.read("a.conf") == "timeout=10\n\nend\n"
+
+
+async def test_an_outage_just_as_the_owner_leaves_does_not_spare_its_jobs(shop, postgres, postgres_url, monkeypatch):
+    ask_to_stop = jobs.ask_to_stop
+
+    def during_an_outage(*args):
+        monkeypatch.undo()
+        postgres.stop()
+        try:
+            ask_to_stop(*args)
+        finally:
+            postgres.start()
+
+    monkeypatch.setattr(jobs, "ask_to_stop", during_an_outage)
+    shop.env["INTERLOCK_DATABASE_URL"] = postgres_url
+    shop.model.will(calls(shell("sleep 30", background=True)), say("Done."))
+    async with shop.harness(approve="all") as harness:
+        status = await harness.run("go", thread="t")
+    assert [(job.state, job.cause and job.cause.code) for job in status.calls] == [("cancelled", "shutdown")]
