@@ -13,14 +13,24 @@ from .replies import encoded
 from .service import Service
 
 HEARTBEAT_S = 10.0
-_GATHER_S = 0.04
+_GATHER_S = 0.06
 """Events that come this close together leave in one write, so that many streams do not slow a Stop."""
 _BUFFER_BYTES = 1 << 16
+_SHARED_FRAMES = 64
+_frames: dict[int, tuple[Event, bytes]] = {}
+"""Streams of one thread hear the same objects. Each entry holds its event, so that no other can take its `id`."""
 
 
 def _frame(event: Event) -> bytes:
+    if known := _frames.get(id(event)):
+        return known[1]
     number = b"" if event.seq is None else b"id: %d\n" % event.seq
-    return b"%sdata: %s\n\n" % (number, encoded(event.to_json()))
+    frame = b"%sdata: %s\n\n" % (number, encoded(event.to_json()))
+    if len(_frames) >= _SHARED_FRAMES:
+        _frames.clear()
+    if len(frame) <= _BUFFER_BYTES:
+        _frames[id(event)] = event, frame
+    return frame
 
 
 class EventStream(Response):
@@ -43,7 +53,7 @@ class EventStream(Response):
         try:
             done, _ = await asyncio.wait([*tasks[1:], self._service.closed], return_when=asyncio.FIRST_COMPLETED)
             if self._service.closed in done:
-                await asyncio.sleep(2 * _GATHER_S)  # for the events of the shutdown itself
+                await asyncio.sleep(3 * _GATHER_S)  # for the events of the shutdown itself
                 tasks[0].cancel()
                 await asyncio.wait(tasks[1:], return_when=asyncio.FIRST_COMPLETED)
         finally:
