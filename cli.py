@@ -25,7 +25,7 @@ _COMMANDS = {
 
 
 def build(only: str | None = None) -> "typer.Typer":
-    """With `only`, loads that one command, which keeps a Stop quick."""
+    """With `only`, loads that one command, which keeps it quick."""
     import typer
 
     from .terminal.commands.flags import as_command
@@ -62,8 +62,16 @@ def main() -> None:
         return
     if not args or (args[0].startswith("-") and args[0] not in ("-h", "--help") and not set(args) & set(_COMMANDS)):
         args = ["chat", *args]
-    only = args[0] if args[0] in _COMMANDS else None
-    sys.exit(exit_code_of(lambda: build(only)(args, prog_name="interlock", standalone_mode=False), args))
+    sys.exit(exit_code_of(lambda: _dispatch(args), args))
+
+
+def _dispatch(args: list[str]) -> object:
+    if args[0] == "cancel":
+        from .terminal.express import try_cancel
+
+        if (code := try_cancel(args[1:])) is not None:
+            return code
+    return build(args[0] if args[0] in _COMMANDS else None)(args, prog_name="interlock", standalone_mode=False)
 
 
 def _main_in_clone() -> None:

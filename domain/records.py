@@ -141,7 +141,7 @@ class Effect:
     revertible: bool
     calls: tuple[str, ...]
     only_when_named: bool
-    """No foreground call was seen to make this change, so it may be the user's own."""
+    """It may be the user's own work, or the only copy of something that a command moved here."""
     note: str | None
     """Why it is in this state, or what a remote operation was."""
     actions: tuple[str, ...] = ()

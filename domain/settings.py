@@ -10,6 +10,7 @@ from .errors import UsageError
 from .options import Options, checked_endpoint
 from .states import ApproveMode
 
+MASK = "[secret]"
 _MAX_FILE_BYTES = 1 << 20
 
 # name -> (default, least value). Each is `name` in the file and INTERLOCK_NAME in the environment.
@@ -57,7 +58,7 @@ class Settings:
     @property
     def secrets(self) -> tuple[str, ...]:
         """What is masked wherever it turns up. A short one, such as `ollama`, is also an ordinary word, so is not."""
-        found = [self.key] if self.key and len(self.key) >= 8 else []
+        found = [self.key] if self.key and len(self.key) >= 12 else []
         if self.database_url:
             from urllib.parse import parse_qs, unquote
 
@@ -74,7 +75,7 @@ class Settings:
         hidden = ("OPENAI_API_KEY", "INTERLOCK_DATABASE_URL", *(["PGPASSWORD"] if self.database_url else []))
         return {name: value for name, value in self.environment.items() if name not in hidden}
 
-    def masked(self, text: str, mask: str = "[secret]") -> str:
+    def masked(self, text: str, mask: str = MASK) -> str:
         for secret in self.secrets:
             text = text.replace(secret, mask)
         return text

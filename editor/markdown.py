@@ -1,23 +1,12 @@
 """Editors render Markdown. This keeps other people's text from acting as markup, or from hiding part of itself."""
 
 import re
-import unicodedata
 
-_SUSPECT = re.compile(r"[^\t\n -~]")
-_BLANK_LETTERS = "\u034f\u115f\u1160\u3164\uffa0"
-_COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+from ..domain import text as plain
+from ..domain.text import visible
+
 _MARKUP = re.compile(r"[\\`*\[\]<>&~|#$]|(?<![^\W_])_|_(?![^\W_])")
 _FENCE_LINE = re.compile(r"^ {0,3}(`{3,}(?!.*`)|~{3,})(.*)$", re.MULTILINE)
-
-
-def visible(text: str) -> str:
-    """Spells out control codes, direction marks and whatever else would not show as what it is."""
-
-    def shown(found: re.Match[str]) -> str:
-        hidden = unicodedata.category(found[0]) in ("Cc", "Cf", "Cs", "Zl", "Zp") or found[0] in _BLANK_LETTERS
-        return found[0].encode("unicode_escape").decode() if hidden else found[0]
-
-    return _SUSPECT.sub(shown, text)
 
 
 def one_line(text: str, limit: int | None = None) -> str:
@@ -58,7 +47,7 @@ def fenced(text: str, language: str = "") -> str:
 
 def output(text: str) -> str:
     """For what a command prints. Its colours are dropped, and a progress bar's updates become lines."""
-    return fenced(_COLOUR.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))
+    return fenced(plain.output(text))
 
 
 def fence_closer(text: str) -> str:

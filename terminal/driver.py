@@ -31,6 +31,12 @@ _EXIT_CODES = {
 }
 
 
+def _exit_code(status: Status, *, driven: bool, offered: bool) -> int:
+    if status.run and (driven or status.run.state is RunState.STOPPING):
+        return _EXIT_CODES.get(status.run.state, 0)
+    return 3 if offered and status.pending else 0
+
+
 class Driver:
     def __init__(self, invocation: Invocation, *, wait: bool = False, hints: bool = True) -> None:
         self._invocation, self._wait, self._hints = invocation, wait, hints
@@ -40,6 +46,8 @@ class Driver:
         self.prompts = Prompts(invocation.out)
         self._changed = asyncio.Event()
         self._asking: asyncio.Task[Any] | None = None
+        self._interruptible: asyncio.Task[Any] | None = None
+        self._stalled: asyncio.Task[Any] | None = None
         self._controls: set[asyncio.Task[Any]] = set()
         self._failure: InterlockError | None = None
         self._interrupts = 0
@@ -55,50 +63,43 @@ class Driver:
         self, start: Start, harness: Harness | None = None, *, offers_pending: bool = False
     ) -> tuple[int, Status]:
         """Returns the exit code. `offers_pending` is for `resume`, which answers for a request that it only found."""
-        async with harness or self._invocation.harness(self.hear) as harness:
-            main, loop = asyncio.current_task(), asyncio.get_running_loop()
-            # Under nohup a hang-up is ignored, and should stay so.
-            numbers = [
-                signal.SIGINT,
-                signal.SIGTERM,
-                *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN),
-            ]
-            for number in numbers:
-                loop.add_signal_handler(number, self._on_signal, harness, number, main)
+        harness, loop = harness or self._invocation.harness(self.hear), asyncio.get_running_loop()
+        self._interruptible = asyncio.current_task()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                loop.add_signal_handler(number, self._on_signal, harness, number)
+        async with self._invocation.unblocked(), harness:
             status = await start(harness, self._wait or self._invocation.interactive)
-            driven, thread = status.driven, status.thread
-            offered = offers_pending and status.pending is not None
-            if self._invocation.interactive and (driven or offered):
-                await self._attend(harness, thread)
-            elif driven and self._wait:
-                await self._announce_waits(harness, thread)
-            if driven:
-                await harness.finished(thread)
-                await asyncio.gather(*self._controls)
-                if self._failure:
-                    raise self._failure
-                status = await harness.status(thread)
-            elif offered:
-                status = await harness.status(thread)
-            code = (
-                _EXIT_CODES.get(status.run.state, 0)
-                if status.run and driven
-                else 3
-                if offered and status.pending
-                else 0
-            )
-            if status.run and status.run.state is RunState.STOPPING:
-                code = 5
-            return await self._conclude(harness, status, code, asks=driven or offered)
+            main, self._interruptible = self._interruptible, None
+            driven, offered = status.driven, offers_pending and status.pending is not None
+            if driven or offered:
+                status = await self._see_through(harness, status.thread, driven=driven)
+            code = _exit_code(status, driven=driven, offered=offered)
+            concluded = await self._conclude(harness, status, code, asks=driven or offered)
+            self._stalled = main
+        return concluded
 
-    def _on_signal(self, harness: Harness, number: int, main: "asyncio.Task[Any] | None") -> None:
+    async def _see_through(self, harness: Harness, thread: str, *, driven: bool) -> Status:
+        if self._invocation.interactive:
+            await self._attend(harness, thread)
+        elif driven and self._wait:
+            await self._announce_waits(harness, thread)
+        await harness.finished(thread)
+        await asyncio.gather(*self._controls)
+        if self._failure:
+            raise self._failure
+        return await harness.status(thread)
+
+    def _on_signal(self, harness: Harness, number: int) -> None:
         if number == signal.SIGINT and self.prompts.editing:
             return  # it belongs to the editor
         self._told_to_go = self._told_to_go or number != signal.SIGINT
         if self._asking:
             self._asking.cancel()
-        elif not harness.owned and main and not self._interrupts and not self._controls:
-            main.cancel()  # nothing has been started yet, or all is over
+        elif self._interruptible and not harness.owned and not self._controls:
+            self._interruptible.cancel()  # nothing has been started yet
+        elif self._stalled:
+            asyncio.get_running_loop().call_later(1, self._stalled.cancel)  # only a reader that has stalled is left
         self._interrupts += number == signal.SIGINT
         for thread in harness.owned:
             if number == signal.SIGINT:

@@ -1,9 +1,12 @@
 """One command line: its shared flags, its two output streams, and its harness."""
 
 import asyncio
+import gc
 import json
+import signal
 import sys
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,6 +47,21 @@ class Invocation:
             self.err.say(("yellow", str(error)))
             return settings
 
+    @asynccontextmanager
+    async def unblocked(self) -> AsyncGenerator[None]:
+        """While this lasts, printing never waits. Its end does, for as long as the reader takes."""
+        from .outbox import Outbox
+
+        outbox = self.out.outbox = self.err.outbox = Outbox()
+        try:
+            yield
+        finally:
+            try:
+                await outbox.drained()
+            finally:
+                outbox.close()
+                self.out.outbox = self.err.outbox = None
+
     def report(self, value: Status | object, lines: Iterable[Line]) -> None:
         """JSON is ASCII only, so that no locale and no file name can break it, and no text in it acts on a terminal."""
         if self.as_json:
@@ -51,7 +69,14 @@ class Invocation:
         self.out.show(lines)
 
 
-def run_to_end(main: Coroutine[Any, Any, int]) -> int:
+def execute(invocation: Invocation, command: Coroutine[Any, Any, int]) -> int:
+    code = _run_to_end(command)
+    if invocation.out.lost_output:
+        invocation.err.say("The output is incomplete, because its disk is full. Free some space, then ask again.")
+    return code or int(invocation.out.lost_output)
+
+
+def _run_to_end(main: Coroutine[Any, Any, int]) -> int:
     """Unlike `asyncio.run`, does not wait for a task that refuses to be cancelled."""
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
@@ -70,3 +95,6 @@ def run_to_end(main: Coroutine[Any, Any, int]) -> int:
             loop.run_until_complete(asyncio.wait(rest, timeout=5))
         loop.run_until_complete(loop.shutdown_asyncgens())
         loop.close()
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_IGN)  # the outcome is known, and a late signal must not replace its code
+        gc.freeze()  # spares the exit a walk through all of LangGraph's objects

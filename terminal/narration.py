@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import cast
 
-from ..domain import events
+from ..domain import events, text
 from ..domain.events import AnyEvent, Event
-from . import text
+from ..domain.text import one_line
 from .screen import Line, Screen
-from .text import one_line
 from .views import counted, state, usage_words
 
 _MARKS = {"done": ("green", "✓"), "running": ("cyan", "•"), "skipped": ("dim", "-")}
@@ -34,7 +33,16 @@ def call_record(event: events.CallChanged) -> Iterator[Line]:
     else:
         label = [] if event.state == "done" else ["  ", state(event.state)]
         job = f"job {event.call}: " if event.background else ""
-        yield [indent, mark, f" {job}{title}", *label, ("dim", f"  {one_line(event.detail, 200)}".rstrip())]
+        # These results are worded for the model, and the person has just seen or said the same.
+        repeats = event.state in ("rejected", "skipped", "cancelled") or event.tool == "ask_user"
+        detail = "" if repeats and event.state != "failed" else f"  {one_line(event.detail, 200)}".rstrip()
+        yield [
+            indent,
+            mark,
+            f" {job}{one_line(event.title, 60) if event.tool == 'shell' else title}",
+            *label,
+            ("dim", detail),
+        ]
 
 
 def record(event: Event) -> Iterator[Line]:
@@ -43,7 +51,7 @@ def record(event: Event) -> Iterator[Line]:
         case events.RunStarted():
             yield [("bold", "> "), ("bold", known.task if len(known.task) < 2000 else known.task[:2000] + "…")]
         case events.RunChanged() if known.state == "stopping":
-            yield [("yellow", f"Stopping ({known.cause and known.cause['short']}). Nothing more can start.")]
+            yield [("yellow", "Stopping: nothing more can start.")]
         case events.RunChanged():
             yield [("yellow", "Paused." if known.state == "paused" else "Going on.")]
         case events.RunEnded():

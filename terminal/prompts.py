@@ -9,10 +9,10 @@ from contextlib import suppress
 from ..domain.errors import UsageError
 from ..domain.records import Request, Status
 from ..domain.states import RequestKind
+from ..domain.text import one_line
 from ..harness.api import Harness
 from . import views
 from .screen import Screen
-from .text import one_line
 
 
 class Prompts:
@@ -24,6 +24,8 @@ class Prompts:
     async def read_line(self, prompt: str) -> str | None:
         """None at the end of input. What was typed before the prompt appeared is dropped, so it decides nothing."""
         loop, fd, data = asyncio.get_running_loop(), sys.stdin.fileno(), b""
+        if self._screen.outbox:
+            await self._screen.outbox.drained()
         with suppress(termios.error):
             termios.tcflush(fd, termios.TCIFLUSH)
         self._screen.end_line()
@@ -88,6 +90,8 @@ class Prompts:
         match word.lower().rstrip(",:"):
             case _ if line is None:
                 return False
+            case _ if rest and word.lower().rstrip(",:") not in ("n", "no"):
+                return None  # a sentence that merely starts like a choice
             case "l" | "later":
                 return False
             case "n" | "no":
@@ -110,7 +114,7 @@ class Prompts:
                     return None
                 for rule in offers[picked[0]][1]:
                     harness.rules((await harness.status(request.thread)).workspace).add(rule)
-            case "y" | "yes" if not rest:
+            case "y" | "yes":
                 pass
             case _:
                 return None

@@ -1,13 +1,17 @@
 """Prints styled lines. rich is loaded only for a terminal, so that scripts and a Stop do not wait for it."""
 
+import errno
 import os
+import select
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, TextIO
 
-from .text import prose
+from ..domain.text import prose
 
 if TYPE_CHECKING:
     from rich.text import Text
+
+    from .outbox import Outbox
 
 Span = str | tuple[str, str]
 """Text, or a rich style and text. It is never read as markup."""
@@ -30,6 +34,9 @@ class Screen:
     def __init__(self, stream: TextIO | None) -> None:
         self._stream = stream
         self._mid_line = False
+        self.lost_output = False
+        """Someone wanted the output, and a full disk took it."""
+        self.outbox: Outbox | None = None
         self.is_terminal = stream is not None and stream.isatty()
         self._styled = self.is_terminal and os.environ.get("TERM") != "dumb" and not os.environ.get("NO_COLOR")
 
@@ -69,19 +76,20 @@ class Screen:
         )
 
     def _write(self, text: str) -> None:
-        if self._stream is None:
+        self.outbox.post(self._write_now, text) if self.outbox else self._write_now(text)
+
+    def _write_now(self, text: str) -> None:
+        """Past Python's own buffer, whose lock a blocked thread would still hold when the interpreter exits."""
+        if (stream := self._stream) is None:
             return
+        data = memoryview(text.encode(stream.encoding, "backslashreplace"))
         try:
-            self._stream.write(text)
-            self._stream.flush()
-        except (OSError, ValueError):
-            _silence(self._stream)
+            stream.flush()
+            while data:
+                try:
+                    data = data[os.write(stream.fileno(), data) :]
+                except BlockingIOError:  # someone else has made the terminal non-blocking
+                    select.select([], [stream], [])
+        except (OSError, ValueError) as error:
             self._stream = None
-
-
-def _silence(stream: TextIO) -> None:
-    """Points a broken stream at nothing, so that the flush at exit does not fail as well."""
-    try:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    except (OSError, ValueError):
-        return
+            self.lost_output = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

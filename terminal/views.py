@@ -8,8 +8,8 @@ from ..domain.clock import seconds_of
 from ..domain.plain import plain
 from ..domain.records import Call, Effect, Receipt, Request, Run, Status
 from ..domain.states import EffectState, MessageState, RequestKind, RequestState, RunState
+from ..domain.text import one_line, visible
 from .screen import Line, Span
-from .text import one_line, visible
 
 _STYLES = {
     **dict.fromkeys(("done", "completed", "kept", "approved", "answered", "delivered", "ok"), "green"),
@@ -82,10 +82,10 @@ def effect_line(effect: Effect) -> Line:
     remarks = [one_line(effect.note)] if effect.path and effect.note else []
     if effect.path is None:
         remarks.append(f"its tool can: {', '.join(effect.actions) or 'do nothing about it'}")
-    elif not effect.revertible:
+    elif not effect.revertible and not effect.note:
         remarks.append("not saved, so it cannot be reverted")
     elif effect.only_when_named and not effect.note and effect.state is not EffectState.REVERTED:
-        remarks.append("may be your own change, so reverted only when named")
+        remarks.append("may be your own work, or an only copy, so reverted only when named")
     return [
         "  ",
         state(effect.state, 10),
@@ -105,7 +105,8 @@ def effect_diffs(status: Status) -> Iterator[Line]:
     for effect in status.effects:
         if effect.diff:
             if commands.intersection(effect.calls):
-                yield [("dim", f"{one_line(effect.path or '')} changed while the command ran:")]
+                how = "may be your own work" if effect.only_when_named else "changed while the command ran"
+                yield [("dim", f"{one_line(effect.path or '')} {how}:")]
             yield from diff_lines(effect.diff)
             yield []
 
@@ -192,6 +193,8 @@ def next_steps(status: Status) -> Iterator[Line]:
 
 
 def revert_lines(status: Status) -> Iterator[Line]:
+    if status.run:
+        yield [("dim", f"The effects of: {one_line(status.run.task, 100)}")]
     yield from effect_lines(status.effects)
     if revert := status.revert:
         remote = {effect.id for effect in status.effects if effect.path is None}
@@ -200,6 +203,9 @@ def revert_lines(status: Status) -> Iterator[Line]:
                 yield [("yellow", f"  {one_line(key)}: {one_line(why)}")]
         if revert.conflicts:
             yield [("red", f"{counted(len(revert.conflicts), 'conflict')}: left as found, for you to settle.")]
+            if set(revert.conflicts) - remote:
+                again = "redo" if revert.redo else "undo"
+                yield [("dim", f"The next {again} tries again; after a try that brings nothing, it moves on.")]
         if revert.changed and not revert.redo and set(revert.changed) - remote:
             yield [("dim", "Take this back: "), command("redo", status.thread)]
     if status.note:

@@ -11,11 +11,11 @@ from ...domain.causes import CauseCode
 from ...domain.errors import BusyError, InterlockError, StoreUnavailableError, UnknownIdError, UsageError
 from ...domain.records import MAIN, Call, Status
 from ...domain.states import Action, RequestKind, RunState, SendMode
+from ...domain.text import one_line
 from ...harness.api import Harness
 from ...work.bell import Bell, first_of
 from .. import views
 from ..screen import Line
-from ..text import one_line
 from . import slash
 from .console import Console, Entry
 from .decisions import Decisions

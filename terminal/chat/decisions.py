@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from ...domain.errors import UsageError
 from ...domain.records import Request, Status
 from ...domain.states import RequestKind
+from ...domain.text import one_line
 from ...harness.api import Harness
 from .. import views
-from ..text import one_line
 from .console import Console, Entry, Offer
 from .transcript import Transcript
 

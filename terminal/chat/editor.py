@@ -19,8 +19,8 @@ from prompt_toolkit.output import ColorDepth, DummyOutput
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
+from ...domain.text import one_line
 from ..screen import Line, Screen
-from ..text import one_line
 from .canvas import Canvas, Sheet, escaped
 from .completion import Completions, names_command
 from .console import Listener, Offer

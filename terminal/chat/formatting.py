@@ -12,8 +12,8 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.theme import Theme
 
+from ...domain.text import prose
 from ..screen import Line, Span, plain_text, rich_text
-from ..text import prose
 
 _FORMATTED_CHARS = 20_000
 """A block longer than this is shown as it was written."""

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from ...domain.errors import UsageError
 from ...domain.states import MessageState, RequestKind, RequestState
+from ...domain.text import one_line
 from .. import views
 from ..screen import Line
-from ..text import one_line
 from .decisions import chosen_option
 from .transcript import undelivered
 

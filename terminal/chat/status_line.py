@@ -5,8 +5,8 @@ import time
 from ...domain.clock import seconds_of
 from ...domain.records import Status
 from ...domain.states import Hold, MessageState, RequestState, RunState
+from ...domain.text import one_line
 from ..screen import Line
-from ..text import one_line
 from ..views import counted
 
 

@@ -5,8 +5,8 @@ import textwrap
 from collections import deque
 from collections.abc import Iterator
 
+from ...domain.text import output
 from ..screen import Line
-from ..text import output
 from ..views import counted
 
 _FENCE = re.compile(r"\s*(`{3,}(?=[^`]*$)|~{3,})\s*([\w+#-]*)")

@@ -7,10 +7,10 @@ from dataclasses import replace
 from ...domain import events
 from ...domain.records import Status
 from ...domain.states import EffectState, MessageState, RunState
+from ...domain.text import one_line
 from .. import views
 from ..narration import record
 from ..screen import Line, Span, plain_text
-from ..text import one_line
 from .console import Console
 from .streams import Answer, Output
 

@@ -5,16 +5,11 @@ from typing import Annotated
 import typer
 
 from ...domain.errors import UsageError
-from ...domain.records import Status
 from ...domain.states import SendMode
 from ...harness.desk import LAST
-from .. import views
+from .. import express, views
 from ..invocation import Invocation
 from .flags import Call, Reason, Thread
-
-
-def _stop_code(status: Status) -> int:
-    return 5 if status.run and not status.run.state.over else 0
 
 
 async def cancel(
@@ -26,10 +21,7 @@ async def cancel(
     ] = False,
 ) -> int:
     """Stop the run and its jobs, and return once the receipt is complete."""
-    async with invocation.harness(urgent=True) as harness:
-        status = await harness.cancel(thread, reason=reason, abandon=abandon)
-    invocation.report(status, [*views.outcome_lines(status), *views.next_steps(status)])
-    return _stop_code(status)
+    return await express.cancel(invocation, thread, reason, abandon)
 
 
 async def delete(invocation: Invocation, thread: Thread = LAST) -> int:
@@ -37,8 +29,8 @@ async def delete(invocation: Invocation, thread: Thread = LAST) -> int:
     async with invocation.harness() as harness:
         status = await harness.delete(thread)
     kept = [*views.outcome_lines(status), [("red", "The thread was not deleted, because its stop is not confirmed.")]]
-    invocation.report(status, kept if _stop_code(status) else [[status.note or ""]])
-    return _stop_code(status)
+    invocation.report(status, kept if express.stop_code(status) else [[status.note or ""]])
+    return express.stop_code(status)
 
 
 async def send(

@@ -65,14 +65,14 @@ def as_command(body: Body, *, drives: bool, moves: bool) -> Callable[..., None]:
     ]
 
     def command(**given: Any) -> None:
-        from ..invocation import Invocation, run_to_end
+        from ..invocation import Invocation, execute
 
         flags = {name: given.pop(name) for name in shared}
         flags = {name: value for name, value in flags.items() if value not in (None, [])} | {"move_threads": moves}
         invocation = Invocation(bool(flags.pop("as_json", False)), flags)
         # The invocation has the real stream. What a user's own tool prints must not spoil the JSON document.
         with redirect_stdout(sys.stderr if invocation.as_json and moves else sys.stdout):
-            raise typer.Exit(run_to_end(body(invocation, **given)))
+            raise typer.Exit(execute(invocation, body(invocation, **given)))
 
     command.__doc__ = body.__doc__
     command.__dict__["__signature__"] = inspect.Signature([*own, *added])

@@ -6,10 +6,10 @@ import typer
 
 from ...domain.errors import UsageError
 from ...domain.plain import plain
+from ...domain.text import one_line, visible
 from .. import views
 from ..invocation import Invocation
 from ..screen import Line
-from ..text import one_line, visible
 
 
 async def doctor(invocation: Invocation) -> int:

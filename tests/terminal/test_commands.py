@@ -142,7 +142,7 @@ def test_a_broken_settings_file_is_named_but_does_not_block_a_stop(shop):
     (shop.root / "config.toml").write_text("model = \n")
     shop.env["INTERLOCK_CONFIG"] = str(shop.root / "config.toml")
     assert "config.toml" in shop.cli("status", code=2)["error"]
-    assert shop.cli("cancel")["run"]["state"] == "cancelled" and owner.wait(60) == 4
+    assert shop.cli("cancel", "--reason=typo")["run"]["cause"]["reason"] == "typo" and owner.wait(60) == 4
 
 
 def test_a_newer_store_is_left_alone(shop):
@@ -169,7 +169,8 @@ def test_quick_commands_load_nothing_heavy(shop):
         traced = [sys.executable, "-X", "importtime", *INTERLOCK[1:], command]
         log = subprocess.run(traced, env=shop.env, cwd=shop.ws, capture_output=True, text=True, check=True).stderr
         loaded = {line.rpartition("|")[2].strip() for line in log.split("\n")}
-        assert "typer" in loaded and not loaded & {"langgraph", "openai", "pydantic", "rich", "fastapi", "mcp", "acp"}
+        assert "asyncio" in loaded and not loaded & {"langgraph", "openai", "rich", "fastapi", "mcp", "acp"}
+    assert not loaded & {"typer", "pydantic"}
     assert owner.wait(60) == 4
 
 
@@ -187,3 +188,16 @@ def test_the_demo_plays_by_itself_from_a_clone_with_no_settings(shop):
     assert "scripted" in played and "staging/app.conf 30, prod/app.conf 10" in played
     assert "prod/db.conf 30, prod/queue.conf 10" in played and "Reverted: prod/app.conf, prod/db.conf" in played
     assert not list((shop.root / "user").iterdir())
+
+
+def test_a_reader_that_has_stalled_does_not_hold_up_a_stop(shop):
+    shop.model.will(calls(shell(f"echo $$ > ../pid; {gate()}"), text="more than a pipe holds " * 20_000))
+    owner = shop.spawn("run", "go", "--approve", "all")
+    wait_until((shop.root / "at-gate").exists)
+    assert shop.cli("cancel")["run"]["state"] == "cancelled" and "confirmed gone" in shop.finish(owner, 4)
+
+
+def test_signals_that_keep_coming_do_not_change_the_exit_code(shop):
+    owner = at_gate(shop, "--json")
+    wait_until(lambda: owner.send_signal(signal.SIGINT) or owner.poll() is not None)
+    assert shop.finish(owner, 4)["run"]["state"] == "cancelled"

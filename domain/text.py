@@ -1,4 +1,4 @@
-"""Keeps other people's text from acting on the terminal."""
+"""Keeps other people's text from acting on a screen, or from hiding part of itself."""
 
 import re
 import unicodedata
@@ -11,6 +11,8 @@ _HIDDEN_KINDS = ("Cc", "Cf", "Cs", "Zl", "Zp")
 
 
 def _spelled(character: str) -> str:
+    if character == "\r":
+        return "\\r"
     code = ord(character)
     if 0xDC80 <= code <= 0xDCFF:  # a byte of a file name that is not UTF-8
         code -= 0xDC00
