@@ -9,7 +9,7 @@ from ..domain.causes import Cause, CauseCode
 from ..domain.errors import BusyError, SpentError, UsageError
 from ..domain.records import MAIN, Call, Status
 from ..domain.states import Action, Aftermath, Hold, RunState, SendMode
-from ..ledger import calls, inbox, requests, runs, stops, threads
+from ..ledger import calls, inbox, lifecycle, requests, runs, stops, threads
 from ..ledger.store import Tx
 from .desk import LAST, checked_text, optional_text
 from .stay import Stay
@@ -40,6 +40,7 @@ class Controls(Views):
         def accept(tx: Tx) -> None:
             threads.set_start_next(tx, False)
             threads.set_compact(tx, False)
+            lifecycle.withdraw_revert(tx)
             if tx.run and not stops.accept_cancel(tx, tx.run, why):
                 stops.set_aftermath(tx, tx.run, Aftermath.REVIEW)
             if tx.run and hurry:

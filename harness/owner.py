@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING
 
 from ..domain.causes import Cause, CauseCode
-from ..domain.errors import InterlockError, OwnershipLostError, StoreError, StoreUnavailableError
+from ..domain.errors import AbortedError, InterlockError, OwnershipLostError, StoreError, StoreUnavailableError
 from ..domain.events import Notice
 from ..domain.records import MAIN, Run
 from ..domain.states import ApproveMode, Hold, RunState
@@ -131,6 +131,9 @@ class Owner:
         if self._engine and self._budget and run and self.stay is not Stay.WINDING_UP:
             self._engine.equip(self._choices.complete(thread.options), run)
             self._wake_in = min(self._wake_in, self._budget.tend(self._engine.ctx, run, idle=idle) or _POLL_S)
+        if self._closing and reverts.open_run(db, self.thread) and self._main:
+            with self._write() as tx:
+                lifecycle.withdraw_revert(tx)
         if self._closing and run and run.state is RunState.RUNNING and not idle and self._may_drive():
             with self._write() as tx:
                 stops.accept_cancel(tx, run.id, self._closing)
@@ -233,9 +236,9 @@ class Owner:
 
     def _has_left(self) -> bool:
         if not self.leaving:
-            self.leaving = True
             if self._engine:
                 self._engine.stop_jobs()
+            self.leaving = True  # only now, so that it is tried again if the database was out of reach
         return self._engine is None or self._engine.jobs_closed()
 
     def _sign_off(self) -> None:
@@ -286,6 +289,8 @@ class Owner:
                 await ctx.unless(lambda: ctx.stopped(run.id, MAIN), self._wind_up(others[0]))
             await ctx.until(lambda: ctx.stopped(run.id, MAIN), timeout=0.5 if told else 0.05)
             told = True
+        with suppress(AbortedError):
+            await ctx.outlast_orphans(run.workspace, lambda: ctx.stopped(run.id, MAIN))
         if self.stay is not Stay.WORKING or run.approve_all:
             engine.warm(run)
 

@@ -1,5 +1,6 @@
 """The part of `Harness` that decides what becomes of effects."""
 
+import asyncio
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -97,10 +98,15 @@ class Reviews(Controls):
         with self._listening(name):
             with self._ledger.write(name) as tx:
                 run, control = decide(tx), tx.control()
-            if reverts.open_run(db, name):
-                await self._settled(
-                    await self._reach(name, control, Stay.WINDING_UP, lambda: not reverts.open_run(db, name))
-                )
+            try:
+                if reverts.open_run(db, name):
+                    owner = await self._reach(name, control, Stay.WINDING_UP, lambda: not reverts.open_run(db, name))
+                    await asyncio.shield(self._settled(owner))
+            except asyncio.CancelledError:
+                with self._ledger.write(name) as tx:
+                    lifecycle.withdraw_revert(tx)
+                    tx.control()
+                raise
         return self._status(name, run)
 
 

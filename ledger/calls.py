@@ -107,14 +107,14 @@ def lineage(db: Database, agent: str) -> list[Call]:
     return chain
 
 
-def jobs_in(db: Database, host: str, workspace: str) -> list[tuple[str, str]]:
-    """(thread, call) of each job that may be writing in this workspace."""
+def in_workspace(db: Database, host: str, workspace: str) -> list[Call]:
+    """The calls in flight, of any thread, in, above or below this workspace."""
     rows = db.all(
-        "SELECT calls.id, calls.thread, runs.workspace FROM calls JOIN runs ON runs.id = calls.run"
-        " JOIN threads ON threads.id = calls.thread WHERE in_flight = 1 AND job IS NOT NULL AND host = ?",
+        "SELECT calls.id, runs.workspace FROM calls JOIN runs ON runs.id = calls.run"
+        " JOIN threads ON threads.id = calls.thread WHERE in_flight = 1 AND host = ?",
         host,
     )
-    return [(row["thread"], row["id"]) for row in rows if overlap(row["workspace"], workspace)]
+    return [call for row in rows if overlap(row["workspace"], workspace) and (call := find(db, row["id"]))]
 
 
 def result(db: Database, call: str) -> str | None:

@@ -17,7 +17,7 @@ class Step:
     call: str
     change: Change
     doubtful: bool
-    """Seen only across a job's life or after a crash, so it may be the user's own work."""
+    """It may be the user's own work: seen only across a job's life or after a crash, or moved in from elsewhere."""
     diff: str | None = None
     """Stored only in a shared database, for hosts that have no snapshots."""
 

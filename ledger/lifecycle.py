@@ -4,7 +4,7 @@ from ..domain.causes import Cause, CauseCode
 from ..domain.errors import BusyError
 from ..domain.events import Notice
 from ..domain.records import MAIN
-from ..domain.states import Action, CallState, RequestKind, RequestState, RunState
+from ..domain.states import Action, CallState, EffectState, RequestKind, RequestState, RunState
 from . import calls, effects, inbox, messages, requests, reverts, runs, stops, threads
 from .database import Database
 from .store import Tx
@@ -59,6 +59,14 @@ def close_review(tx: Tx, detail: str) -> str | None:
         return None
     requests.settle(tx, review.id, RequestState.REVIEWED, detail=detail)
     return review.run
+
+
+def withdraw_revert(tx: Tx) -> None:
+    """Gives up a revert that still waits for the workspace. Effects that it was to decide wait for a review again."""
+    if order := reverts.withdraw(tx):
+        tx.emit(Notice(text="The revert was given up before it began. Nothing was reverted."))
+        if any(effect.state is EffectState.UNDECIDED for effect in effects.of_run(tx.db, order.run)):
+            requests.add(tx, order.run, RequestKind.REVIEW)
 
 
 def complete(tx: Tx, run: str) -> bool:

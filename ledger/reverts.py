@@ -95,7 +95,8 @@ def latest_outcome(db: Database, thread: str, run: str) -> Revert | None:
 def undoable_run(db: Database, thread: str) -> str | None:
     return db.value(
         "SELECT id FROM runs WHERE thread = ? AND undone = 0 AND id IN"
-        " (SELECT run FROM effects WHERE thread = ? AND state IN ('kept', 'undecided')) ORDER BY seq DESC LIMIT 1",
+        " (SELECT run FROM effects WHERE thread = ? AND state IN ('kept', 'undecided', 'conflict'))"
+        " ORDER BY seq DESC LIMIT 1",
         *(thread, thread),
     )
 
@@ -104,22 +105,34 @@ def is_expired(db: Database, run: str) -> bool:
     return bool(db.value("SELECT expired FROM runs WHERE id = ?", run))
 
 
-def intend(tx: Tx, seq: int, steps: Sequence[Change], expected: Revert) -> None:
-    _save(tx, seq, "open", steps, expected)
+def intend(tx: Tx, seq: int, steps: Sequence[Change], expected: Revert) -> bool:
+    """False if the order has been withdrawn. From here on it cannot be."""
+    return _save(tx, seq, "open", steps, expected)
+
+
+def withdraw(tx: Tx) -> Order | None:
+    """Drops the open order, if it has not begun to write."""
+    return _order(
+        tx.db.one("DELETE FROM reverts WHERE thread = ? AND state = 'open' AND steps IS NULL RETURNING *", tx.thread)
+    )
 
 
 def finish(tx: Tx, done: Order, applied: Sequence[Change], outcome: Revert) -> None:
+    before = latest_outcome(tx.db, tx.thread, done.run)
     _save(tx, done.seq, "done", applied, outcome)
-    if done.kind is Kind.REDO and (outcome.changed or not outcome.conflicts):
+    # The next undo or redo tries the conflicts again. Only when a second try has brought nothing does it move on.
+    tried = before if before and before.conflicts and before.redo == outcome.redo else None
+    hopeless = tried is not None and set(outcome.changed) <= set(tried.changed)
+    if done.kind is Kind.REDO and (not outcome.conflicts or hopeless):
         tx.db.run("UPDATE reverts SET state = 'taken_back' WHERE thread = ? AND seq = ?", tx.thread, done.takes_back)
-    # An undo moves on to the run before, unless this one can be tried again or was put back.
-    undone = done.named is None and done.kind is not Kind.REDO and not outcome.conflicts
+    undone = done.named is None and done.kind is not Kind.REDO and (not outcome.conflicts or hopeless)
     tx.db.run("UPDATE runs SET undone = ? WHERE id = ?", undone, done.run)
     tx.emit(Reverted(run=done.run, **plain(outcome)))
 
 
-def _save(tx: Tx, seq: int, state: str, steps: Sequence[Change], outcome: Revert) -> None:
-    tx.db.run(
+def _save(tx: Tx, seq: int, state: str, steps: Sequence[Change], outcome: Revert) -> bool:
+    saved = tx.db.run(
         "UPDATE reverts SET state = ?, steps = ?, outcome = ? WHERE thread = ? AND seq = ?",
         *(state, json.dumps(plain(steps)), json.dumps(plain(outcome)), tx.thread, seq),
     )
+    return bool(saved)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..domain.errors import StoreError
+from . import ballast
 from .database import Database
 
 BUSY_S = 30.0
@@ -53,6 +54,8 @@ class Sqlite(Database):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._path = path
+        ballast.drop_if_full(path.parent)
+        ballast.take_on(path.parent)
         try:
             self._connection = connect(path)
         except (sqlite3.Error, OSError) as error:
@@ -75,6 +78,13 @@ class Sqlite(Database):
             raise store_error(self._path, error) from error
 
     def _begin(self, *, write: bool) -> None:
+        if write:
+            if not self._path.exists():  # SQLite would go on writing to a file that nobody can open again
+                raise StoreError(
+                    f"The store {self._path} was deleted, with its threads and snapshots. "
+                    "Check the workspace by hand, and keep INTERLOCK_HOME outside it."
+                )
+            ballast.drop_if_full(self._path.parent)
         self._execute("BEGIN IMMEDIATE" if write else "BEGIN", ())
 
     def _commit(self) -> None:

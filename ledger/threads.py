@@ -101,8 +101,8 @@ def any_owned(ledger: Ledger) -> bool:
 
 def live_job(ledger: Ledger, host: str, workspace: str) -> str | None:
     """A job that may be writing in this workspace. One whose owner died has ended with it."""
-    found = calls.jobs_in(ledger.db, host, workspace)
-    return next((job for thread, job in found if has_owner(ledger, get(ledger.db, thread))), None)
+    jobs = [call for call in calls.in_workspace(ledger.db, host, workspace) if call.job]
+    return next((job.id for job in jobs if has_owner(ledger, get(ledger.db, job.thread))), None)
 
 
 def create(ledger: Ledger, name: str, workspace: str, options: Options) -> None:

@@ -12,7 +12,7 @@ from interlock.ledger.database import Database
 
 
 def die_at(commit, before):
-    """Just before a commit, the act that it would record has happened. Just after, the act that it announces has not."""
+    """Just before a commit, the act that it records has happened. Just after, the act that it announces has not."""
     transaction, seen = Database.transaction, [0]
 
     class Dying:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -14,9 +15,10 @@ from ..domain.messages import Model
 from ..domain.options import Options
 from ..domain.records import MAIN, Call, Run
 from ..domain.settings import Settings
-from ..domain.states import ApproveMode, CallState, JobKind, RunState
+from ..domain.states import Action, ApproveMode, CallState, JobKind, RunState
 from ..ledger import calls, fences, runs
 from ..ledger.database import Database
+from ..ledger.locks import is_locked
 from ..ledger.store import Ledger, Tx
 from ..shell.commands import Shell
 from ..tools.external import External
@@ -70,6 +72,7 @@ class Context:
     said: set[str] = field(default_factory=set[str])
     unreturned: bool = False
     """The latest attempt at a stop failed on code that runs in this process, so its return is worth another."""
+    outlasted: set[str] = field(default_factory=set[str])
     histories: dict[str, History] = field(default_factory=dict[str, History])
     scanning: asyncio.Lock = field(default_factory=asyncio.Lock)
     snapshots: dict[str, Snapshots] = field(default_factory=dict[str, Snapshots])
@@ -188,11 +191,26 @@ class Context:
     async def lock_workspace(self, workspace: str, interrupted: Callable[[], object]) -> WorkspaceLock:
         """Raises `AbortedError` if interrupted while another writer has the workspace."""
         lock = WorkspaceLock(self.settings.home / "workspace-locks", Path(workspace))
-        for attempt in range(1 << 62):
+        for attempt in count():
             if lock.try_acquire():
                 break
             if attempt == 10:
                 self.say("Waiting for another command or edit in this workspace to finish.")
             if await self.until(interrupted, timeout=0.02):
                 raise AbortedError
+        try:
+            await self.outlast_orphans(workspace, interrupted)
+        except BaseException:
+            lock.release()
+            raise
         return lock
+
+    async def outlast_orphans(self, workspace: str, interrupted: Callable[[], object]) -> None:
+        """An owner's locks die with it at once, but its commands take a moment longer, or may even survive."""
+        for call in calls.in_workspace(self.db, self.ledger.host, workspace):
+            if call.action is not Action.SHELL or call.id in self.outlasted or is_locked(self.ledger.home, call.thread):
+                continue
+            self.say(f"Waiting until the command of thread {call.thread}, whose owner is gone, is seen to have ended.")
+            while (await self.unless(interrupted, self.shell.recover(call.id))).confirmed_at is None:
+                await self.until(interrupted, timeout=1)
+            self.outlasted.add(call.id)

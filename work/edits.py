@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -125,7 +126,18 @@ def apply(root: Path, blobs: Blobs, proposals: Sequence[Proposal], *, after_cras
         else:
             chain = chains[change.path]
             applied.made.update(chain[: max(i for i, step in enumerate(chain) if step.after == change.after) + 1])
+    if applied.errors:
+        _remove_new_folders(root, applied)
     return applied
+
+
+def _remove_new_folders(root: Path, applied: Applied) -> None:
+    """Those that were made for a file that then could not be written."""
+    made = [change for change in applied.made if change.folder_only and change.before is None]
+    for change in sorted(made, key=lambda change: change.path, reverse=True):
+        with suppress(OSError):
+            os.rmdir(root / change.path)
+            applied.made.remove(change)
 
 
 def outcome(proposal: Proposal, applied: Applied) -> tuple[list[Change], str | None]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..domain.errors import StoreError, StoreUnavailableError
+from ..domain.errors import AbortedError, StoreError, StoreUnavailableError
 from ..domain.files import Change
 from ..domain.records import Effect, Revert
 from ..domain.states import EffectState, Outcome
@@ -30,7 +30,7 @@ def _chosen(ctx: Context, order: Order) -> tuple[list[Change], list[str], dict[s
     listed = [
         e for e in effects.of_run(ctx.db, order.run) if e.path and e.state in _OPEN and (not named or e.path in named)
     ]
-    why = "it changed only while a job ran or after a crash, so it may be your own work; name it to revert it"
+    why = "it may be your own work, or the only copy of something that was moved here; name it to revert it"
     left = {effect.path or "": why for effect in listed if effect.only_when_named and not named}
     paths = [effect.path for effect in listed if effect.path and effect.path not in left]
     wanted, folders = set(paths), {str(folder) for path in paths for folder in Path(path).parents}
@@ -39,7 +39,7 @@ def _chosen(ctx: Context, order: Order) -> tuple[list[Change], list[str], dict[s
         return change.path in wanted or (change.folder_only and (not named or change.path in folders))
 
     steps = [step for step in changes.of_run(ctx.db, order.run) if belongs(step.change)]
-    in_part = "reverted in part: the rest changed while a job ran or after a crash; name it to revert that too"
+    in_part = "reverted in part: the rest may be your own work, or was moved here; name it to revert that too"
     left |= {step.change.path: in_part for step in steps if step.doubtful and not named and step.change.path in wanted}
     return [step.change for step in steps if named or not step.doubtful], paths, left
 
@@ -61,7 +61,8 @@ async def intend(ctx: Context, order: Order, *, refusal: str | None) -> Order:
             conflicts = dict.fromkeys(paths, f"its present state could not be saved first: {error}")
     expected = Revert(order.kind is Kind.REDO, tuple(path for path in paths if path not in conflicts), conflicts, left)
     with ctx.write() as tx:
-        reverts.intend(tx, order.seq, writes, expected)
+        if not reverts.intend(tx, order.seq, writes, expected):
+            raise AbortedError
     return Order(order.seq, order.run, order.kind, order.named, order.takes_back, tuple(writes), expected)
 
 

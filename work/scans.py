@@ -19,6 +19,7 @@ from ..ledger.changes import Step, Watch
 from ..workspace.diff import render
 from ..workspace.lock import WorkspaceLock
 from ..workspace.snapshots import Snapshots
+from ..workspace.strays import strays
 from .bell import in_thread
 from .context import Context
 
@@ -76,7 +77,11 @@ async def catch_up(ctx: Context, workspace: str, *, gone_at: float | None = None
     def compare(_: object) -> tuple[list[Step], list[str]]:
         comparison = scanner.compare(blamed.snapshot, now)
         own = [replace(c, before=explained[c.path]) if c.path in explained else c for c in comparison.changes]
-        return steps(ctx, blamed.call, [c for c in own if c.before != c.after], doubtful), comparison.not_covered
+        spared = strays(Path(workspace), comparison, blamed.since)
+        made = steps(
+            ctx, blamed.call, [c for c in own if c.before != c.after], lambda c: c.path in spared or doubtful(c)
+        )
+        return made, comparison.not_covered
 
     found, not_covered = await in_thread(compare)
     with ctx.write() as tx:

@@ -6,14 +6,18 @@ from enum import Enum, auto
 
 from ..domain.errors import AbortedError, CallError, StoreError
 from ..domain.records import Call, Run
+from ..domain.settings import MASK
 from ..domain.states import Action, CallState, RequestKind
 from ..ledger import calls, changes, requests, runs
 from ..ledger.changes import Proposal
-from ..tools.builtin import JobInput, ReadFile, Shell, Tool
+from ..tools.builtin import JobInput, ReadFile, Shell, Tool, WriteFile
 from ..tools.external import External
 from ..tools.policy import asks
 from ..tools.rules import Rules
+from ..workspace.disk import observe
 from ..workspace.draft import Draft
+from ..workspace.paths import Bounds
+from ..workspace.text import text_of
 from . import edits, jobs
 from .bell import in_thread
 from .context import Context
@@ -60,6 +64,7 @@ async def propose(ctx: Context, run: Run, waiting: Sequence[Call]) -> Stage:
             if ctx.options.rehearse and stage.failures:
                 return False  # those are saved first, so that the rehearsal finds this call at the front
         elif isinstance(tool, Tool) and action is Action.WRITE:
+            _keep_secrets(ctx, bounds, tool)
             preview = edits.preview(draft, tool)
             stage.proposals[call.id] = Proposal(preview.changes, preview.summary), preview.diff
         stage.action, stage.asks = action, asking
@@ -80,6 +85,15 @@ async def propose(ctx: Context, run: Run, waiting: Sequence[Call]) -> Stage:
         return stage
 
     return await in_thread(group)
+
+
+def _keep_secrets(ctx: Context, bounds: Bounds, tool: Tool) -> None:
+    """The model has read a mask in the place of the key. Written back, the mask would destroy it."""
+    if not isinstance(tool, WriteFile) or MASK not in tool.content:
+        return
+    text = text_of(observe(bounds.root, bounds.resolve(tool.path, write=True), ctx.blobs), ctx.blobs)
+    if ctx.settings.masked(text) != text:
+        raise CallError(f"{MASK} stands for a value that is hidden from you. Use edit_file, and leave that line alone.")
 
 
 def save(ctx: Context, run: Run, stage: Stage) -> Verdict:

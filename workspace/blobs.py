@@ -1,5 +1,6 @@
 """The blob store: bytes under their SHA-256, in one SQLite file that every owner shares."""
 
+import errno
 import fcntl
 import hashlib
 import os
@@ -36,6 +37,10 @@ _PUT = """
 INSERT INTO blobs (digest, put_at, codec, data) VALUES (?, ?, ?, ?)
 ON CONFLICT (digest) DO UPDATE SET put_at = excluded.put_at, codec = excluded.codec, data = excluded.data
 """
+
+
+_RESERVE = 16 << 20
+_SMALL = 16 << 10
 
 
 class LostBlobError(StoreError):
@@ -83,7 +88,15 @@ class Blobs:
         now = time.time()
         rows = [(bytes.fromhex(digest), now, *_pack(data)) for digest, data in blobs]
         with self._writing() as db:
+            self._leave_room(sum(len(row[-1]) for row in rows))
             db.executemany(_PUT, rows)
+
+    def _leave_room(self, size: int) -> None:
+        """The ledger shares this disk, and must still be able to record that a snapshot failed."""
+        disk = os.statvfs(self.folder)
+        reserve = min(_RESERVE, disk.f_blocks * disk.f_frsize // 4)
+        if size > _SMALL and disk.f_blocks and disk.f_bavail * disk.f_frsize - 2 * size < reserve:  # log, then file
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def get(self, digest: str) -> bytes:
         """The bytes with this digest. They are verified, so damage never reaches a workspace."""

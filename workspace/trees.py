@@ -10,7 +10,7 @@ import os
 import stat
 import zlib
 from collections.abc import Container, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..domain.errors import StoreError
@@ -35,6 +35,8 @@ class Comparison:
     changes: list[Change]
     not_covered: list[str]
     """Folders in which a change would not be listed. Each ends in `/`; `./` is the workspace itself."""
+    former_inodes: set[int] = field(default_factory=set[int], compare=False)
+    """Those that the changed paths had before, which tells a rename among them from a file that came from elsewhere."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +95,7 @@ def compare(blobs: Blobs, before: str, after: str) -> Comparison:
     old, new = load_snapshot(blobs, before), load_snapshot(blobs, after)
     changes: list[Change] = []
     repositories: list[str] = []
+    former_inodes: set[int] = set()
     pending: list[tuple[str, str | None, str | None]] = []
     if old.tree and new.tree and old.tree != new.tree:
         pending.append(("", old.tree, new.tree))
@@ -100,6 +103,7 @@ def compare(blobs: Blobs, before: str, after: str) -> Comparison:
         folder, *trees = pending.pop()
         for name, was, now in _differing_rows(blobs, *trees):
             path = folder + name
+            former_inodes.update(was[4:5] if was else ())
             hidden = [row for row in (was, now) if row and stat.S_ISDIR(row[0]) and not subtree(row)]
             if not hidden and subtree(was) != subtree(now):
                 pending.append((path + "/", subtree(was), subtree(now)))
@@ -110,7 +114,8 @@ def compare(blobs: Blobs, before: str, after: str) -> Comparison:
             if _entry(was) != _entry(now):
                 changes.append(Change(path, _entry(was), _entry(now)))
     changes.sort(key=lambda change: change.path)
-    return Comparison(changes, sorted({*summarise([*old.not_covered, *new.not_covered]), *summarise(repositories)}))
+    not_covered = sorted({*summarise([*old.not_covered, *new.not_covered]), *summarise(repositories)})
+    return Comparison(changes, not_covered, former_inodes)
 
 
 def summarise(folders: Iterable[str]) -> list[str]:

@@ -269,3 +269,10 @@ async def test_events_are_numbered_without_gaps_and_can_be_picked_up_anywhere(sh
     stream = free.events("t", after=3)
     assert [await anext(stream) for _ in logged[3:]] == logged[3:]
     await stream.aclose()
+
+
+async def test_the_mask_over_the_key_is_never_written_in_its_place(shop, free):
+    shop.write("settings.py", f"KEY = '{KEY}'\nDEBUG = 0\n")
+    rewrite = call("write_file", path="settings.py", content="KEY = '[secret]'\nDEBUG = 1\n")
+    shop.model.will(calls(rewrite, call("write_file", path="new", content="[secret]")), say("Done."))
+    assert states((await free.run("go")).calls) == ["failed", "done"] and KEY in shop.read("settings.py")

@@ -43,7 +43,8 @@ def test_a_sandbox_that_cannot_start_is_refused(shop):
 @needs_sandbox
 async def test_a_sandboxed_command_reaches_only_the_workspace_and_the_receipt_says_so(shop):
     shop.write("../user/.ssh/id_ed25519", "PRIVATE")
-    probes = f"touch inside ../user/outside; cat ~/.ssh/*; ls {shop.home}; echo > /dev/tcp/{shop.model.url[7:-3].replace(':', '/')}"
+    address = shop.model.url[7:-3].replace(":", "/")
+    probes = f"touch inside ../user/outside; cat ~/.ssh/*; ls {shop.home}; echo > /dev/tcp/{address}"
     shop.model.will(calls(shell(f"{probes} && touch connected"), shell(TICKING)))
     async with shop.harness(sandbox=True, approve="all") as harness:
         await harness.run("go", follow=False)

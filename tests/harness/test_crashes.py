@@ -157,3 +157,15 @@ async def test_a_thread_goes_on_without_its_checkpoints(shop, harness):
     pending = (await harness.run("go", thread="t")).pending
     checkpoints.forget(harness._ledger, ["t"])
     assert (await harness.approve(pending.id)).run.answer == "Done." and shop.read("a.conf") == NEW
+
+
+async def test_a_new_run_waits_for_a_dead_owners_command(shop):
+    shop.env["INTERLOCK_GRACE_S"] = "3600"
+    shop.model.will(calls(shell(f"trap : TERM; echo $$ > ../pid; {gate()}")))
+    shop.model.will(lambda _: say("Alive." if is_alive(int(shop.read("../pid"))) else "Gone."))
+    owner = shop.spawn("run", "go", "--thread", "t", "--approve", "all")
+    await shop.at_gate()
+    owner.kill()
+    owner.wait()
+    async with shop.harness(on_event=lambda event: event.type == "notice" and shop.open_gate()) as harness:
+        assert (await harness.run("next")).run.answer == "Gone."

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import shutil
 import time
@@ -25,8 +26,11 @@ async def test_every_kind_of_change_is_listed_reverted_and_redone(shop, free):
     command = "echo gone > .env; rm a.conf; mkdir a.conf; touch a.conf/x; chmod 755 b.conf; ln -sf b.conf c.conf"
     stopped = await stopped_after(shop, free, command)
     assert {effect.path: effect.change for effect in stopped.effects} == {
-        **{".env": "modified", "a.conf": "deleted", "a.conf/x": "created"},
-        **{"b.conf": "modified", "c.conf": "modified"},
+        ".env": "modified",
+        "a.conf": "deleted",
+        "a.conf/x": "created",
+        "b.conf": "modified",
+        "c.conf": "modified",
     }
     assert "-A=1\n+gone" in (await free.review()).effects[0].diff
     assert set(effects(await free.review(revert_all=True)).values()) == {"reverted"}
@@ -159,3 +163,46 @@ async def test_a_damaged_snapshot_is_never_restored_from(shop, free, harness):
     await stopped_after(shop, free, "sed -i s/10/30/ a.conf")
     shutil.rmtree(shop.home / "blobs")
     assert effects(await harness.review("t", revert_all=True)) == {"a.conf": "conflict"} and shop.read("a.conf") == NEW
+
+
+async def test_repeating_an_undo_that_met_a_conflict_does_not_revert_an_older_run(shop, free):
+    shop.model.will(calls(edit("a.conf")), say("One."), calls(edit("b.conf")), say("Two."))
+    for _ in range(2):
+        await free.run("go", thread="t")
+    shop.write("b.conf", "timeout=45\n")
+    assert [effects(await free.undo()) for _ in range(2)] == [{"b.conf": "conflict"}] * 2
+    assert effects(await free.undo()) == {"a.conf": "reverted"}
+
+
+async def test_a_revert_that_still_waits_for_the_workspace_can_be_given_up(shop, free):
+    await stopped_after(shop, free, "sed -i s/10/30/ a.conf")
+    shop.model.will(calls(shell(gate("busy"))))
+    await free.run("hold the workspace", thread="other", follow=False)
+    await shop.at_gate("busy")
+    async with shop.harness(on_event=lambda event: event.type == "notice" and reverting.cancel()) as harness:
+        reverting = asyncio.create_task(harness.review("t", revert_all=True))
+        with pytest.raises(asyncio.CancelledError):
+            await reverting
+    await free.cancel("other")
+    assert (await free.review("t")).pending.kind == "review" and shop.read("a.conf") == NEW
+
+
+async def test_a_revert_spares_the_only_copy_of_what_came_from_a_place_that_is_not_covered(shop, free):
+    shop.write("../thesis", "years of work\n")
+    with (shop.ws / "big.log").open("wb") as file:
+        file.truncate(40 << 20)
+    made = time.time()
+    await until(lambda: time.time() > made + 0.1)  # birth times are only as fine as the kernel's tick
+    await stopped_after(shop, free, "mv ../thesis .; gzip -1 big.log; cp -p b.conf copy; mv a.conf z; echo more >> z")
+    reviewed = effects(await free.review(revert_all=True))
+    assert [path for path, state in reviewed.items() if state == "kept"] == ["big.log.gz", "thesis"]
+    assert shop.confs() == [OLD] * 3 and shop.exists("thesis") and not shop.exists("copy") and not shop.exists("z")
+
+
+async def test_a_redo_that_met_a_conflict_can_be_finished(shop, free):
+    await stopped_after(shop, free, "sed -i s/10/30/ a.conf b.conf")
+    await free.undo()
+    shop.write("b.conf", "mine\n")
+    assert effects(await free.redo()) == {"a.conf": "kept", "b.conf": "conflict"}
+    shop.write("b.conf", OLD)
+    assert set(effects(await free.redo()).values()) == {"kept"} and shop.confs() == [NEW, NEW, OLD]
