@@ -109,7 +109,7 @@ class _Trial:
                 told, heard = len(stage.story), time.monotonic()
             elif time.monotonic() - heard > _SILENCE_S:
                 self._report_hang()
-            time.sleep(0.004)
+            time.sleep(0.01)
         if self._faults.disturbed or self._scene.notes("died"):
             time.sleep(_CLOCK_GAP_S)
         self._faults.disturbed = False
