@@ -1,6 +1,7 @@
 """The part of `Harness` that stops, steers and pauses. None of it needs a model."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +16,9 @@ from .desk import LAST, checked_text, optional_text
 from .stay import Stay
 from .views import Views
 
+_CONFIRMING_S = 60.0
+"""An owner that has taken a cancel and then says nothing for this long, beyond the grace, counts as frozen."""
+_ENDING_S = 15.0
 _MOVABLE = (Action.SHELL, Action.DELEGATE)
 _AFTERMATH = {SendMode.INTERRUPT: Aftermath.KEEP, SendMode.ROLLBACK: Aftermath.ROLL_BACK}
 
@@ -83,10 +87,13 @@ class Controls(Views):
             if name in self._owners:
                 self._owners[name].bell.ring()
 
+            deadline = time.monotonic() + self.settings.grace_s + _CONFIRMING_S
+
             def done() -> bool:
                 now = run and runs.find(db, run.id)
                 if run and now and now.state is RunState.STOPPING:
-                    return now.stop_attempts > run.stop_attempts and not (now.receipt and now.receipt.stop_confirmed_at)
+                    tried = now.stop_attempts > run.stop_attempts or time.monotonic() > deadline
+                    return tried and not (now.receipt and now.receipt.stop_confirmed_at)
                 return not any(job.stop and run and job.run == run.id for job in calls.in_flight(db, name))
 
             if follow:
@@ -106,7 +113,7 @@ class Controls(Views):
                 raise BusyError(f"Thread {name} is busy, so the message was refused. Send it with another --mode.")
             inbox.accept(tx, text, how)
             if tx.run and how in _AFTERMATH:
-                stops.accept_cancel(tx, tx.run, Cause.of(CauseCode.SUPERSEDED), _AFTERMATH[how])
+                lifecycle.supersede(tx, tx.run, _AFTERMATH[how])
             if how in _AFTERMATH or state is not RunState.RUNNING:
                 threads.set_start_next(tx, True)
             for call in self._movable(name) if now else ():
@@ -147,9 +154,9 @@ class Controls(Views):
         return await self._control(found.id, hold)
 
     async def stop(self, call: str, *, reason: str | None = None) -> Status:
-        """Interrupts one call or job, and returns once it has ended. Its run goes on."""
+        """Interrupts one call or job, and returns once it has ended, or has failed to in time. Its run goes on."""
         db, cause = self._ledger.db, Cause.of(CauseCode.INTERRUPTED_BY_USER, optional_text(reason, "reason"))
-        target = self._in_flight(call)
+        target, deadline = self._in_flight(call), time.monotonic() + self.settings.grace_s + _ENDING_S
 
         def mark(tx: Tx) -> None:
             requests.withdraw(tx, target.run, calls.ask_to_stop(tx, self._in_flight(call).id, cause))
@@ -158,7 +165,9 @@ class Controls(Views):
 
         def ended() -> bool:
             now, run = calls.find(db, call), runs.find(db, target.run)
-            return not (now and run and now.in_flight) or bool(run.receipt and run.receipt.survivors)
+            if not (now and run and now.in_flight):
+                return True
+            return time.monotonic() > deadline or bool(run.receipt and run.receipt.survivors)
 
         return await self._control(target.thread, mark, ended)
 

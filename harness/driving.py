@@ -242,7 +242,9 @@ class Driving(Reviews):
         state, db = now.run and now.run.state, self._ledger.db
         held = bool(now.run and now.run.hold in (Hold.PAUSING, Hold.PAUSED))
         died = found.owner is not None and not now.owned
-        if now.pending and not died and not held and (now.owned or not wait or now.pending.kind is RequestKind.REVIEW):
+        in_review = bool(now.pending and now.pending.kind is RequestKind.REVIEW)
+        moved_on = in_review and inbox.has_steer(db, found.id, MAIN)  # a message does not wait for a review
+        if now.pending and not (died or held or moved_on) and (now.owned or not wait or in_review):
             return now
         if state in (None, RunState.COMPLETED) and inbox.next_task(db, found.id) is None:
             return replace(now, note="The run is complete, so there is nothing to resume.")
@@ -256,7 +258,7 @@ class Driving(Reviews):
                     runs.hold(tx, run.id, hold, None)
             elif tx.run != (now.run and now.run.id):
                 raise SpentError(f"Thread {found.id} was resumed by someone else. See: interlock status {found.id}")
-            elif requests.pending(tx.db, found.id) is None:
+            elif moved_on or requests.pending(tx.db, found.id) is None:
                 self._refuse_while_reverting(tx)
                 fresh = run is None or run.state is RunState.COMPLETED or inbox.has_steer(tx.db, found.id, MAIN)
                 lifecycle.begin_run(tx, None if fresh or run is None else run.task, again=True)

@@ -3,11 +3,11 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
-from ..domain.causes import Cause, CauseCode
-from ..domain.errors import AbortedError, InterlockError, OwnershipLostError, StoreError, StoreUnavailableError
+from ..domain.causes import Cause
+from ..domain.errors import OwnershipLostError, StoreError, StoreUnavailableError
 from ..domain.events import Notice
 from ..domain.records import MAIN, Run
 from ..domain.states import ApproveMode, Hold, RunState
@@ -17,6 +17,7 @@ from ..ledger.store import Ledger, Tx, random_id
 from ..ledger.threads import Thread
 from ..ledger.wake import WakePipe
 from ..work.bell import Bell, first_of, start_thread
+from . import faults
 from .choices import Choices
 from .feed import Feed
 from .loading import preload
@@ -274,71 +275,39 @@ class Owner:
         return self._engine
 
     async def _prepare(self, engine: "Engine", thread: Thread, run: Run) -> None:
-        ctx = engine.ctx
+        from ..work.ground import await_known_ground
+
         self._choices.check_workspace(run.workspace)
-        if ctx.options != thread.options:
+        if engine.ctx.options != thread.options:
             with self._write() as tx:
                 threads.configure(tx, self._choices.complete(threads.get(tx.db, self.thread).options), thread.workspace)
-        told = False
-        while not run.usage.requests and not ctx.stopped(run.id, MAIN):
-            if not (others := runs.unconfirmed_stops(ctx.db, self._ledger.host, run.workspace)):
-                break
-            if not told:
-                ctx.say(f"Waiting until the stop of thread {others[0]}, in this workspace, is confirmed.")
-            with suppress(InterlockError):
-                await ctx.unless(lambda: ctx.stopped(run.id, MAIN), self._wind_up(others[0]))
-            await ctx.until(lambda: ctx.stopped(run.id, MAIN), timeout=0.5 if told else 0.05)
-            told = True
-        with suppress(AbortedError):
-            await ctx.outlast_orphans(run.workspace, lambda: ctx.stopped(run.id, MAIN))
+        await await_known_ground(engine.ctx, run, self._wind_up)
         if self.stay is not Stay.WORKING or run.approve_all:
             engine.warm(run)
 
     async def _sit_out_outage(self) -> None:
-        """Nothing new can start without the database. Commands go on for a stated time, and then are stopped."""
-        patience_s = self._choices.settings.database_grace_s
-        deadline = time.monotonic() + patience_s
-        told = False
-        # No task is cancelled here. One that needs the ledger fails by itself, and its node is entered again later.
-        while True:
-            await first_of(self.bell.listen(), timeout=0.2)
-            try:
-                with self._write() as tx:
-                    threads.set_owner(tx, self._token)
-                if self._engine:
-                    self._engine.reconcile()
-                break
-            except StoreUnavailableError as error:
-                if self._closing or time.monotonic() >= deadline:
-                    raise StoreUnavailableError(
-                        f"{error} Any command of thread {self.thread} was told to stop. "
-                        f"Once the database is back: interlock resume {self.thread}"
-                    ) from error
-            if not told:
-                text = f"The database is out of reach, so nothing new starts. Trying for {patience_s:g} s."
-                self._feed.show(Notice(thread=self.thread, text=text))
-                told = True
-        if told:
-            self._feed.show(Notice(thread=self.thread, text="The database is back."))
+        def reconnect() -> None:
+            with self._write() as tx:
+                threads.set_owner(tx, self._token)
+            if self._engine:
+                self._engine.reconcile()
+
+        await faults.sit_out_outage(
+            *(self.thread, self._choices.settings.database_grace_s, self.bell),
+            reconnect=reconnect,
+            gives_up=lambda: self._closing,
+            tell=lambda text: self._feed.show(Notice(thread=self.thread, text=text)),
+        )
 
     async def _end_run_for(self, error: Exception) -> None:
         """Ends the run honestly if the ledger still allows it. Otherwise the error ends this owner."""
         if self._engine:
             await self._engine.cancel(*filter(None, [self._main]))
         self._main = None
-        known = isinstance(error, InterlockError)
-        reason = self._choices.settings.masked(str(error) if known else f"{type(error).__name__}: {error}")
         try:
             with self._write() as tx:
-                if not self._end_run(tx, Cause.of(CauseCode.HARNESS_ERROR, reason)):
-                    raise error
+                ended = faults.end_run(tx, self._choices.settings, error)
         except StoreError:
-            raise error from None
-
-    @staticmethod
-    def _end_run(tx: Tx, cause: Cause) -> bool:
-        if tx.run is None or reverts.open_run(tx.db, tx.thread):
-            return False
-        if any(call.run == tx.run for call in calls.in_flight(tx.db, tx.thread)):
-            return stops.accept_cancel(tx, tx.run, cause)
-        return lifecycle.fail(tx, tx.run, cause)
+            ended = False
+        if not ended:
+            raise error

@@ -4,7 +4,7 @@ from ..domain.causes import Cause, CauseCode
 from ..domain.errors import BusyError
 from ..domain.events import Notice
 from ..domain.records import MAIN
-from ..domain.states import Action, CallState, EffectState, RequestKind, RequestState, RunState
+from ..domain.states import Action, Aftermath, CallState, EffectState, Hold, RequestKind, RequestState, RunState
 from . import calls, effects, inbox, messages, requests, reverts, runs, stops, threads
 from .database import Database
 from .store import Tx
@@ -61,6 +61,14 @@ def close_review(tx: Tx, detail: str) -> str | None:
     return review.run
 
 
+def supersede(tx: Tx, run: str, aftermath: Aftermath) -> None:
+    """A new message takes the run's place, also if that run is stopping already, or waits for its review."""
+    if not stops.accept_cancel(tx, run, Cause.of(CauseCode.SUPERSEDED), aftermath):
+        stops.set_aftermath(tx, run, aftermath)
+    if aftermath is Aftermath.ROLL_BACK and close_review(tx, "rolled back"):
+        stops.roll_back(tx, run)
+
+
 def withdraw_revert(tx: Tx) -> None:
     """Gives up a revert that still waits for the workspace. Effects that it was to decide wait for a review again."""
     if order := reverts.withdraw(tx):
@@ -70,7 +78,9 @@ def withdraw_revert(tx: Tx) -> None:
 
 
 def complete(tx: Tx, run: str) -> bool:
-    """False if a cancel came first, or something has arrived that the model should hear in this run."""
+    """False if a cancel or a pause came first, or something has arrived that the model should hear in this run."""
+    if runs.get(tx.db, run).hold in (Hold.PAUSING, Hold.PAUSED):
+        return False
     answer = messages.last_answer(tx.db, tx.thread, MAIN)
     if inbox.has_news(tx.db, tx.thread, MAIN) or not runs.end(
         tx, run, RunState.RUNNING, RunState.COMPLETED, answer=answer
@@ -108,6 +118,7 @@ def take_over(tx: Tx, owner: str, reason: str | None = None) -> None:
     if runs.is_active(tx.db, tx.run) or reverts.open_run(tx.db, tx.thread):
         tx.emit(Notice(text="The process that drove this thread is gone. Taking over."))
     for call in calls.in_flight(tx.db, tx.thread):
+        calls.set_rehearsing(tx, call.id, False)
         if call.action in _NEVER_REPEATED:
             lose(tx, call.id, reason)
 

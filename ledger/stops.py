@@ -82,10 +82,7 @@ def close(tx: Tx, run_id: str) -> None:
     messages.add(tx, run.id, MAIN, "assistant", f"(This run was stopped before I finished. {cause.text})")
     left = effects.count(tx.db, run.id)
     if run.aftermath is Aftermath.ROLL_BACK:
-        messages.hide(tx, run.id)
-        inbox.drop_notices(tx, run=run.id)
-        if left:
-            reverts.order(tx, run.id, reverts.Kind.ROLLBACK)
+        roll_back(tx, run.id)
     else:
         kept = " What it had changed was kept." if left and run.aftermath is Aftermath.KEEP else ""
         inbox.notify(tx, f"The last run was stopped. {cause.for_model()}{kept}", run=run.id)
@@ -94,6 +91,13 @@ def close(tx: Tx, run_id: str) -> None:
     runs.announce_end(tx, run.id, left)
     if left and run.aftermath is Aftermath.REVIEW:
         requests.add(tx, run.id, RequestKind.REVIEW)
+
+
+def roll_back(tx: Tx, run: str) -> None:
+    messages.hide(tx, run)
+    inbox.drop_notices(tx, run=run)
+    if effects.count(tx.db, run):
+        reverts.order(tx, run, reverts.Kind.ROLLBACK)
 
 
 def abandon(tx: Tx, run: str) -> None:

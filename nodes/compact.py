@@ -38,7 +38,7 @@ async def compact(state: State, runtime: Runtime[Context]) -> Command[Literal["p
 async def _compact(ctx: Context, state: State, *, in_run: bool) -> None:
     run, agent, limit = runs.get(ctx.db, state["run"]), state["agent"], ctx.settings.context_tokens
     history = asking.history(ctx, agent)
-    if not (count := summary.cut(history, limit)):
+    if not (count := summary.cut(history, limit, desperate=bool(state.get("overflows")))):
         ctx.say("There is nothing to compact yet.")
         return
 

@@ -41,7 +41,7 @@ async def plan(state: State, runtime: Runtime[Context]) -> Next:
     except AbortedError:
         return Command(goto="plan")
     except ModelError as error:
-        if isinstance(error, ContextOverflowError) and overflows < 2 and summary.cut(history, limit):
+        if isinstance(error, ContextOverflowError) and overflows < 2 and summary.cut(history, limit, desperate=True):
             return Command(goto="compact", update={"overflows": overflows + 1})
         return await _fail(ctx, state, CauseCode.MODEL_ERROR, str(error))
 

@@ -3,10 +3,11 @@
 import asyncio
 import gc
 import json
+import os
 import signal
 import sys
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,6 +47,19 @@ class Invocation:
             settings = load_settings(read_file=False)  # a typo in a file must not stand between a user and Stop
             self.err.say(("yellow", str(error)))
             return settings
+
+    @contextmanager
+    def reserving_stdout(self) -> Generator[None]:
+        """While this lasts, what a user's own tool or its children print goes to standard error, past the JSON."""
+        with os.fdopen(os.dup(1), "w") as reserved:
+            self.out = Screen(reserved)
+            os.dup2(2, 1)
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    sys.stdout.flush()
+                os.dup2(reserved.fileno(), 1)
 
     @asynccontextmanager
     async def unblocked(self) -> AsyncGenerator[None]:

@@ -1,6 +1,7 @@
 """Prints styled lines. rich is loaded only for a terminal, so that scripts and a Stop do not wait for it."""
 
 import errno
+import io
 import os
 import select
 from collections.abc import Iterable, Sequence
@@ -79,17 +80,21 @@ class Screen:
         self.outbox.post(self._write_now, text) if self.outbox else self._write_now(text)
 
     def _write_now(self, text: str) -> None:
-        """Past Python's own buffer, whose lock a blocked thread would still hold when the interpreter exits."""
         if (stream := self._stream) is None:
             return
-        data = memoryview(text.encode(stream.encoding, "backslashreplace"))
         try:
-            stream.flush()
-            while data:
-                try:
-                    data = data[os.write(stream.fileno(), data) :]
-                except BlockingIOError:  # someone else has made the terminal non-blocking
-                    select.select([], [stream], [])
+            _write_past_buffer(stream, text) if isinstance(stream, io.TextIOWrapper) else stream.write(text)
         except (OSError, ValueError) as error:
             self._stream = None
             self.lost_output = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def _write_past_buffer(stream: TextIO, text: str) -> None:
+    """A thread that is blocked in Python's own buffer would still hold its lock when the interpreter exits."""
+    data = memoryview(text.encode(stream.encoding, "backslashreplace"))
+    stream.flush()
+    while data:
+        try:
+            data = data[os.write(stream.fileno(), data) :]
+        except BlockingIOError:  # someone else has made the terminal non-blocking
+            select.select([], [stream], [])

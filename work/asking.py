@@ -14,7 +14,7 @@ from .history import History
 
 def history(ctx: Context, agent: str) -> History:
     if agent not in ctx.histories:
-        ctx.histories[agent] = History(ctx.db, ctx.thread, agent)
+        ctx.histories[agent] = History(ctx.db, ctx.thread, agent, ctx.settings.context_tokens)
     ctx.histories[agent].refresh()
     return ctx.histories[agent]
 

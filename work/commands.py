@@ -47,6 +47,8 @@ async def launch(ctx: Context, run: Run, call: Call, shell: Shell) -> None:
     except BaseException:
         lock.release()
         raise
+    if any(above.job for above in calls.lineage(ctx.db, call.agent)):
+        lock.release()  # its sub-agent is a job, and a job never holds up the foreground
     loop = asyncio.get_running_loop()
     live = ctx.commands[call.id] = LiveCommand(process, lock, loop.time())
     if shell.timeout:

@@ -27,45 +27,70 @@ from .staging import Stage
 _CONFINED = re.compile(
     r"Read-only file system|Network is unreachable|name resolution|Could not resolve|Name or service not known"
     r"|Connection refused|Couldn't connect|Failed to connect|ENOTFOUND|EAI_AGAIN|ECONNREFUSED|Invalid cross-device link"
-    r"|Cannot connect to the Docker|Device or resource busy|Permission denied",
+    r"|Cannot connect to the Docker|Device or resource busy",
     re.IGNORECASE,
 )
-# Without this, `git status` rewrites the index, and so would count as a change under .git.
-_PRELUDE = "export GIT_OPTIONAL_LOCKS=0; "
+# Without these, `git status` and any Python import would count as changes, and ask for approval of a cache.
+_PRELUDE = "export GIT_OPTIONAL_LOCKS=0 PYTHONDONTWRITEBYTECODE=1; "
+_CAVEAT = (
+    "(This ran with no network and with secret files hidden, and what it wrote outside the workspace is gone. "
+    "If that is why it went wrong, send exactly the same command next, and the user is asked to run it for real.)"
+)
 _DIFF_CHARS = 20_000_000
 
 
-class _TimedOutError(Exception):
+class _CutShortError(Exception):
     pass
 
 
 async def rehearse(ctx: Context, run: Run, call: Call) -> Stage:
     """Raises `AbortedError` if the run stops or pauses meanwhile."""
     shell, bounds = validated(Shell, call.tool, call.args), ctx.bounds(run)
-    asking = asks(shell, ctx.approve_mode(run), bounds, Rules(ctx.settings.home, bounds.root).allows)
-    ordinary = Stage(Action.SHELL, [call], asks=asking)
-    if asking and runs.just_rejected(ctx.db, run.id, requests.fingerprint([call])):
+    allowed = Rules(ctx.settings.home, bounds.root).allows
+    asking = asks(shell, ctx.approve_mode(run), bounds, allowed)
+    # A command can make its own rehearsal fail, so that alone must never let it out of the sandbox unasked.
+    ordinary = Stage(Action.SHELL, [call], asks=asking if ctx.options.sandbox else not allowed(shell.command))
+    if ordinary.asks and runs.just_rejected(ctx.db, run.id, requests.fingerprint([call])):
         return ordinary
     overlay = Overlay(ctx.settings.home / "rehearsals" / call.id)
     try:
         if shell.background:
             raise CallError("It is to run as a job")
-        await start_thread(overlay.discard)  # what a crash left
-        return await _on_overlay(ctx, run, call, shell, overlay, asking=asking)
-    except _TimedOutError as output:
+        if _is_repeated(ctx, call):
+            raise CallError("The model sent it again after a rehearsal that changed nothing, so that was not enough")
+        if overlay.folder.exists():
+            await start_thread(overlay.discard)  # what a crash left
         with ctx.write() as tx:
-            calls.close(tx, call.id, CallState.TIMED_OUT, f"Killed in its rehearsal, so no file changed.\n{output}")
+            calls.set_rehearsing(tx, call.id, True)
+        return await _on_overlay(ctx, run, call, shell, overlay, asking=asking)
+    except _CutShortError as output:
+        cause = calls.get(ctx.db, call.id).stop
+        state, why = commands.verdict(None, cause) if cause else (CallState.TIMED_OUT, "Killed at its time limit.")
+        with ctx.write() as tx:
+            calls.close(tx, call.id, state, f"{why} It was only rehearsed, so no file changed.\n{output}", cause=cause)
         return Stage()
     except StoreUnavailableError:
         raise
     except (CallError, StoreError, OSError) as error:
         where = "in the sandbox" if ctx.options.sandbox else "outside the sandbox"
         note = ctx.settings.masked(f"This command could not be rehearsed. {str(error).rstrip('.')}.")
-        if not asking:
+        if not ordinary.asks:
             ctx.say(f"{note} It runs for real, {where}.")
         return replace(ordinary, note=f"{note}\nApproving runs it for real, {where}.")
     finally:
         await start_thread(overlay.discard)
+        with ctx.write() as tx:
+            calls.set_rehearsing(tx, call.id, False)
+
+
+def _is_repeated(ctx: Context, call: Call) -> bool:
+    last = calls.before(ctx.db, call)
+    return last is not None and (last.args, last.state, last.action, last.diff) == (
+        call.args,
+        CallState.DONE,
+        Action.WRITE,
+        "",
+    )
 
 
 async def _on_overlay(ctx: Context, run: Run, call: Call, shell: Shell, overlay: Overlay, *, asking: bool) -> Stage:
@@ -76,7 +101,7 @@ async def _on_overlay(ctx: Context, run: Run, call: Call, shell: Shell, overlay:
     hidden = await ctx.unless(halted, in_thread(lambda unwanted: secret_files(root, unwanted)))
     exited, output = await _run(ctx, run, call, shell, overlay, hidden)
     if (exited.status or "Read-only file system" in output) and (sign := _CONFINED.search(output)):
-        raise CallError(f"It seems to need the network, a secret or a path outside the workspace ({sign[0]})")
+        raise CallError(f"It seems to need the network, or a path outside the workspace ({sign[0]})")
 
     def propose(_: object) -> tuple[Proposal, str]:
         layer = [(entry.path, entry.kind) for entry in overlay.entries()]
@@ -90,7 +115,7 @@ async def _on_overlay(ctx: Context, run: Run, call: Call, shell: Shell, overlay:
             raise CallError("Its diff is too large to show")
         named = [f"{path} ({effects.kind_of(net)})" for path, net in summed.items() if net]
         files = f"\nFiles changed: {', '.join(named[:40])}{', …' if named[40:] else ''}." if named else ""
-        return Proposal(tuple(made), f"{commands.exit_words(exited)}\n{output}{files}", exited.status), diff
+        return Proposal(tuple(made), f"{commands.exit_words(exited)}\n{output}{files}\n{_CAVEAT}", exited.status), diff
 
     proposal, diff = await ctx.unless(halted, in_thread(propose))
     note = (
@@ -118,7 +143,10 @@ async def _run(
         future.add_done_callback(ctx.bell.ring)
     limit_s = shell.timeout or ctx.settings.foreground_s
     try:
-        in_time = await ctx.until(lambda: process.exited.done() or ctx.stopped(run.id, call.agent), timeout=limit_s)
+        in_time = await ctx.until(
+            lambda: process.exited.done() or ctx.stopped(run.id, call.agent) or calls.get(ctx.db, call.id).stop,
+            timeout=limit_s,
+        )
     finally:
         process.stop(hurry=True)  # nothing in a throwaway world needs time to tidy up
         # Until it is seen gone, a stop of the run names it as a survivor.
@@ -130,8 +158,10 @@ async def _run(
     output, exited = f"Output:\n{printed}" if printed else "No output.", process.exited.result()
     if ctx.stopped(run.id, call.agent):
         raise AbortedError
+    if calls.get(ctx.db, call.id).stop or (shell.timeout and not in_time):
+        raise _CutShortError(output)
     if not in_time:
-        raise _TimedOutError(output) if shell.timeout else CallError(f"It did not finish in {limit_s:g} s")
+        raise CallError(f"It did not finish in {limit_s:g} s")
     if exited.left_children or process.ended.result().confirmed_at is None or exited.status is exited.signal is None:
         raise CallError("It leaves processes running")
     return exited, output

@@ -19,8 +19,8 @@ from ..tools.external import External, NoReplyError, NotAppliedError, Operation
 from . import commands, scans
 from .bell import first_of
 from .context import Context
+from .history import clipped
 from .live import LiveTool
-from .summary import clipped
 
 T = TypeVar("T")
 
@@ -91,8 +91,10 @@ async def attend(ctx: Context, call: Call) -> None:
         return
     cause = calls.get(ctx.db, call.id).stop if in_time else Cause.of(CauseCode.TIMEOUT, f"its limit was {limit:g} s")
     if cause and not await stop(ctx, call):
-        commands.escalate(ctx, call, cause)
-        return
+        ctx.say(f"The tool {call.tool} (call {call.id}) was told to stop, and has not returned. Waiting for it.")
+        await ctx.until(lambda: live.task.done() or stopping())
+        if stopping():
+            return
     state, text = await conclude(ctx, call, cause)
     await scans.record(ctx)
     text = "\n".join(part for part in (text, scans.files_changed(ctx, call)) if part)
@@ -151,8 +153,9 @@ async def conclude(ctx: Context, call: Call, cause: Cause | None) -> tuple[CallS
     if outcome is Outcome.APPLIED:
         return state, f"{text}\nA lookup confirms that the operation WAS applied. Do not send it again."
     if cause or error is None or _is_no_reply(error):
-        state = CallState.OUTCOME_UNKNOWN
-    return state, f"{text}\nThe operation may have been applied, or may still be. Find out before you send it again."
+        doubt = "The operation may have been applied, or may still be. Find out before you send it again."
+        return CallState.OUTCOME_UNKNOWN, f"{text}\n{doubt}"
+    return state, f"{text}\nAn error does not prove that nothing was changed."
 
 
 def _is_no_reply(error: BaseException) -> bool:

@@ -126,6 +126,8 @@ def finish(ctx: Context, order: Order, applied: Sequence[Change], failed: dict[s
         reverts.finish(tx, order, applied, outcome)
         if told := _for_model(order, outcome, effects.of_run(tx.db, order.run)):
             inbox.notify(tx, told, run=None)
+    if order.kind is Kind.ROLLBACK:
+        ctx.histories.clear()
 
 
 def _for_model(order: Order, outcome: Revert, listed: Sequence[Effect]) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..domain.errors import ContextOverflowError
 from ..domain.messages import AssistantMessage, Listener, Message, Model, Prompt, Reply, UserMessage
 from ..ledger.inbox import NOTICE_MARK
-from .history import History, tokens_of, tokens_of_text
+from .history import History, clipped, tokens_of
 
 _FULL = 0.8
 _KEPT = 0.2
@@ -17,14 +17,23 @@ questions that are open; and what remains to be done. Say that something happene
 with the summary and nothing else."""
 
 
-def cut(history: History, context_tokens: int) -> int:
-    """How many messages, from the first, to replace. A message holds its calls' results, so none is parted."""
-    room, count = min(context_tokens * _KEPT, history.tokens / 3), len(history.messages)
-    while count and (room := room - tokens_of(history.messages[count - 1])) >= 0:
+def cut(history: History, context_tokens: int, *, desperate: bool = False) -> int:
+    """How many messages, from the first, to replace. A message holds its calls' results, so none is parted.
+
+    What the model has not read yet stays, unless the provider has refused the request and nothing else can go.
+    """
+    messages = history.messages
+    room, count = min(context_tokens * _KEPT, history.tokens / 3), len(messages)
+    while count and (room := room - tokens_of(messages[count - 1])) >= 0:
         count -= 1
-    if count and count == len(history.messages) and isinstance(history.messages[-1], UserMessage):
-        count -= 1  # what the user has just said is never paraphrased
-    return count if any(isinstance(message, AssistantMessage) for message in history.messages[:count]) else 0
+    replies = [index for index, message in enumerate(messages) if isinstance(message, AssistantMessage)]
+    if not replies:
+        return 0
+    last = messages[replies[-1]]
+    unread = replies[-1] if isinstance(last, AssistantMessage) and last.calls else replies[-1] + 1
+    if desperate and unread <= replies[0]:
+        return replies[-1] + 1
+    return count if (count := min(count, unread)) > replies[0] else 0
 
 
 def is_full(history: History, context_tokens: int) -> bool:
@@ -32,13 +41,6 @@ def is_full(history: History, context_tokens: int) -> bool:
     if history.tokens + history.overhead < context_tokens * _FULL:
         return False
     return sum(map(tokens_of, history.messages[: cut(history, context_tokens)])) > context_tokens * _KEPT
-
-
-def clipped(text: str, tokens: int) -> str:
-    if (size := tokens_of_text(text)) <= tokens:
-        return text
-    keep = len(text) * tokens // size
-    return f"{text[: keep // 3]}\n[… left out …]\n{text[len(text) - keep * 2 // 3 :]}"
 
 
 def _transcript(messages: Sequence[Message], tokens: int) -> str:

@@ -1,9 +1,8 @@
 """The flags that commands share, and how an async function becomes a Typer command."""
 
 import inspect
-import sys
 from collections.abc import Callable, Coroutine
-from contextlib import redirect_stdout
+from contextlib import nullcontext
 from typing import Annotated, Any
 
 import typer
@@ -70,8 +69,7 @@ def as_command(body: Body, *, drives: bool, moves: bool) -> Callable[..., None]:
         flags = {name: given.pop(name) for name in shared}
         flags = {name: value for name, value in flags.items() if value not in (None, [])} | {"move_threads": moves}
         invocation = Invocation(bool(flags.pop("as_json", False)), flags)
-        # The invocation has the real stream. What a user's own tool prints must not spoil the JSON document.
-        with redirect_stdout(sys.stderr if invocation.as_json and moves else sys.stdout):
+        with invocation.reserving_stdout() if invocation.as_json and moves else nullcontext():
             raise typer.Exit(execute(invocation, body(invocation, **given)))
 
     command.__doc__ = body.__doc__

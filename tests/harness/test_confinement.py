@@ -178,3 +178,16 @@ async def test_rehearsing_and_approving_leaves_the_same_tree_as_running(shop, op
             assert status.pending.calls[0].diff, status.pending.calls[0].note
             await harness.approve(status.pending.id)
     assert tree(rehearsed) == tree(direct)
+
+
+@needs_overlay
+async def test_a_rehearsal_can_be_interrupted_and_a_repeat_asks_for_a_real_run_even_under_approve_all(shop):
+    shop.model.will(calls(shell(f"rm a.conf; {gate()}")), *[calls(shell("touch /tmp/only-in-there"))] * 2)
+    async with shop.harness(rehearse=True, approve="all") as harness:
+        await harness.run("go", thread="t", follow=False)
+        (rehearsed,) = await until(harness.ps)
+        await harness.stop(rehearsed.id, reason="too slow")
+        await harness.finished("t")
+        waiting = await harness.status("t")
+    assert states(waiting.calls) == ["interrupted", "done", "proposed"] and "for real" in waiting.pending.calls[0].note
+    assert shop.read("a.conf") == OLD and "no network" in shop.model.results()[1]

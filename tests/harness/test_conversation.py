@@ -283,3 +283,36 @@ async def test_skills_are_listed_and_a_broken_one_is_named(shop, harness):
     system = shop.model.requests[0]["messages"][0]["content"]
     assert "Ships it." in system and "THE STEPS" not in system
     assert any("broken" in event.text for event in await harness.log() if event.type == "notice")
+
+
+async def test_a_pause_also_holds_back_an_answer_and_what_is_queued(shop, free):
+    answer = Held(say("One."))
+    shop.model.will(answer, say("Two."))
+    await free.run("go", thread="t", follow=False)
+    await until(lambda: shop.model.requests)
+    await free.send("t", "next", mode="queue")
+    await free.pause("t")
+    answer.release.set()
+    assert (await ended(free)).run.state == "paused" and shop.model.count == 1
+    assert (await free.resume("t")).run.answer == "Two."
+
+
+@pytest.mark.parametrize("ending", ["kill", "terminate"])
+async def test_a_rollback_also_takes_back_a_run_whose_owner_is_gone(shop, harness, ending):
+    shop.model.will(calls(shell(f"sed -i s/10/30/ a.conf; {gate()}")), say("New direction."))
+    owner = shop.spawn("run", "first task", "--thread", "t", "--approve", "all")
+    await shop.at_gate()
+    getattr(owner, ending)()
+    owner.wait()
+    await harness.send("t", "second task", mode="rollback")
+    assert shop.read("a.conf") == OLD and (await harness.resume("t")).run.task == "second task"
+    assert "first task" not in shop.model.heard()
+
+
+async def test_a_result_too_large_for_the_context_is_cut_but_still_read(shop):
+    shop.env["INTERLOCK_CONTEXT_TOKENS"] = "3000"
+    shop.write("long.txt", "".join(f"line {n} of a long file\n" for n in range(1000)))
+    shop.model.will(calls(call("read_file", path="long.txt")), say("Read."))
+    async with shop.harness() as harness:
+        assert (await harness.run("go")).run.answer == "Read."
+    assert "line 1 of" in shop.model.results()[0] and len(shop.model.results()[0]) < 6000

@@ -201,3 +201,10 @@ def test_signals_that_keep_coming_do_not_change_the_exit_code(shop):
     owner = at_gate(shop, "--json")
     wait_until(lambda: owner.send_signal(signal.SIGINT) or owner.poll() is not None)
     assert shop.finish(owner, 4)["run"]["state"] == "cancelled"
+
+
+def test_what_a_users_tool_prints_stays_out_of_the_json(shop):
+    source = "import os\nfrom interlock import tool\n@tool\ndef noisy() -> None:\n    print('a'); os.system('echo b')\n"
+    shop.write("../tools.py", source)
+    shop.model.will(calls(call("noisy")), say("Done."))
+    assert states(shop.cli("run", "go", "--approve", "all", "--tools", "../tools.py")["calls"]) == ["done"]
