@@ -55,6 +55,7 @@ class Controls(Views):
 
         before = self._thread(thread)
         was_active = runs.is_active(self._ledger.db, before.run)
+        had_jobs = [job.id for job in calls.in_flight(self._ledger.db, before.id) if job.job and job.run == before.run]
         found = await self._stop_with(before.id, accept, reason=why.reason, follow=follow)
         if found.run and found.run.state in (RunState.STOPPING, RunState.ORPHANED):
             if abandon:
@@ -68,9 +69,9 @@ class Controls(Views):
                 before.id, found.run.id, "Its owner has not answered, so the stop is not confirmed." if silent else None
             )
         if found.run and (found.run.state is not RunState.CANCELLED or not was_active):
-            return self._status(
-                before.id, found.run.id, f"The cancel came too late: the run had already ended as {found.run.state}."
-            )
+            note = f"The cancel came too late: the run had already ended as {found.run.state}."
+            stopped = [job.id for job in found.calls if job.id in had_jobs and not job.in_flight]
+            return replace(found, note=f"{note} Its jobs have ended: {', '.join(stopped)}." if stopped else note)
         return found
 
     async def _stop_with(

@@ -103,6 +103,6 @@ def _note(
         return (
             f"The run waits for `interlock worker` on {thread.host_name}, or for `interlock resume {thread.id}` there."
         )
-    if run and run.hold is Hold.PAUSING and not run.state.over:
+    if run and run.hold is Hold.PAUSING and run.state is RunState.RUNNING:
         return "The run will pause once the call in hand has finished."
     return None

@@ -16,6 +16,7 @@ def exit_code_of(command: Callable[[], object], args: Sequence[str]) -> int:
             stream.reconfigure(errors="backslashreplace")
     try:
         code = command()
+        _drop_what_cannot_be_written()
         return code if isinstance(code, int) else 0
     except BaseException as error:
         if isinstance(error, SystemExit) or os.environ.get("INTERLOCK_TRACEBACK"):
@@ -25,6 +26,15 @@ def exit_code_of(command: Callable[[], object], args: Sequence[str]) -> int:
     if "--json" in args:
         Screen(sys.stdout).say(json.dumps({"error": message}))
     return code
+
+
+def _drop_what_cannot_be_written() -> None:
+    """Otherwise, with the terminal gone, the interpreter's last flush would fail and change the exit code."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _explained(error: BaseException, args: Sequence[str]) -> tuple[int, str]:

@@ -5,7 +5,7 @@ import io
 import os
 import select
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, TextIO, cast
 
 from ..domain.text import prose
 
@@ -83,7 +83,11 @@ class Screen:
         if (stream := self._stream) is None:
             return
         try:
-            _write_past_buffer(stream, text) if isinstance(stream, io.TextIOWrapper) else stream.write(text)
+            if isinstance(stream, io.TextIOWrapper):
+                _write_past_buffer(cast("TextIO", stream), text)
+            else:
+                stream.write(text)
+                stream.flush()
         except (OSError, ValueError) as error:
             self._stream = None
             self.lost_output = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

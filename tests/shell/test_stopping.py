@@ -40,7 +40,7 @@ async def test_a_term_handler_gets_its_grace_after_its_shell_has_died(anywhere, 
     assert (anywhere.workspace / "cleaned").exists()
 
 
-STUBBORN = "trap 'echo asked' TERM; echo ready; for i in $(seq 600); do sleep 0.1; done"
+STUBBORN = "trap 'echo asked' TERM; echo ready; for i in {1..600}; do sleep 0.1; done"  # a `seq` could be stopped too
 
 
 async def test_hurry_skips_the_rest_of_the_grace(anywhere):
