@@ -147,7 +147,8 @@ def _prepare(home: Path) -> str:
         with suppress(FileNotFoundError):
             return path.read_text().strip()
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        home.chmod(0o700)
+        if set(os.listdir(home)) <= {"config.toml"}:  # a folder that holds other things is not ours to close
+            home.chmod(0o700)
         draft = home / random_id("host-id.")
         try:
             with draft.open("w") as file:

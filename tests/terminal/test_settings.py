@@ -1,6 +1,6 @@
 import pytest
 
-from interlock import UsageError, load_settings
+from interlock import Harness, UsageError, load_settings
 
 TEXT = 'model = "from-file"\nmax_steps = 7\napprove = "edits"\n'
 
@@ -44,3 +44,11 @@ def test_a_fault_names_the_file_and_the_cause(tmp_path, content, words):
 def test_secrets_are_not_in_a_repr(tmp_path):
     settings = loaded(tmp_path, "", OPENAI_API_KEY="sk-0123456789", INTERLOCK_DATABASE_URL="postgresql://u:hunter2@h/d")
     assert "sk-0" not in repr(settings) and "hunter2" not in repr(settings) + str(settings.command_environment)
+
+
+@pytest.mark.parametrize(("content", "mode"), [("config.toml", 0o700), ("someone-elses", 0o755)])
+async def test_the_state_folder_is_made_private_unless_it_holds_other_things(tmp_path, content, mode):
+    (tmp_path / content).touch()
+    tmp_path.chmod(0o755)
+    async with Harness(settings=load_settings({}, home=tmp_path, read_file=False)) as harness:
+        assert harness.home.stat().st_mode & 0o777 == mode and (harness.home / "ledger.db").stat().st_mode & 0o077 == 0
