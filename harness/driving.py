@@ -125,8 +125,8 @@ class Driving(Reviews):
         threads.configure(tx, self._choices.flags.lasting().over(thread.options), workspace)
 
     def _apply_all(self, tx: Tx) -> None:
-        if self._choices.flags.approve:
-            runs.set_approve_all(tx, self._choices.flags.approve is ApproveMode.ALL)
+        if mode := self._choices.flags.approve:
+            runs.set_approve_all(tx, mode is ApproveMode.ALL and not self._holds(tx.thread))
 
     async def _drive(
         self, thread: Thread, record: Callable[[Tx], object], lock: ThreadLock | None, *, wait: bool, follow: bool
@@ -281,7 +281,8 @@ class Driving(Reviews):
         owner = self._own(found.id, lock, Stay.WINDING_UP)
         with self._ledger.write(found.id) as tx:
             self._apply_flags(tx)
-            self._apply_all(tx)
+            if self._choices.flags.approve:
+                runs.set_approve_all(tx, False)  # the flag is this chat's now
             threads.configure(
                 tx, self._choices.complete(threads.get(tx.db, found.id).options), self._workspace_of(found)
             )

@@ -202,12 +202,7 @@ class Owner:
         if not thread.start_next:
             return None
         with self._write() as tx:
-            return lifecycle.begin_run(tx, None, approve_all=self.approves_all)
-
-    @property
-    def approves_all(self) -> bool:
-        """A chat's `--approve all` covers each of its runs. A command's covers only the run that it was given to."""
-        return self.stay is Stay.RESIDENT and self._choices.flags.approve is ApproveMode.ALL
+            return lifecycle.begin_run(tx, None)
 
     def _watch_main(self, main: "asyncio.Task[None]", run: Run | None, *, idle: bool) -> None:
         in_hand = calls.unanswered(self._ledger.db, self.thread, MAIN)[:1] if idle else []
@@ -245,8 +240,6 @@ class Owner:
     def _sign_off(self) -> None:
         with self._write() as tx:
             thread, run = threads.get(tx.db, self.thread), runs.find(tx.db, tx.run)
-            if self.approves_all:
-                runs.set_approve_all(tx, False)
             unfinished = run and run.state is RunState.RUNNING and not self._is_idle(run)
             if unfinished and thread.controls == thread.acknowledged:
                 return  # it was orphaned when we found it, and still is
@@ -269,7 +262,8 @@ class Owner:
             from .engine import Engine
 
             self._engine = Engine(self._choices, self._ledger, self.thread, self._token, self.bell, self._feed.show)
-            self._engine.ctx.resident = self.stay is Stay.RESIDENT
+            self._engine.ctx.resident = resident = self.stay is Stay.RESIDENT
+            self._engine.ctx.approves_all = resident and self._choices.flags.approve is ApproveMode.ALL
             self._budget = Budget()
             self.bell.ring()
         return self._engine

@@ -21,9 +21,7 @@ def refuse_if_busy(db: Database, thread: str, latest_run: str | None) -> None:
         )
 
 
-def begin_run(
-    tx: Tx, task: str | None, *, again: bool = False, approve_all: bool = False, budget_s: float | None = None
-) -> str | None:
+def begin_run(tx: Tx, task: str | None, *, again: bool = False, budget_s: float | None = None) -> str | None:
     """With no task, the inbox supplies one; None if it has nothing worth a run. `again` takes up an earlier task."""
     refuse_if_busy(tx.db, tx.thread, tx.run)
     threads.set_start_next(tx, False)
@@ -34,7 +32,7 @@ def begin_run(
     shown: str = task or (message["text"] if message else "")
     if message and message["mode"] is None:
         shown = shown.partition("\n")[0]
-    run = runs.insert(tx, shown, approve_all=approve_all, budget_s=budget_s)
+    run = runs.insert(tx, shown, budget_s=budget_s)
     if task is not None:
         inbox.deliver(tx, run, MAIN)  # what was sent earlier is heard first
         messages.add(tx, run, MAIN, "user", _AGAIN + task if again else task)

@@ -70,7 +70,7 @@ def is_active(db: Database, run: str | None) -> bool:
     return state(db, run) in (RunState.RUNNING, RunState.STOPPING)
 
 
-def insert(tx: Tx, task: str, *, approve_all: bool, budget_s: float | None) -> str:
+def insert(tx: Tx, task: str, *, budget_s: float | None) -> str:
     run = tx.new_id("r", "runs")
     tx.db.insert(
         "runs",
@@ -80,7 +80,6 @@ def insert(tx: Tx, task: str, *, approve_all: bool, budget_s: float | None) -> s
         workspace=tx.db.value("SELECT workspace FROM threads WHERE id = ?", tx.thread),
         state=RunState.RUNNING,
         started_at=stamp(),
-        approve_all=approve_all,
         budget_s=budget_s,
         task=task,
     )

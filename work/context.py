@@ -58,6 +58,8 @@ class Context:
     """Sends a delta to this process's front ends."""
     resident: bool = False
     """The owner outlives its runs, as a chat does, so jobs can too."""
+    approves_all: bool = False
+    """A chat's `--approve all`. It is never stored, so it ends with the chat, however that ends."""
     generation: int = 1
     commands: dict[str, LiveCommand] = field(default_factory=dict[str, LiveCommand])
     tools: dict[str, LiveTool] = field(default_factory=dict[str, LiveTool])
@@ -182,7 +184,7 @@ class Context:
         return Bounds(Path(run.workspace), self.settings.home)
 
     def approve_mode(self, run: Run) -> ApproveMode:
-        return ApproveMode.ALL if run.approve_all else self.options.approve or ApproveMode.ASK
+        return ApproveMode.ALL if run.approve_all or self.approves_all else self.options.approve or ApproveMode.ASK
 
     async def toolbox(self, run: Run, agent: str) -> Toolbox:
         externals = await self.supplies.externals(self, run.workspace)

@@ -169,3 +169,12 @@ async def test_a_new_run_waits_for_a_dead_owners_command(shop):
     owner.wait()
     async with shop.harness(on_event=lambda event: event.type == "notice" and shop.open_gate()) as harness:
         assert (await harness.run("next")).run.answer == "Gone."
+
+
+async def test_a_chats_approve_all_ends_with_the_chat_even_if_that_is_killed(shop, harness):
+    shop.model.will(calls(edit("a.conf")), Held(say("Never.")), calls(edit("b.conf")))
+    chat = shop.spawn("chat", "go", "--approve", "all", stdin=subprocess.PIPE)
+    await until(lambda: shop.model.count == 2)
+    chat.kill()
+    chat.wait()
+    assert (await harness.resume()).run.state == "waiting" and shop.confs() == [NEW, OLD, OLD]
