@@ -39,6 +39,8 @@ class Ended:
     survivors: tuple[Survivor, ...]
     caveat: str | None
     exit: Exit | None
+    ran_until: float = 0
+    """The latest that it can have run, which may be long before it was seen gone. 0 if it never started."""
 
 
 def exit_of(facts: Facts) -> Exit | None:
@@ -49,7 +51,16 @@ def exit_of(facts: Facts) -> Exit | None:
 
 
 def confirmed(facts: Facts) -> Ended:
-    return Ended(facts.confirmed_at, (), _CAVEATS.get(facts.proof), exit_of(facts))
+    ran_until = (facts.confirmed_at or 0) if facts.guard else 0
+    if ran_until and rebooted(facts):
+        import psutil
+
+        ran_until = min(ran_until, psutil.boot_time())
+    return Ended(facts.confirmed_at, (), _CAVEATS.get(facts.proof), exit_of(facts), ran_until)
+
+
+def rebooted(facts: Facts) -> bool:
+    return facts.boot.partition("/")[0] != table.boot().partition("/")[0]
 
 
 def unconfirmed(facts: Facts, left: list[Identity], secrets: list[bytes], caveat: str | None = None) -> Ended:

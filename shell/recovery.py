@@ -10,7 +10,7 @@ from pathlib import Path
 
 from . import record, table
 from .marks import Search
-from .outcome import Ended, confirmed, unconfirmed
+from .outcome import Ended, confirmed, rebooted, unconfirmed
 from .record import Facts
 from .stopping import Stop
 
@@ -55,7 +55,7 @@ class _Recovery:
         held, facts = is_held(self._descriptor), record.load(self._descriptor)
         if facts.confirmed_at is not None:
             return confirmed(facts)
-        if not held and (facts.guard is None or _rebooted(facts)):
+        if not held and (facts.guard is None or rebooted(facts)):
             return self._confirm(record.PROVEN)
         left = await self._sweep(facts, grace_s)
         if not left and not await self._released(_MARGIN_S / 2):
@@ -103,7 +103,3 @@ class _Recovery:
         record.save(self._descriptor, line)
         facts.learn(line)
         return confirmed(facts)
-
-
-def _rebooted(facts: Facts) -> bool:
-    return facts.boot.partition("/")[0] != table.boot().partition("/")[0]

@@ -70,8 +70,8 @@ async def catch_up(ctx: Context, workspace: str, *, gone_at: float | None = None
     explained = changes.recorded_since(ctx.db, blamed)
 
     def doubtful(change: Change) -> bool:
-        if blamed.job or gone_at is None or change.after is None:
-            return blamed.job
+        if blamed.job or not gone_at or change.after is None:
+            return blamed.job or gone_at == 0
         return change.after.kind != "folder" and scanner.changed_after(change.path, int(gone_at * 1e9))
 
     def compare(_: object) -> tuple[list[Step], list[str]]:

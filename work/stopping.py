@@ -24,7 +24,7 @@ class Stopped:
     survivors: list[str] = field(default_factory=list[str])
     notes: list[str] = field(default_factory=list[str])
     gone_at: float | None = None
-    """When the commands of a dead owner were seen gone."""
+    """The latest that a dead owner's calls can have written. 0 if no change can be put down to them."""
 
 
 def _in_flight(ctx: Context, run: Run) -> list[Call]:
@@ -50,6 +50,8 @@ async def stop_work(ctx: Context, run: Run) -> Stopped:
 async def _confirm(ctx: Context, run: Run, call: Call, stopped: Stopped) -> None:
     if call.action is Action.REMOTE and not await remote.stop(ctx, call):
         stopped.survivors.append(f"the tool {call.tool} (call {call.id}){_UNRETURNED}")
+    if call.action is Action.REMOTE and call.lost:
+        stopped.gone_at = stopped.gone_at or 0  # nobody saw when it died with its owner
     if call.action is not Action.SHELL:
         return
     ended = await commands.confirm(ctx, call, hurry=run.hurry)
@@ -58,7 +60,7 @@ async def _confirm(ctx: Context, run: Run, call: Call, stopped: Stopped) -> None
         named = [f"pid {survivor.pid}: {survivor.command}" for survivor in ended.survivors]
         stopped.survivors += named or [f"the processes of call {call.id}"]
     elif call.lost:
-        stopped.gone_at = max(stopped.gone_at or 0, ended.confirmed_at + _CLOCK_SLACK_S)
+        stopped.gone_at = max(stopped.gone_at or 0, ended.ran_until and ended.ran_until + _CLOCK_SLACK_S)
 
 
 async def close_calls(ctx: Context, run: Run, stopped: Stopped) -> None:

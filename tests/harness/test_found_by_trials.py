@@ -91,3 +91,24 @@ async def test_an_outage_just_as_the_owner_leaves_does_not_spare_its_jobs(shop, 
     async with shop.harness(approve="all") as harness:
         status = await harness.run("go", thread="t")
     assert [(job.state, job.cause and job.cause.code) for job in status.calls] == [("cancelled", "shutdown")]
+
+
+DIES_BEFORE_A_START = """
+import os, signal
+from interlock import cli
+from interlock.shell.commands import Shell
+
+Shell.start = lambda *args, **options: os.kill(os.getpid(), signal.SIGKILL)
+cli.main()
+"""
+
+
+async def test_hand_edits_are_not_put_down_to_a_command_that_was_dispatched_but_never_started(shop, harness):
+    shop.model.will(calls(shell("rm a.conf")))
+    command = [sys.executable, "-c", DIES_BEFORE_A_START, "run", "go", "--thread", "t", "--approve", "all"]
+    assert subprocess.run(command, cwd=shop.ws, env=shop.env, capture_output=True).returncode == -signal.SIGKILL
+    shop.write("b.conf", "mine\n")
+    (shop.ws / "c.conf").unlink()
+    await harness.resume("t")
+    assert effects(await harness.review("t", revert_all=True)) == {"b.conf": "kept", "c.conf": "kept"}
+    assert shop.read("b.conf") == "mine\n" and not shop.exists("c.conf")
