@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .domain.states import CallState, EffectState, Outcome, RunState
     from .graph.build import build_graph
     from .harness.api import Harness
-    from .model.loopback import ScriptedEndpoint
+    from .model.loopback import Failure, Held, Raw, ScriptedEndpoint
     from .model.scripted import ScriptedModel, call, calls, say
     from .tools.external import NotAppliedError, Operation
     from .tools.functions import tool
@@ -24,10 +24,10 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
-    "BusyError", "Call", "CallState", "Cause", "CauseCode", "Effect", "EffectState", "Event", "Harness",
-    "InterlockError", "NotAppliedError", "Operation", "Outcome", "Receipt", "Request", "Rule", "Run", "RunState",
-    "ScriptedEndpoint", "ScriptedModel", "Settings", "SpentError", "Status", "StoreError", "UnknownIdError",
-    "UsageError", "build_graph", "call", "calls", "load_settings", "say", "tool",
+    "BusyError", "Call", "CallState", "Cause", "CauseCode", "Effect", "EffectState", "Event", "Failure", "Harness",
+    "Held", "InterlockError", "NotAppliedError", "Operation", "Outcome", "Raw", "Receipt", "Request", "Rule", "Run",
+    "RunState", "ScriptedEndpoint", "ScriptedModel", "Settings", "SpentError", "Status", "StoreError",
+    "UnknownIdError", "UsageError", "build_graph", "call", "calls", "load_settings", "say", "tool",
 ]  # fmt: skip
 
 _HOMES = {
@@ -39,7 +39,7 @@ _HOMES = {
     "domain.states": ("CallState", "EffectState", "Outcome", "RunState"),
     "graph.build": ("build_graph",),
     "harness.api": ("Harness",),
-    "model.loopback": ("ScriptedEndpoint",),
+    "model.loopback": ("Failure", "Held", "Raw", "ScriptedEndpoint"),
     "model.scripted": ("ScriptedModel", "call", "calls", "say"),
     "tools.external": ("NotAppliedError", "Operation"),
     "tools.functions": ("tool",),

@@ -29,7 +29,7 @@ def _as_rpc_errors() -> Generator[None]:
 
 
 def _checked_cwd(cwd: str) -> str:
-    if not os.path.isabs(cwd) or "\0" in cwd or len(cwd) > 4096:
+    if not os.path.isabs(cwd) or "\0" in cwd or len(cwd) > 4096 or not os.path.isdir(cwd):
         raise UsageError(f"cwd is {cwd[:200]!r}. It must be the absolute path of a folder.")
     return cwd
 

@@ -57,14 +57,17 @@ class Driving(Reviews):
         task = checked_text(task, "task")
         if timeout is not None and not 0 < timeout < 1e9:
             raise UsageError("--timeout must be a number of seconds above 0.")
+        if detach and wait:
+            raise UsageError("--detach returns at once, so it cannot --wait. To watch: interlock log THREAD --follow")
         found = await self._find_or_create(thread, _new_name(task), checked=not detach)
 
         def begin(tx: Tx) -> None:
             self._refuse_while_reverting(tx)
             lifecycle.begin_run(tx, task, budget_s=timeout)
-            threads.configure(
-                tx, replace(threads.get(tx.db, tx.thread).options, detached=detach), self._workspace_of(found)
-            )
+            options, defaults = replace(threads.get(tx.db, tx.thread).options, detached=detach), self.settings.defaults
+            if detach and found.host == self._ledger.host:  # the worker's settings fill in only what is unset here
+                options = options.over(Options(model=defaults.model, base_url=defaults.base_url))
+            threads.configure(tx, options, self._workspace_of(found))
 
         if detach or found.host != self._ledger.host:
             return await self._control(found.id, lambda tx: (self._apply_flags(tx), begin(tx), self._apply_all(tx)))

@@ -15,22 +15,27 @@ from .stream import EventStream
 Everywhere = Annotated[bool, Query(alias="all", description="Every workspace's threads, not only the server's.")]
 Limit = Annotated[int, Query(ge=1, description="How many of the latest.")]
 After = Annotated[int, Query(ge=0, lt=1 << 31, description="Only events with a higher number.")]
-LastEventId = Annotated[int | None, Header(ge=0, lt=1 << 31, description="As `after`, which it overrides.")]
+LastEventId = Annotated[str | None, Header(pattern="^[0-9]{0,9}$", description="As `after`, which it overrides.")]
 
 
 def add_views(api: APIRouter, service: Service) -> None:
     harness = service.harness
 
+    async def listed(everywhere: bool, limit: int) -> list[Status]:
+        """A folder with no threads is where someone reviews those of other folders and hosts."""
+        found = await harness.threads(everywhere=everywhere, limit=limit)
+        return found or await harness.threads(everywhere=True, limit=limit)
+
     @api.get("/threads", response_model=shape(list[Status]))
     async def threads(everywhere: Everywhere = False, limit: Limit = 20) -> Response:
         """Statuses, the latest first."""
-        found = await harness.threads(everywhere=everywhere, limit=limit)
+        found = await listed(everywhere, limit)
         return Json([service.noted(one).to_json() for one in found])
 
     @api.get("/overview", response_model=shape(Overview))
     async def overview(everywhere: Everywhere = False, limit: Limit = 20) -> Response:
         """The same threads in brief, with those that wait for a person first."""
-        found = map(Summary.of, await harness.threads(everywhere=everywhere, limit=limit))
+        found = map(Summary.of, await listed(everywhere, limit))
         ordered = sorted(found, key=lambda summary: summary.waits_for is None)
         return Json(plain(Overview(str(harness.workspace), tuple(ordered))))
 
@@ -53,7 +58,7 @@ def add_views(api: APIRouter, service: Service) -> None:
     async def events(id: str, after: After = 0, last_event_id: LastEventId = None) -> Response:
         """Server-sent events, each `data` shaped like an item of `log`. `id` is the event's `seq`; deltas have none."""
         thread = (await harness.status(id)).thread
-        return EventStream(service, thread, after if last_event_id is None else last_event_id)
+        return EventStream(service, thread, int(last_event_id or after))
 
     @api.get("/in-flight", response_model=shape(list[Call]))
     async def in_flight(thread: str | None = None) -> Response:
