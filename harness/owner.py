@@ -205,9 +205,8 @@ class Owner:
             return lifecycle.begin_run(tx, None)
 
     def _watch_main(self, main: "asyncio.Task[None]", run: Run | None, *, idle: bool) -> None:
-        in_hand = calls.unanswered(self._ledger.db, self.thread, MAIN)[:1] if idle else []
-        if in_hand and in_hand[0].in_flight and in_hand[0].tool in ("wait", "sub_agent") and not self._blocked_itself():
-            main.cancel()  # it only waits for a sub-agent that waits for a person, and can be entered again
+        if idle and self._waits_for_a_sub_agent():
+            main.cancel()  # that one waits for a person, and this node can be entered again
         unnoticed = run and run.state is RunState.STOPPING and run.receipt and not run.receipt.stop_requested_at
         if not unnoticed or self._engine is None:
             self._unwind_by = None
@@ -217,8 +216,12 @@ class Owner:
             self._unwind_by = None
             main.cancel()
 
-    def _blocked_itself(self) -> bool:
-        return MAIN in requests.blocked_agents(self._ledger.db, self.thread)
+    def _waits_for_a_sub_agent(self) -> bool:
+        db = self._ledger.db
+        if MAIN in requests.blocked_agents(db, self.thread):
+            return False
+        in_hand = next(iter(calls.unanswered(db, self.thread, MAIN)), None)
+        return requests.holds_up(db, self.thread, MAIN) or bool(in_hand and in_hand.in_flight and not in_hand.working)
 
     def _stays(self, thread: Thread, run: Run | None) -> bool:
         if run and run.state is RunState.STOPPING and self._engine and self._engine.holds_work():

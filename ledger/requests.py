@@ -7,8 +7,8 @@ from ..domain.causes import Cause, CauseCode
 from ..domain.errors import SpentError, UnknownIdError, UsageError
 from ..domain.events import RequestChanged
 from ..domain.records import MAIN, Call, Question, Request
-from ..domain.states import Action, CallState, RequestKind, RequestState
-from . import calls, inbox, runs
+from ..domain.states import Action, CallState, JobKind, RequestKind, RequestState
+from . import calls, inbox, messages, runs
 from .database import Database, Row
 from .store import Tx
 
@@ -197,13 +197,24 @@ def listener(db: Database, agent: str) -> str:
 
 def holds_up(db: Database, thread: str, agent: str) -> bool:
     """Whether an agent can do nothing until a person decides: it asked, or it waits for a sub-agent that did."""
-    blocked, seen = blocked_agents(db, thread), set[str]()
-    while blocked and agent not in blocked and agent not in seen:
-        seen.add(agent)
-        in_hand = next(iter(calls.unanswered(db, thread, agent)), None)
-        if in_hand is None or not in_hand.in_flight or in_hand.stop or in_hand.wants_background:
-            return False
-        if in_hand.action is Action.WAIT and inbox.has_steer(db, thread, agent):
-            return False
-        agent = in_hand.args["id"].strip() if in_hand.action is Action.WAIT else in_hand.id
-    return agent in blocked
+    blocked = blocked_agents(db, thread)
+    reached = [agent] if blocked else []
+    for one in reached:
+        if one in blocked:
+            return True
+        reached += [other for other in _awaited_by(db, thread, one) if other not in reached]
+    return False
+
+
+def _awaited_by(db: Database, thread: str, agent: str) -> list[str]:
+    """The calls whose end is all that an agent waits for."""
+    in_hand = next(iter(calls.unanswered(db, thread, agent)), None)
+    if in_hand is None:
+        if messages.awaits_reply(db, thread, agent) or inbox.has_news(db, thread, agent):
+            return []
+        return [job.id for job in calls.in_flight(db, thread) if job.agent == agent and job.job is JobKind.MOVED]
+    if not in_hand.in_flight or in_hand.stop or in_hand.wants_background:
+        return []
+    if in_hand.action is Action.WAIT:
+        return [] if inbox.has_steer(db, thread, agent) else [in_hand.args["id"].strip()]
+    return [in_hand.id]

@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 import pytest
-from kit import edit, effects, gate, shell, states
+from kit import edit, effects, gate, shell, states, until
 
-from interlock import call, calls, say
+from interlock import Held, call, calls, say
 from interlock.work import jobs
 
 DIES_AFTER_A_WRITE = """
@@ -112,3 +112,19 @@ async def test_hand_edits_are_not_put_down_to_a_command_that_was_dispatched_but_
     await harness.resume("t")
     assert effects(await harness.review("t", revert_all=True)) == {"b.conf": "kept", "c.conf": "kept"}
     assert shop.read("b.conf") == "mine\n" and not shop.exists("c.conf")
+
+
+async def test_a_run_that_has_answered_lets_go_when_its_moved_sub_agent_needs_a_person(shop, harness):
+    asks = Held(calls(edit("a.conf")))
+    shop.model.will(calls(call("sub_agent", task="fix a")), asks, say("Meanwhile."), say("Fixed."), say("All done."))
+    await harness.run("go", thread="t", follow=False)
+    await until(lambda: shop.model.count == 2)
+    await harness.send("t", "a question", now=True)
+    await until(lambda: _has_answered(harness))
+    asks.release.set()
+    await harness.finished("t")
+    assert (await harness.approve((await harness.status("t")).pending.id)).run.answer == "All done."
+
+
+async def _has_answered(harness):
+    return any(event.type == "notice" for event in await harness.log("t"))
