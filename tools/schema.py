@@ -21,6 +21,8 @@ def parameters(model: type[BaseModel]) -> dict[str, Any]:
         if len(choices) == 1 and "default" in field:
             del field["anyOf"]
             field.update(choices[0])
+        for bound in ("maxLength", "maxItems"):  # llama.cpp cannot make a grammar from a large one
+            field.pop(bound, None)
         if field.get("default", "") is None:
             del field["default"]
     return schema

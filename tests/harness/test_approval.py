@@ -276,3 +276,9 @@ async def test_the_mask_over_the_key_is_never_written_in_its_place(shop, free):
     rewrite = call("write_file", path="settings.py", content="KEY = '[secret]'\nDEBUG = 1\n")
     shop.model.will(calls(rewrite, call("write_file", path="new", content="[secret]")), say("Done."))
     assert states((await free.run("go")).calls) == ["failed", "done"] and KEY in shop.read("settings.py")
+
+
+async def test_no_schema_has_a_bound_that_llama_cpp_cannot_make_a_grammar_from(shop, harness):
+    shop.model.will(say("Hi."))
+    await harness.run("go")
+    assert "question" in (schemas := str(shop.model.requests[0]["tools"])) and "maxLength" not in schemas
