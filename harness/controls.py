@@ -123,20 +123,26 @@ class Controls(Views):
         if how in _AFTERMATH and not threads.has_owner(self._ledger, threads.get(self._ledger.db, name)):
             await self._stop_with(name, accept)
             return self._status(name)
-        return await self._control(name, accept)
+        return await self._control(name, accept, stay=Stay.WINDING_UP if how in _AFTERMATH else None)
 
     def _movable(self, name: str) -> list[Call]:
         in_hand = calls.unanswered(self._ledger.db, name, MAIN)[:1]
         return [call for call in in_hand if call.in_flight and call.action in _MOVABLE]
 
     async def _control(
-        self, name: str, record: Callable[[Tx], object], done: Callable[[], object] = lambda: True
+        self,
+        name: str,
+        record: Callable[[Tx], object],
+        done: Callable[[], object] = lambda: True,
+        *,
+        stay: Stay | None = None,
     ) -> Status:
+        """With `stay`, takes over if the owner leaves without having seen the control."""
         with self._listening(name):
             with self._ledger.write(name) as tx:
                 record(tx)
                 control = tx.control()
-            await self._reach(name, control, None, done)
+            await self._settled(await self._reach(name, control, stay, done))
         return self._status(name)
 
     async def withdraw(self, thread: str, message: str) -> Status:

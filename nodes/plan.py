@@ -26,6 +26,8 @@ async def plan(state: State, runtime: Runtime[Context]) -> Next:
         return Command(goto=detour)
     if inbox.is_due(ctx.db, ctx.thread, agent):
         with ctx.write() as tx:
+            if ctx.stopped(state["run"], agent):  # a message that has just stopped this run belongs to the next
+                return Command(goto="cancel")
             inbox.deliver(tx, state["run"], agent)
     if not messages.awaits_reply(ctx.db, ctx.thread, agent):
         return Command(goto="finish")

@@ -9,6 +9,8 @@ import pytest
 from kit import edit, effects, gate, shell, states, until
 
 from interlock import Held, call, calls, say
+from interlock.domain.states import Aftermath, SendMode
+from interlock.ledger import inbox, lifecycle
 from interlock.work import jobs
 
 DIES_AFTER_A_WRITE = """
@@ -128,3 +130,20 @@ async def test_a_run_that_has_answered_lets_go_when_its_moved_sub_agent_needs_a_
 
 async def _has_answered(harness):
     return any(event.type == "notice" for event in await harness.log("t"))
+
+
+async def test_a_rollbacks_message_is_not_delivered_into_the_run_that_it_hides(shop, harness, monkeypatch):
+    is_due = inbox.is_due
+
+    def roll_back_just_before(db, thread, agent):
+        monkeypatch.setattr(inbox, "is_due", is_due)
+        with harness._ledger.write(thread) as tx:
+            inbox.accept(tx, "second task", SendMode.ROLLBACK)
+            lifecycle.supersede(tx, tx.run, Aftermath.ROLL_BACK)
+        return is_due(db, thread, agent)
+
+    monkeypatch.setattr(inbox, "is_due", roll_back_just_before)
+    shop.model.will(say("Done."))
+    assert states((await harness.run("first task", thread="t")).inbox) == ["accepted"]
+    await harness.resume("t")
+    assert shop.model.heard() == "second task"
