@@ -108,7 +108,8 @@ def _run_to_end(main: Coroutine[Any, Any, int]) -> int:
                 other.cancel()
             loop.run_until_complete(asyncio.wait(rest, timeout=5))
         loop.run_until_complete(loop.shutdown_asyncgens())
-        loop.close()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            loop.remove_signal_handler(number)
             signal.signal(number, signal.SIG_IGN)  # the outcome is known, and a late signal must not replace its code
+        loop.close()
         gc.freeze()  # spares the exit a walk through all of LangGraph's objects

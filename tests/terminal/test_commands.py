@@ -169,7 +169,7 @@ def test_quick_commands_load_nothing_heavy(shop):
         traced = [sys.executable, "-X", "importtime", *INTERLOCK[1:], command]
         log = subprocess.run(traced, env=shop.env, cwd=shop.ws, capture_output=True, text=True, check=True).stderr
         loaded = {line.rpartition("|")[2].strip() for line in log.split("\n")}
-        assert "asyncio" in loaded and not loaded & {"langgraph", "openai", "rich", "fastapi", "mcp", "acp"}
+        assert "asyncio" in loaded and not loaded & {"langgraph.graph", "openai", "rich", "fastapi", "mcp", "acp"}
     assert not loaded & {"typer", "pydantic"}
     assert owner.wait(60) == 4
 

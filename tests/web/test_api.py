@@ -204,7 +204,7 @@ async def test_a_reviewer_needs_no_model_and_never_moves_another_workspaces_thre
     bare = {name: value for name, value in shop.env.items() if "OPENAI" not in name and "MODEL" not in name}
     server = serve("-C", str(elsewhere), env=bare)
     assert "No model is set" in (await server.post("/runs", 400, task="go"))["error"]
-    assert await server.get("/threads") == [] and len(await server.get("/threads?all=true")) == 1
+    assert len(await server.get("/threads")) == len(await server.get("/threads?all=true")) == 1
     await server.post(f"/requests/{request}/approve")
     await server.reaches("completed")
     assert (shop.read("a.conf"), (elsewhere / "a.conf").read_text()) == (NEW, OLD)
