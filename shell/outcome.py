@@ -51,8 +51,8 @@ def exit_of(facts: Facts) -> Exit | None:
 
 
 def confirmed(facts: Facts) -> Ended:
-    ran_until = (facts.confirmed_at or 0) if facts.guard else 0
-    if ran_until and rebooted(facts):
+    ran_until = (facts.confirmed_at or 0) if facts.guard or facts.known else 0
+    if ran_until and facts.boot and rebooted(facts):  # a live owner is not told the boot, which is its own
         import psutil
 
         ran_until = min(ran_until, psutil.boot_time())
