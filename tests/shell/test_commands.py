@@ -41,7 +41,10 @@ async def test_a_command_has_default_signals_no_input_and_no_terminal(anywhere):
         _, text = await anywhere.run("cat; (: </dev/tty) 2>/dev/null || echo no tty; grep 'Sig[BI]' /proc/self/status")
     finally:
         signal.signal(signal.SIGINT, before)
-    assert text.split() == ["no", "tty", "SigBlk:", "0" * 16, "SigIgn:", "0" * 16]
+    *words, ignored = text.split()
+    assert words == ["no", "tty", "SigBlk:", "0" * 16, "SigIgn:"]
+    # Signals 32 and 33 are the C library's own. It lets no program set them, and ignores them in what `make` starts.
+    assert [number for number in signal.valid_signals() if int(ignored, 16) >> (number - 1) & 1] == []
 
 
 async def test_secrets_reach_neither_the_command_nor_its_guard(bench):
