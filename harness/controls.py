@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ..domain.causes import Cause, CauseCode
 from ..domain.errors import BusyError, SpentError, UsageError
@@ -16,9 +17,14 @@ from .desk import LAST, checked_text, optional_text
 from .stay import Stay
 from .views import Views
 
+if TYPE_CHECKING:
+    from .owner import Owner
+
 _CONFIRMING_S = 60.0
 """An owner that has taken a cancel and then says nothing for this long, beyond the grace, counts as frozen."""
+_STAND_IN_S = 2.0
 _ENDING_S = 15.0
+_SILENT = "Its owner has not answered, so the stop is not confirmed. If that process is suspended, continue or end it."
 _MOVABLE = (Action.SHELL, Action.DELEGATE)
 _AFTERMATH = {SendMode.INTERRUPT: Aftermath.KEEP, SendMode.ROLLBACK: Aftermath.ROLL_BACK}
 
@@ -65,9 +71,7 @@ class Controls(Views):
                     tx.control()
                 return self._status(before.id, found.run.id)
             silent = follow and found.receipt and not found.receipt.stop_requested_at
-            return self._status(
-                before.id, found.run.id, "Its owner has not answered, so the stop is not confirmed." if silent else None
-            )
+            return self._status(before.id, found.run.id, _SILENT if silent else None)
         if found.run and (found.run.state is not RunState.CANCELLED or not was_active):
             note = f"The cancel came too late: the run had already ended as {found.run.state}."
             stopped = [job.id for job in found.calls if job.id in had_jobs and not job.in_flight]
@@ -98,9 +102,23 @@ class Controls(Views):
                 return not any(job.stop and run and job.run == run.id for job in calls.in_flight(db, name))
 
             if follow:
-                owner = owner or await self._reach(name, control, Stay.WINDING_UP, done)
+                owner = owner or await self._reach_with_stop(name, control, run and run.id, done)
                 await self._settled(owner)
         return replace(self._status(name, run and run.id), driven=owner is not None)
+
+    async def _reach_with_stop(
+        self, name: str, control: int, run: str | None, done: Callable[[], object]
+    ) -> "Owner | None":
+        """A suspended owner's commands would go on changing files, so they do not get to wait for its answer."""
+        ledger = self._ledger
+        if run and threads.get(ledger.db, name).host == ledger.host:
+            if owner := await self._reach(name, control, Stay.WINDING_UP, done, patience_s=_STAND_IN_S):
+                return owner
+            if (thread := threads.find(ledger.db, name)) and thread.acknowledged < control:
+                from .stand_in import stop_commands
+
+                await stop_commands(self.settings, ledger, name, run)
+        return await self._reach(name, control, Stay.WINDING_UP, done)
 
     async def send(self, thread: str, text: str, *, mode: str = SendMode.STEER, now: bool = False) -> Status:
         """Records a message. `now` first moves the command in hand to the background."""

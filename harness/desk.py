@@ -200,7 +200,13 @@ class Desk:
             stop_listening()
 
     async def _reach(
-        self, name: str, control: int, stay: Stay | None, done: Callable[[], object] = lambda: True
+        self,
+        name: str,
+        control: int,
+        stay: Stay | None,
+        done: Callable[[], object] = lambda: True,
+        *,
+        patience_s: float | None = None,
     ) -> "Owner | None":
         """Stays until the owner has acknowledged a control and `done` holds, or nobody can be reached.
 
@@ -224,7 +230,7 @@ class Desk:
                 if not local and thread.owner is None and (stay is not Stay.WINDING_UP or done()):
                     break  # it is recorded, and a worker takes it up once it has a free slot
                 silent = thread.acknowledged < control or (self._ledger.db.shared and not thread.owner_heard)
-                if silent and heard - began > _SILENT_OWNER_S + self.settings.grace_s:
+                if silent and heard - began > (patience_s or _SILENT_OWNER_S + self.settings.grace_s):
                     break
             except StoreUnavailableError:
                 if time.monotonic() - heard > self.settings.database_grace_s:

@@ -106,6 +106,10 @@ class Shell:
             return await asyncio.shield(process.settled)
         return await recover(path, self._grace_s, self._secrets, lambda: hurry)
 
+    async def stop_for_its_owner(self, call: str) -> Ended:
+        """Stop a call of another process, which lives but has not told its guard. The wait is bounded."""
+        return await recover(self._path(call, "record"), self._grace_s, self._secrets, lambda: False, told=False)
+
     def output(self, call: str, *, start: int = 0, limit: int = 30_000) -> Output:
         """What `call` printed from byte `start` on: at most `limit` bytes of it, and a note on the rest."""
         return output.read(self._path(call, "output"), start, limit)

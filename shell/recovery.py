@@ -28,7 +28,10 @@ def is_held(descriptor: int) -> bool:
     return False
 
 
-async def recover(path: Path, grace_s: float, secrets: list[bytes], hurried: Callable[[], bool]) -> Ended:
+async def recover(
+    path: Path, grace_s: float, secrets: list[bytes], hurried: Callable[[], bool], *, told: bool = True
+) -> Ended:
+    """A guard that was `told` to stop, if only by its owner's death, first gets the time to do so."""
     try:
         descriptor = os.open(path, os.O_RDWR)
     except FileNotFoundError:
@@ -36,7 +39,7 @@ async def recover(path: Path, grace_s: float, secrets: list[bytes], hurried: Cal
     except OSError as error:
         return Ended(None, (), f"The command's record cannot be read ({error.strerror}): {path}", None)
     try:
-        return await _Recovery(descriptor, secrets, hurried).run(grace_s)
+        return await _Recovery(descriptor, secrets, hurried).run(grace_s, told=told)
     finally:
         os.close(descriptor)
 
@@ -47,9 +50,9 @@ class _Recovery:
         self._secrets = secrets
         self._hurried = hurried
 
-    async def run(self, grace_s: float) -> Ended:
+    async def run(self, grace_s: float, *, told: bool) -> Ended:
         self._signal_guard(signal.SIGCONT)
-        if not await self._released(grace_s + _MARGIN_S, self._hurried):
+        if told and not await self._released(grace_s + _MARGIN_S, self._hurried):
             grace_s = 0
         # The lock is looked at first: once it is free, the record is final.
         held, facts = is_held(self._descriptor), record.load(self._descriptor)

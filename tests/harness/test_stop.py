@@ -1,4 +1,5 @@
 import asyncio
+import signal
 from contextlib import closing
 
 import pytest
@@ -189,6 +190,29 @@ async def test_the_run_is_stopping_through_the_grace_and_a_hurry_skips_it(shop, 
         assert (await harness.cancel("t", hurry=True)).receipt.stop_confirmed_at
     await harness.finished("next")
     assert (await harness.status("next")).run.answer == "Started."
+
+
+async def test_a_suspended_owners_command_is_stopped_for_it_and_the_run_waits_for_the_owner(shop, harness):
+    detached = "(env -i setsid sh -c 'echo $$ > ../pid; exec sleep 60' &); until [ -s ../pid ]; do sleep 0.01; done"
+    shop.model.will(calls(shell(f"{detached}; {RUN_A}")))
+    owner = shop.spawn("run", "go", "--thread", "t", "--approve", "all", "--json")
+    await shop.at_gate()
+    with closing(Ledger(shop.home, shop.env.get("INTERLOCK_DATABASE_URL"))) as ledger, ledger.write("t"):
+        owner.send_signal(signal.SIGSTOP)  # while it is in no transaction of its own
+    try:
+        cancelling = asyncio.create_task(harness.cancel("t"))
+        await until(lambda: _has_note(harness))
+        assert not is_alive(int(shop.read("../pid"))) and (await harness.status("t")).run.state == "stopping"
+        shop.open_gate()
+    finally:
+        owner.send_signal(signal.SIGCONT)
+    await cancelling
+    assert states(shop.finish(owner, 4)["effects"]) == ["undecided"] * 2 and shop.confs() == [NEW, NEW, OLD]
+
+
+async def _has_note(harness):
+    receipt = (await harness.status("t")).receipt
+    return receipt and any("did not answer" in note for note in receipt.notes)
 
 
 async def _has_notice(harness, thread):
