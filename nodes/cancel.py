@@ -22,10 +22,10 @@ async def cancel(state: State, runtime: Runtime[Context]) -> Command[Literal["re
     if run.state is RunState.STOPPING:
         # Layer 2: the run stays `stopping` until everything in flight is seen gone.
         stopped = await stopping.stop_work(ctx, run)
+        if stopped.survivors:
+            await stopping.report_survivors(ctx, run, stopped)
+            return Command(goto="__end__")
         with ctx.write() as tx:
-            if stopped.survivors:
-                stops.unconfirmed(tx, run.id, stopped.survivors)
-                return Command(goto="__end__")
             stops.confirmed(tx, run.id)
         # Layer 3: each open call gets a truthful result, and one that came late is only evidence.
         await stopping.close_calls(ctx, run, stopped)

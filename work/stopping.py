@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -61,6 +62,15 @@ async def _confirm(ctx: Context, run: Run, call: Call, stopped: Stopped) -> None
         stopped.survivors += named or [f"the processes of call {call.id}"]
     elif call.lost:
         stopped.gone_at = max(stopped.gone_at or 0, ended.ran_until and ended.ran_until + _CLOCK_SLACK_S)
+
+
+async def report_survivors(ctx: Context, run: Run, stopped: Stopped) -> None:
+    """Lists what has changed so far too, so that a run which is then abandoned can still be reviewed."""
+    with suppress(TimeoutError):  # what does not return may be the disk
+        async with asyncio.timeout(_PATIENCE_S):
+            await scans.record(ctx)
+    with ctx.write() as tx:
+        stops.unconfirmed(tx, run.id, stopped.survivors)
 
 
 async def close_calls(ctx: Context, run: Run, stopped: Stopped) -> None:

@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from kit import NEW, PATIENCE_S, edit, effects, is_alive, states, until
+from kit import NEW, OLD, PATIENCE_S, edit, effects, is_alive, states, until
 
 from interlock import Operation, UsageError, call, calls, say, tool
 
@@ -160,6 +160,24 @@ async def test_a_tool_that_ignores_the_cancel_keeps_the_run_stopping_by_name(sho
     stopped = await harness.status("t")
     assert (stopped.run.state, stopped.receipt.survivors, stopped.receipt.late_results) == ("cancelled", (), 1)
     assert remote_states(stopped) == ["undecided"]
+
+
+async def test_what_changed_before_a_stop_was_abandoned_is_reviewed(shop, harness, hold):
+    @tool
+    def stubborn() -> None:
+        shop.write("a.conf", NEW)
+        hold("b")
+
+    shop.env["INTERLOCK_GRACE_S"] = "0.05"
+    shop.model.will(calls(call("stubborn")))
+    async with shop.harness(approve="all", tools=[stubborn]) as owner:
+        await owner.run("go", thread="t", follow=False)
+        await until(hold.reached.is_set)
+        abandoned = await harness.cancel("t", abandon=True)
+        hold.released.set()
+    assert abandoned.receipt.abandoned and abandoned.pending.kind == "review"
+    assert effects(await harness.review("t", revert=["a.conf"]))["a.conf"] == "reverted"
+    assert shop.read("a.conf") == OLD
 
 
 async def test_a_tool_that_raises_floods_hangs_or_writes_files_leaves_the_run_going(shop):
