@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 _SUSPECT = re.compile(r"[^\t\n -~]")
 _ESCAPE_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
@@ -43,3 +44,8 @@ def prose(text: str) -> str:
 def output(text: str) -> str:
     """For what a command prints. Its colours are dropped, and a progress bar's updates become lines."""
     return prose(_ESCAPE_CODE.sub("", text).replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def some_of(names: Sequence[str], limit: int = 40) -> str:
+    """A list that says how many it leaves out."""
+    return ", ".join(names[:limit]) + (f", and {len(names) - limit} more" if len(names) > limit else "")

@@ -8,6 +8,7 @@ from pathlib import Path
 from ..domain.errors import BusyError, SpentError, UsageError
 from ..domain.records import Effect, Status
 from ..domain.states import EffectState, RequestKind
+from ..domain.text import some_of
 from ..ledger import effects, lifecycle, requests, reverts, runs, threads
 from ..ledger.reverts import Kind
 from ..ledger.store import Tx
@@ -119,7 +120,7 @@ def _key(given: str, listed: Sequence[Effect], workspace: str) -> str:
     by_key = {key: effect for effect in listed for key in (effect.id, effect.path) if key}
     effect = next((by_key[spelling] for spelling in spellings if spelling in by_key), None)
     if effect is None:
-        some = ", ".join(one.path or one.id for one in listed[:10]) + (", …" if listed[10:] else "")
+        some = some_of([one.path or one.id for one in listed], 10)
         raise UsageError(f"{given} is not one of the run's effects, so nothing was decided. They are: {some or 'none'}")
     if effect.state in (EffectState.REVERTED, EffectState.COMPENSATED):
         raise SpentError(f"{given} was already {effect.state}.")

@@ -5,7 +5,7 @@ from typing import Literal
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from ..domain.causes import Cause, CauseCode
+from ..domain.causes import CauseCode
 from ..domain.errors import AbortedError, ModelError
 from ..domain.events import Notice
 from ..domain.messages import Listener
@@ -25,7 +25,7 @@ async def compact(state: State, runtime: Runtime[Context]) -> Command[Literal["p
     except AbortedError:
         pass
     except ModelError as error:
-        if in_run and await endings.fail(ctx, state["run"], agent, Cause.of(CauseCode.MODEL_ERROR, str(error))):
+        if in_run and await endings.fail(ctx, state["run"], agent, CauseCode.MODEL_ERROR, str(error)) == "__end__":
             in_run = False
         else:
             ctx.say(f"The conversation could not be compacted. {error}")

@@ -5,7 +5,7 @@ from typing import Literal
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from ..domain.causes import Cause, CauseCode
+from ..domain.causes import CauseCode
 from ..domain.errors import AbortedError, ContextOverflowError, ModelError
 from ..domain.events import Notice
 from ..domain.messages import Reply
@@ -34,7 +34,8 @@ async def plan(state: State, runtime: Runtime[Context]) -> Next:
 
     run, limit, overflows = runs.get(ctx.db, state["run"]), ctx.settings.context_tokens, state.get("overflows", 0)
     if run.usage.requests >= ctx.settings.max_steps:
-        return await _fail(ctx, state, CauseCode.STEP_LIMIT, f"INTERLOCK_MAX_STEPS is {ctx.settings.max_steps}")
+        reason = f"INTERLOCK_MAX_STEPS is {ctx.settings.max_steps}"
+        return Command(goto=await endings.fail(ctx, run.id, agent, CauseCode.STEP_LIMIT, reason))
     history = asking.history(ctx, agent)
     if summary.is_full(history, limit) or (agent == MAIN and threads.get(ctx.db, ctx.thread).compact):
         return Command(goto="compact")
@@ -45,7 +46,7 @@ async def plan(state: State, runtime: Runtime[Context]) -> Next:
     except ModelError as error:
         if isinstance(error, ContextOverflowError) and overflows < 2 and summary.cut(history, limit, desperate=True):
             return Command(goto="compact", update={"overflows": overflows + 1})
-        return await _fail(ctx, state, CauseCode.MODEL_ERROR, str(error))
+        return Command(goto=await endings.fail(ctx, run.id, agent, CauseCode.MODEL_ERROR, str(error)))
 
     if not _record(ctx, state, reply):
         return Command(goto="cancel")
@@ -64,8 +65,3 @@ def _record(ctx: Context, state: State, reply: Reply) -> bool:
         if reply.cut_off and not reply.calls:
             tx.emit(Notice(text="The model's output limit cut this answer short."))
     return True
-
-
-async def _fail(ctx: Context, state: State, code: CauseCode, reason: str) -> Next:
-    failed = await endings.fail(ctx, state["run"], state["agent"], Cause.of(code, reason))
-    return Command(goto="__end__" if failed else "cancel")

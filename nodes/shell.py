@@ -6,6 +6,7 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from ..domain.errors import CallError
+from ..domain.records import MAIN
 from ..domain.states import Action, CallState
 from ..ledger import calls, runs
 from ..tools.builtin import Shell
@@ -27,4 +28,4 @@ async def shell(state: State, runtime: Runtime[Context]) -> Command[Literal["sta
             commands.fail_to_start(ctx, call, error)
         if calls.get(ctx.db, call.id).in_flight:
             await commands.attend(ctx, call, command)
-    return Command(goto="cancel" if ctx.stopped(state["run"], "") else "stage")
+    return Command(goto="cancel" if ctx.stopped(state["run"], MAIN) else "stage")

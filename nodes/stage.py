@@ -5,7 +5,7 @@ from typing import Literal
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from ..domain.causes import Cause, CauseCode
+from ..domain.causes import CauseCode
 from ..domain.errors import AbortedError
 from ..domain.states import CallState, RunState
 from ..ledger import calls, runs
@@ -34,6 +34,5 @@ async def stage(
         if proposed.rehearse:
             return Command(goto="rehearse")
         if staging.save(ctx, run, proposed) is staging.Verdict.INSISTS:
-            failed = await endings.fail(ctx, run.id, agent, Cause.of(CauseCode.REPEATED_REJECTION))
-            return Command(goto="__end__" if failed else "cancel")
+            return Command(goto=await endings.fail(ctx, run.id, agent, CauseCode.REPEATED_REJECTION))
     return Command(goto="plan")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..domain.errors import CallError, StoreError
 from ..domain.files import Change
+from ..domain.text import some_of
 from ..ledger.changes import Proposal
 from ..tools.builtin import DeleteFile, EditFile, Tool, WriteFile
 from ..workspace import disk
@@ -144,12 +145,12 @@ def outcome(proposal: Proposal, applied: Applied) -> tuple[list[Change], str | N
     """The changes of one call that were made or may have been, and, unless all surely were, why not."""
     made = [change for change in proposal.changes if change in applied.made or change in applied.unsure]
     if unsure := sorted({change.path for change in made if applied.doubts(change)}):
-        return made, f"Interlock died while writing {', '.join(unsure[:20])}, which has changed since. Read it again."
+        return made, f"Interlock died while writing {some_of(unsure)}, which has changed since. Read it again."
     if all(change in applied.made or change.folder_only for change in proposal.changes):
         return made, None
     files = sorted({change.path for change in made if not change.folder_only})
-    written = f"Only these were changed: {', '.join(files[:40])}." if files else "This call changed no file."
+    written = f"Only these were changed: {some_of(files)}." if files else "This call changed no file."
     if applied.stale:
-        return made, f"{', '.join(applied.stale[:20])} changed after the preview. {written} Read it again first."
+        return made, f"{some_of(applied.stale)} changed after the preview. {written} Read it again first."
     why = "; ".join(f"{path} could not be written: {error}" for path, error in applied.errors.items())
     return made, f"{why or 'It was stopped before it was written'}. {written}"

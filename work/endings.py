@@ -1,8 +1,11 @@
 """How an agent ends. The main agent's end is its run's; a sub-agent's is the result of the call that started it."""
 
+from typing import Literal
+
 from ..domain.causes import Cause, CauseCode
 from ..domain.records import MAIN
 from ..domain.states import Action, CallState
+from ..domain.text import some_of
 from ..ledger import calls, effects, fences, inbox, lifecycle, messages, requests
 from . import jobs
 from .context import Context
@@ -24,13 +27,18 @@ async def answer(ctx: Context, run: str, agent: str) -> bool:
     return close_sub_agent(ctx, agent, CallState.DONE, messages.last_answer(ctx.db, ctx.thread, agent), None)
 
 
-async def fail(ctx: Context, run: str, agent: str, cause: Cause) -> bool:
-    """False if a stop came first."""
+async def fail(
+    ctx: Context, run: str, agent: str, code: CauseCode, reason: str | None = None
+) -> Literal["__end__", "cancel"]:
+    """Returns where to go next: to `cancel`, if a stop came first."""
+    cause = Cause.of(code, reason)
     await _stop_sub_agents(ctx, agent, "the agent that started it failed")
     if agent == MAIN:
         with ctx.write() as tx:
-            return lifecycle.fail(tx, run, cause)
-    return close_sub_agent(ctx, agent, CallState.FAILED, f"The sub-agent failed. {cause.for_model()}", cause)
+            failed = lifecycle.fail(tx, run, cause)
+    else:
+        failed = close_sub_agent(ctx, agent, CallState.FAILED, f"The sub-agent failed. {cause.for_model()}", cause)
+    return "__end__" if failed else "cancel"
 
 
 def close_sub_agent(ctx: Context, agent: str, state: CallState, text: str, cause: Cause | None) -> bool:
@@ -56,4 +64,4 @@ def changed_by(ctx: Context, agent: str) -> str:
         if call.agent in team:
             team.add(call.id)
     paths = [e.path or f"remote: {e.note}" for e in effects.of_run(ctx.db, run) if team.intersection(e.calls)]
-    return f"Changed by the sub-agent: {', '.join(paths[:40])}{', …' if paths[40:] else ''}." if paths else ""
+    return f"Changed by the sub-agent: {some_of(paths)}." if paths else ""

@@ -9,6 +9,7 @@ from ..domain.errors import AbortedError, CallError, StoreError, StoreUnavailabl
 from ..domain.events import OutputDelta
 from ..domain.records import Call, Run
 from ..domain.states import Action, CallState
+from ..domain.text import some_of
 from ..ledger import calls, effects, requests, runs
 from ..ledger.changes import Proposal, Step
 from ..shell.commands import Exit
@@ -19,7 +20,7 @@ from ..tools.rules import Rules
 from ..tools.schema import validated
 from ..workspace.diff import render
 from ..workspace.layers import layer_changes, secret_files
-from . import commands
+from . import commands, scans
 from .bell import in_thread, start_thread
 from .context import Context
 from .staging import Stage
@@ -106,15 +107,12 @@ async def _on_overlay(ctx: Context, run: Run, call: Call, shell: Shell, overlay:
     def propose(_: object) -> tuple[Proposal, str]:
         layer = [(entry.path, entry.kind) for entry in overlay.entries()]
         made = layer_changes(root, overlay.upper, layer, ctx.blobs, since_ns=began_ns)
-        summed = {
-            path: effects.net(its) for path, its in effects.by_path(Step(call.id, c, False) for c in made).items()
-        }
-        diff = "".join(render(change, ctx.blobs) for net in summed.values() for change in net)
+        steps = [Step(call.id, change, False) for change in made]
+        diff = "".join(render(one, ctx.blobs) for its in effects.by_path(steps).values() for one in effects.net(its))
         diff += "".join(render(change, ctx.blobs) for change in made if change.folder_only)
         if len(diff) > _DIFF_CHARS:
             raise CallError("Its diff is too large to show")
-        named = [f"{path} ({effects.kind_of(net)})" for path, net in summed.items() if net]
-        files = f"\nFiles changed: {', '.join(named[:40])}{', …' if named[40:] else ''}." if named else ""
+        files = f"\nFiles changed: {some_of(named)}." if (named := scans.named_files(steps)) else ""
         return Proposal(tuple(made), f"{commands.exit_words(exited)}\n{output}{files}\n{_CAVEAT}", exited.status), diff
 
     proposal, diff = await ctx.unless(halted, in_thread(propose))

@@ -7,6 +7,7 @@ from ..domain.errors import AbortedError, StoreError, StoreUnavailableError
 from ..domain.files import Change
 from ..domain.records import Effect, Revert
 from ..domain.states import EffectState, Outcome
+from ..domain.text import some_of
 from ..ledger import changes, effects, inbox, operations, reverts, runs
 from ..ledger.reverts import Kind, Order
 from ..workspace import disk
@@ -134,8 +135,7 @@ def _for_model(order: Order, outcome: Revert, listed: Sequence[Effect]) -> str |
     names = {e.path or e.id: e.path or f"the remote operation {e.note}" for e in listed}
 
     def line(label: str, keys: Sequence[str]) -> str:
-        more = f", and {len(keys) - 60} more" if keys[60:] else ""
-        return f"\n{label}: {', '.join(names.get(key, key) for key in keys[:60])}{more}" if keys else ""
+        return f"\n{label}: {some_of([names.get(key, key) for key in keys], 60)}" if keys else ""
 
     stay = [e.path or e.id for e in listed if e.state in (EffectState.KEPT, EffectState.OUTCOME_UNKNOWN)]
     conflicts = list(outcome.conflicts)

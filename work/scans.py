@@ -6,7 +6,7 @@ none, to the newest job, and then only as doubtful: the user may have been worki
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from ..domain.errors import AbortedError, CallError, StoreError, StoreUnavailabl
 from ..domain.events import Notice
 from ..domain.files import Change
 from ..domain.records import Call, Run
+from ..domain.text import some_of
 from ..ledger import changes, effects, runs
 from ..ledger.changes import Step, Watch
 from ..workspace.diff import render
@@ -24,7 +25,6 @@ from .bell import in_thread
 from .context import Context
 
 _SHARED_DIFFS, _SHARED_DIFF_CHARS = 2000, 200_000
-_NAMED = 40
 _SCAN_LIMIT_S = 600
 
 
@@ -148,11 +148,12 @@ async def dispatch_watched(ctx: Context, run: Run, call: Call) -> WorkspaceLock 
 
 def files_changed(ctx: Context, call: Call) -> str:
     """What a call changed, in a sentence for the model."""
-    summed = {
-        path: effects.net(its) for path, its in effects.by_path(changes.of_call(ctx.db, ctx.thread, call.id)).items()
-    }
-    named = [f"{path} ({effects.kind_of(net)})" for path, net in summed.items() if net]
+    named = named_files(changes.of_call(ctx.db, ctx.thread, call.id))
     if "./" in runs.get(ctx.db, call.run).not_covered:
         named.append("perhaps others, since a snapshot failed")
-    more = f", and {len(named) - _NAMED} more" if len(named) > _NAMED else ""
-    return f"Files changed while it ran: {', '.join(named[:_NAMED])}{more}." if named else ""
+    return f"Files changed while it ran: {some_of(named)}." if named else ""
+
+
+def named_files(made: Iterable[Step]) -> list[str]:
+    summed = {path: effects.net(its) for path, its in effects.by_path(made).items()}
+    return [f"{path} ({effects.kind_of(net)})" for path, net in summed.items() if net]

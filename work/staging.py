@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from ..domain.errors import AbortedError, CallError, StoreError
-from ..domain.records import Call, Run
+from ..domain.records import MAIN, Call, Run
 from ..domain.settings import MASK
 from ..domain.states import Action, CallState, RequestKind
 from ..ledger import calls, changes, requests, runs
@@ -98,7 +98,7 @@ def _keep_secrets(ctx: Context, bounds: Bounds, tool: Tool) -> None:
 
 def save(ctx: Context, run: Run, stage: Stage) -> Verdict:
     with ctx.write() as tx:
-        if ctx.stopped(run.id, stage.calls[0].agent if stage.calls else ""):
+        if ctx.stopped(run.id, stage.calls[0].agent if stage.calls else MAIN):
             return Verdict.STAGED  # a request that is opened after a cancel would never be withdrawn
         for call, why in stage.failures.items():
             calls.close(tx, call, CallState.FAILED, ctx.settings.masked(why))
