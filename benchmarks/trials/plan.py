@@ -35,7 +35,7 @@ def tags_in(text: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Act:
-    """One call. The tag's letter is its kind: edit, write, delete, command, read, job control or agent."""
+    """One call. The tag's letter is its kind: edit, write, delete, command, read, job control, question or agent."""
 
     tag: str
     tool: str
@@ -68,6 +68,8 @@ class Plan:
     store: str
     approve: str = "ask"
     wait: bool = False
+    worker: bool = False
+    """Tasks are detached, and most turns have a worker beside them."""
     files: dict[str, str] = field(default_factory=dict)
     acts: dict[str, Act] = field(default_factory=dict)
     scripts: dict[str, list[list[Act]]] = field(default_factory=dict)
@@ -80,7 +82,8 @@ class Plan:
         return any(act.tool == "sub_agent" and (moved or act.args["background"]) for act in self.acts.values())
 
     def lines(self) -> Iterator[str]:
-        yield f"Seed {self.seed} on {self.store}, with --approve {self.approve}{' --wait' * self.wait}"
+        manner = " --wait" * self.wait + " and a worker" * self.worker
+        yield f"Seed {self.seed} on {self.store}, with --approve {self.approve}{manner}"
         for agent, replies in self.scripts.items():
             for number, reply in enumerate(replies, 1):
                 yield f"  {agent or 'main agent'}, reply {number}:{'' if reply else ' an answer'}"
@@ -104,6 +107,7 @@ class _Drawing:
     def plan(self) -> Plan:
         dice, plan = self._dice, self._plan
         plan.approve, plan.wait = dice.choices(("ask", "edits", "all"), (7, 1, 2))[0], dice.random() < 0.4
+        plan.worker = not plan.wait and dice.random() < 0.35
         main = plan.scripts[""] = [self._reply(top=True) for _ in range(dice.randint(2, 4))]
         if dice.random() < 0.4:
             main.insert(dice.randrange(1, len(main)), [])
@@ -114,7 +118,7 @@ class _Drawing:
         return plan
 
     def _reply(self, *, top: bool) -> list[Act]:
-        kinds = {"e": 5, "w": 2, "d": 1.5, "c": 7, "r": 1, "j": 0.7, "a": 1.5 * top}
+        kinds = {"e": 5, "w": 2, "d": 1.5, "c": 7, "r": 1, "j": 0.7, "q": 0.8, "a": 1.5 * top}
         drawn = self._dice.choices(list(kinds), list(kinds.values()), k=self._dice.randint(1, 3 if top else 2))
         return [self._act(kind) for kind in drawn]
 
@@ -142,6 +146,8 @@ class _Drawing:
                 return "shell", self._command(tag, shared)
             case "j":
                 return dice.choice(("job_stop", "job_output")), {"job": "the latest"}
+            case "q":
+                return "ask_user", {"question": f"Is {mark(tag)} right?", "wait": dice.random() < 0.6}
             case "a":
                 self._plan.scripts[tag] = [self._reply(top=False) for _ in range(dice.randint(1, 2))]
                 return "sub_agent", {"task": f"Do {mark(tag)}", "background": dice.random() < 0.3}

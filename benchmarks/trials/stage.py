@@ -18,7 +18,7 @@ from interlock.ledger import threads
 from interlock.ledger.status import status
 from interlock.ledger.store import Ledger
 
-DRIVING = ("run", "resume", "approve", "reject")
+DRIVING = ("run", "resume", "approve", "reject", "answer", "worker")
 _ROLES = {"cancel": "canceller"} | dict.fromkeys(("review", "undo", "redo"), "reverter")
 
 
@@ -107,8 +107,8 @@ class Stage:
 
     def status(self) -> Json | None:
         """What `interlock status --json` would print, read here to save a process. None before the first run."""
-        found = self._read(lambda: threads.find(self._ledger.db, THREAD) and status(self._ledger, THREAD).to_json())
-        return found if found and found["run"] else None
+        found = self._read(lambda: threads.find(self._ledger.db, THREAD) and status(self._ledger, THREAD))
+        return found.to_json() | {"due": found.due} if found and found.run else None
 
     def runs(self) -> list[Json]:
         def read() -> list[Json]:

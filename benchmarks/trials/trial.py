@@ -121,6 +121,11 @@ class _Trial:
             self._checker.found(SURVIVORS, f"these outlived their owner: {self._stage.leftovers()}")
 
     def _attend(self) -> None:
+        living = self._stage.living
+        if [process.args for process in living] == [["worker"]] and not living[0].signalled:
+            if not self._faults.imminent:
+                self._user.attend_worker(living[0], self._stage.status())
+            return
         if self._plan.wait and len(self._stage.living) == 1 and self._attended_at != (steps := self._scene.steps()):
             self._attended_at = steps
             if (status := self._stage.status()) and status["owned"] and "--wait" in self._stage.living[0].args:

@@ -1,6 +1,7 @@
 """The person in a trial: decides requests, sends controls, edits by hand, reviews, and sees the work through."""
 
 import random
+import signal
 
 from checker import Checker, Json, tag_of
 from plan import HAND_SLOTS, SHARED, Plan, mark
@@ -55,18 +56,36 @@ class User:
             if process.code in (0, 3, 4):
                 self._accepted.add(tag)
 
-        self._stage.start("run", f"Task {mark(tag)}", "--thread", THREAD, *self._flags, then=given)
+        flags = self._flags + ["--detach"] * self._plan.worker
+        self._stage.start("run", f"Task {mark(tag)}", "--thread", THREAD, *flags, then=given)
         return tag
 
     def attend(self, status: Json) -> None:
         """While an owner waits, decides from another process."""
-        if status["pending"] and status["pending"]["kind"] == "approval":
+        if status["pending"] and status["pending"]["kind"] != "review":
             self._decide(status["pending"])
         elif status["run"]["state"] == "paused":
             self._stage.start("resume", THREAD, *self._flags)
 
+    def attend_worker(self, worker: Process, status: Json | None) -> None:
+        """Once the worker has nothing left to do, gives it a decision, or ends it."""
+        if status and (status["owned"] or status["due"] or status["node"] == "revert"):
+            return
+        if status and status["run"]["state"] in ("running", "stopping", "orphaned"):
+            return
+        if status and status["run"]["state"] in ("waiting", "paused") and self._dice.random() < 0.7:
+            self.attend(status)
+        else:
+            self._stage.signal(worker, signal.SIGTERM)
+
     def take_turn(self, status: Json | None, *, work_left: bool) -> bool:
         """No process lives. Starts the next command, or returns False when there is nothing left to do."""
+        if (acted := self._act(status, work_left=work_left)) and self._plan.worker and self._dice.random() < 0.8:
+            self._stage.tally.work["workers"] += 1
+            self._stage.start("worker")
+        return acted
+
+    def _act(self, status: Json | None, *, work_left: bool) -> bool:
         if status is None:
             self._give_task()
             return True
@@ -77,10 +96,12 @@ class User:
             self._stage.start("review", THREAD)
         elif state in ("orphaned", "stopping") and self._dice.random() < 0.3:
             self._stage.start("cancel", THREAD, dies_at=self._maybe_dies())
-        elif pending and pending["kind"] == "approval":
+        elif pending and pending["kind"] != "review":
             self._decide(pending)
         elif pending:
             self._review(status["effects"])
+        elif unanswered := [question for question in status["questions"] if question["state"] == "pending"]:
+            self._answer(unanswered[0])
         elif state == "cancelled" and self._dice.random() < 0.3:
             self._give_task()
         elif state != "completed" or any(message["state"] == "accepted" for message in status["inbox"]):
@@ -99,7 +120,14 @@ class User:
     def _maybe_dies(self) -> int | None:
         return self._dice.randint(1, 12) if self._dice.random() < 0.3 else None
 
+    def _answer(self, question: Json) -> None:
+        self._stage.tally.work["answers"] += 1
+        self._stage.start("answer", question["id"], "Yes", *["--wait"] * self._plan.wait)
+
     def _decide(self, request: Json) -> None:
+        if request["kind"] == "question":
+            self._answer(request)
+            return
         self._checker.look()  # nothing of it may have happened yet
         calls = {tag_of(call): call["id"] for call in request["calls"]}
         wanted = {tag for tag in calls if tag and self._plan.acts[tag].wanted}
