@@ -21,7 +21,7 @@ from pathlib import Path
 import pytest
 from interlock.domain.errors import StoreError
 from interlock.domain.files import Change, Entry
-from interlock.workspace import disk
+from interlock.workspace import disk, revert
 from workspace_rig import Rig
 """
 DROP_ROOT = """
@@ -83,6 +83,8 @@ class Rig:
         found = {}
         for folder, folders, files in os.walk(self.root):
             for path in (Path(folder, name) for name in folders + files):
+                if not os.path.lexists(path):
+                    continue  # its folder can be listed, but not entered
                 mode = path.lstat().st_mode
                 readable = stat.S_ISREG(mode) and os.access(path, os.R_OK)
                 content = os.readlink(path) if stat.S_ISLNK(mode) else path.read_bytes() if readable else None

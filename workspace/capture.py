@@ -6,9 +6,10 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from . import entries, trees
+from ..domain.files import MAX_FILE_BYTES
+from . import trees
 from .blobs import Batch, Blobs
-from .entries import Stat, read_file
+from .entries import Stat, read_file, stat_of
 from .survey import Listing, Survey, check, opened, settled_at
 from .trees import Row, Rows, Snapshot
 
@@ -102,7 +103,7 @@ class Capture:
                 row = self._read(fd, name, found, row)
             if row is not None:
                 folder.rows[name] = row
-            if row is None or (stat.S_ISREG(row[0]) and not row[5] and row[1] <= entries.MAX_FILE_BYTES):
+            if row is None or (stat.S_ISREG(row[0]) and not row[5] and row[1] <= MAX_FILE_BYTES):
                 folder.listing = None
             elif row[5]:
                 folder.saved_bytes += row[1]
@@ -132,7 +133,7 @@ class Capture:
     def _replaced(self, fd: int, name: str) -> Row | None:
         """A symlink became something else just now. It is recorded as there, but not saved."""
         try:
-            return (stat.S_IFREG, *entries.stat_of(os.lstat(name, dir_fd=fd))[1:], None)
+            return (stat.S_IFREG, *stat_of(os.lstat(name, dir_fd=fd))[1:], None)
         except OSError:
             return None
 

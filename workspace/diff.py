@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..domain.errors import StoreError
-from ..domain.files import Change, Entry
+from ..domain.files import PIPE, Change, Entry
 from .align import Block, changed_blocks
 from .blobs import Blobs
 from .encoding import STRAY, UTF8, Encoding, detect
@@ -92,7 +92,9 @@ def _described(entry: Entry) -> str:
         return f"symlink to {quoted(entry.target or '')}"
     if entry.kind == "file":
         return f"{'file' if entry.size else 'empty file'}, mode {entry.mode:o}"
-    return "folder" if entry.kind == "folder" else "pipe, socket or device"
+    if entry.kind == "folder":
+        return "folder"
+    return "named pipe" if entry.stamp == PIPE else "socket" if entry.is_socket else "special file"
 
 
 def _entry_notes(before: Entry | None, after: Entry | None) -> Iterator[str]:

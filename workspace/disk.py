@@ -11,7 +11,7 @@ from pathlib import Path
 from ..domain.files import Change, Entry
 from . import inplace
 from .blobs import Blobs, digest_of
-from .entries import ABSENT, entry_of, listable, look, lstat, parent_of, stat_of, sync
+from .entries import ABSENT, entry_of, granted, listable, look, look_unlocking, lstat, parent_of, stat_of, sync
 
 # A saved file needs no stamp, so a revert uses that field to say how to treat a file with several hard links.
 DETACHED = "detached"
@@ -38,7 +38,8 @@ def matches(root: Path, path: str, entry: Entry | None) -> bool:
     if entry is None or (entry.kind == "file" and entry.digest is None):
         status = lstat(root, path)
         return entry == (entry_of(stat_of(status), None) if status else None)
-    found = look(root, path, digest_of)
+    may_be_locked = entry.kind == "file" and (entry.stamp or not entry.mode & stat.S_IRUSR)
+    found = (look_unlocking if may_be_locked else look)(root, path, digest_of)
     return found is not None and (found == plain(entry) or entry.stamp == via_link(found))
 
 
@@ -57,6 +58,8 @@ def apply(root: Path, change: Change, blobs: Blobs) -> None:
                 _make_folder(folder, name, found, after.mode)
             elif after.kind == "symlink":
                 _make_symlink(folder, name, found, after.target or "")
+            elif after.kind == "special":
+                _make_pipe(folder, name, found, after.mode)
             else:
                 _make_file(folder, name, found, change, after, data, blobs)
             sync(folder)
@@ -108,6 +111,15 @@ def _make_symlink(folder: int, name: str, found: os.stat_result | None, target: 
         if found is not None:
             with suppress(OSError):
                 os.chown(temporary, found.st_uid, found.st_gid, dir_fd=folder, follow_symlinks=False)
+
+
+def _make_pipe(folder: int, name: str, found: os.stat_result | None, mode: int) -> None:
+    if found is not None and stat.S_ISFIFO(found.st_mode):
+        os.chmod(name, mode, dir_fd=folder)  # a new pipe would part those who have this one open
+        return
+    with _replacing(folder, name, found) as temporary:
+        os.mkfifo(temporary, 0o600, dir_fd=folder)
+        os.chmod(temporary, mode, dir_fd=folder)
 
 
 def _make_file(
@@ -176,7 +188,7 @@ def _inherit(fd: int, folder: int, name: str, old: os.stat_result) -> None:
             os.fchown(fd, owner, group)
     if not hasattr(os, "listxattr"):
         return
-    with suppress(OSError):
+    with suppress(OSError), granted(folder, name, stat.S_IRUSR):
         source = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         try:
             for attribute in os.listxattr(source):

@@ -5,13 +5,11 @@ import os
 import stat
 from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
-from ..domain.files import Entry
-
-MAX_FILE_BYTES = 32 << 20
-"""A larger file is not saved. Its stamp still shows that it changed."""
+from ..domain.files import MAX_FILE_BYTES, PIPE, SOCKET, Entry
 
 Stat = tuple[int, int, int, int, int]
 """Mode, size, mtime, ctime and inode. No program can put a ctime back."""
@@ -32,7 +30,11 @@ def entry_of(found: Stat, content: str | None) -> Entry:
         return Entry("file", stat.S_IMODE(mode), size, digest=content, stamp=stamp)
     if stat.S_ISLNK(mode):
         return Entry("symlink", target=content)
-    return Entry("folder" if stat.S_ISDIR(mode) else "special", stat.S_IMODE(mode))
+    if stat.S_ISDIR(mode):
+        return Entry("folder", stat.S_IMODE(mode))
+    # One pipe is as good as another, but a later socket of the same name belongs to another server.
+    stamps = {stat.S_IFIFO: PIPE, stat.S_IFSOCK: f"{SOCKET}{inode}:{mtime}"}
+    return Entry("special", stat.S_IMODE(mode), stamp=stamps.get(stat.S_IFMT(mode)))
 
 
 def read_file(folder: int, name: str, found: Stat) -> tuple[Stat, bytes | None]:
@@ -102,6 +104,31 @@ def look(root: Path, path: str, keep: Callable[[bytes], str]) -> Entry | None:
         if error.errno in ABSENT:
             return None
         raise
+
+
+def look_unlocking(root: Path, path: str, keep: Callable[[bytes], str]) -> Entry | None:
+    """Like `look`, but it also reads a locked file of the user's. That moves its ctime, so no scan does this."""
+    found = look(root, path, keep)
+    if found is None or not found.locked:
+        return found
+    with parent_of(root, path) as (folder, name), granted(folder, name, stat.S_IRUSR):
+        read = look(root, path, keep)
+    return replace(read, mode=found.mode) if read and read.digest else found
+
+
+@contextmanager
+def granted(folder: int | None, name: str, bits: int) -> Generator[None]:
+    """For the length of the block, the user has these permissions on a file or folder of their own."""
+    found = os.lstat(name, dir_fd=folder)
+    mode = stat.S_IMODE(found.st_mode)
+    if mode & bits == bits or found.st_uid != os.geteuid() or found.st_uid == 0 or stat.S_ISLNK(found.st_mode):
+        yield
+        return
+    os.chmod(name, mode | bits, dir_fd=folder)
+    try:
+        yield
+    finally:
+        os.chmod(name, mode, dir_fd=folder)
 
 
 @contextmanager

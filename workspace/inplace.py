@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from ..domain.errors import StoreError
 from ..domain.files import Change
 from .blobs import Blobs, digest_of
+from .entries import granted
 
 _SECTOR = 512
 
@@ -67,19 +68,9 @@ def _shared_key(found: os.stat_result, path: str, old: str, new: str) -> str:
 
 @contextmanager
 def _opened(folder: int, name: str) -> Generator[int]:
-    flags = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK
-    try:
-        fd = os.open(name, flags, dir_fd=folder)
-    except PermissionError:
-        # A read-only file can be replaced by a rename, so its owner can rewrite it too.
-        found = os.lstat(name, dir_fd=folder)
-        if found.st_uid != os.geteuid():
-            raise
-        os.chmod(name, stat.S_IMODE(found.st_mode) | 0o600, dir_fd=folder)
-        try:
-            fd = os.open(name, flags, dir_fd=folder)
-        finally:
-            os.chmod(name, stat.S_IMODE(found.st_mode), dir_fd=folder)
+    # A read-only file can be replaced by a rename, so its owner can rewrite it too.
+    with granted(folder, name, stat.S_IRUSR | stat.S_IWUSR):
+        fd = os.open(name, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
     try:
         yield fd
     finally:

@@ -85,7 +85,7 @@ def _check(root: Path, upper: Path, change: Change, since_ns: int) -> None:
     name = quoted(change.path)
     if ".git" in change.path.lower().split("/"):
         raise CallError("It writes under .git, which Interlock itself never does")
-    if not all(entry is None or entry.saved for entry in (change.before, change.after)):
+    if not all(entry is None or (entry.saved and entry.kind != "special") for entry in (change.before, change.after)):
         raise CallError(f"{name} is too large to save, or is not a file, folder or symlink")
     for side, entry in ((root, change.before), (upper, change.after)):
         found = lstat(side, change.path) if entry and entry.kind == "file" else None

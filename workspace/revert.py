@@ -4,17 +4,19 @@ import os
 import stat
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..domain.files import Change, Entry
 from .blobs import Batch, Blobs
 from .disk import DETACHED, plain, via_link
-from .entries import listable, look, lstat, parent_of
+from .entries import granted, listable, look, look_unlocking, lstat, parent_of
 from .inplace import reached_every_name
 from .rewind import ConflictError, rewind
 
 _ENTER_AND_WRITE = stat.S_IWUSR | stat.S_IXUSR
+_ENTER_AND_LIST = stat.S_IRUSR | stat.S_IXUSR
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,15 +30,22 @@ class Plan:
 
 
 def plan(root: Path, blobs: Blobs, steps: Sequence[Change]) -> Plan:
-    """Plan to take back `steps`, given oldest first. Planning on the changes that were applied gives the redo."""
-    return _Planner(root, blobs, [Change(step.path, plain(step.before), plain(step.after)) for step in steps]).run()
+    """Plan to take back `steps`, given oldest first. Planning on the changes that were applied gives the redo.
+
+    What a step made unreadable is opened for as long as it takes to look inside. Nothing else is touched.
+    """
+    steps = [Change(step.path, plain(step.before), plain(step.after)) for step in steps]
+    with ExitStack() as grants:
+        return _Planner(root, blobs, steps, grants).run()
 
 
 class _Planner:
-    def __init__(self, root: Path, blobs: Blobs, steps: list[Change]) -> None:
+    def __init__(self, root: Path, blobs: Blobs, steps: list[Change], grants: ExitStack) -> None:
         self._root = root
         self._blobs = blobs
         self._steps = steps
+        self._grants = grants
+        self._entered: set[str] = set()
         self._positions: dict[str, list[int]] = {}
         for position, step in enumerate(steps):
             self._positions.setdefault(step.path, []).append(position)
@@ -63,15 +72,42 @@ class _Planner:
         return Plan(changes, self._conflicts, self._merged - self._conflicts.keys())
 
     def _observe(self) -> None:
-        for path in self._positions:
+        for path in sorted(self._positions):
             try:
                 now = self._at(path)
+                if now and _shut(now) and self._left_with_mode(path, now):
+                    self._enter(path)
                 if now and now.kind == "file" and (found := lstat(self._root, path)) and found.st_nlink > 1:
                     self._links.setdefault((found.st_dev, found.st_ino), {})[path] = found
             except OSError as error:
                 self._now.pop(path, None)
                 self._leave(path, f"it cannot be reached ({error.strerror})")
+        self._read_locked_files()
         self._batch.flush()
+
+    def _left_with_mode(self, path: str, now: Entry) -> bool:
+        """Whether a step set this mode. What the user has locked since stays locked."""
+        left = (self._steps[position].after for position in self._positions[path])
+        return any(after and (after.kind, after.mode) == (now.kind, now.mode) for after in left)
+
+    def _enter(self, path: str) -> None:
+        self._grants.enter_context(granted(None, str(self._root / path), _ENTER_AND_LIST))
+        self._entered.add(path)
+
+    def _read_locked_files(self) -> None:
+        """Reading one changes its stamp, so a note keeps what the old stamp stood for, in case of a second try."""
+        for path, now in self._now.items():
+            if now and now.locked and self._left_with_mode(path, now):
+                with suppress(OSError):
+                    if (read := look_unlocking(self._root, path, self._blobs.put)) and read.digest:
+                        self._blobs.set_note(f"locked:{now.stamp}", read.digest)
+                        self._now[path] = read
+        self._steps = [Change(step.path, self._known(step.before), self._known(step.after)) for step in self._steps]
+
+    def _known(self, entry: Entry | None) -> Entry | None:
+        if entry and entry.locked and (digest := self._blobs.note(f"locked:{entry.stamp}")):
+            return replace(entry, digest=digest, stamp=None)
+        return entry
 
     def _choose_targets(self) -> None:
         for names in self._links.values():
@@ -141,7 +177,10 @@ class _Planner:
         # Each folder that is written in is open from before the first change in it until after the last.
         opening: list[Change] = []
         closing: list[Change] = []
-        for path in sorted({inner.rpartition("/")[0] for inner in changes} - {""}):
+        folders = {inner.rpartition("/")[0] for inner in changes} - {""}
+        if self._entered:
+            folders |= self._entered & {parent for folder in folders for parent in _parents(folder)}
+        for path in sorted(folders):
             now = self._at(path)
             final = self._wanted.get(path, now)
             if _is_folder(now) and now and _closed(now):
@@ -225,6 +264,10 @@ def _is_folder(entry: Entry | None) -> bool:
 
 def _closed(folder: Entry) -> bool:
     return folder.mode & _ENTER_AND_WRITE != _ENTER_AND_WRITE
+
+
+def _shut(entry: Entry) -> bool:
+    return entry.kind == "folder" and entry.mode & _ENTER_AND_LIST != _ENTER_AND_LIST
 
 
 def _opened(folder: Entry) -> Entry:

@@ -34,10 +34,7 @@ def _rewind(now: Entry | None, steps: Sequence[Change], blobs: Blobs) -> tuple[E
                 target = _reconcile(target, step, blobs)
                 merged = merged or (target is not None and target.kind == "file")
         if target != now:
-            _require_saved(
-                now, "it is not saved (too large, unreadable or no ordinary file), so this could not be redone"
-            )
-            _require_saved(target, "its earlier content was not saved (too large, unreadable or no ordinary file)")
+            _require_lossless(now, target)
             if target and target.digest:
                 blobs.get(target.digest)
     except LostBlobError as error:
@@ -45,9 +42,13 @@ def _rewind(now: Entry | None, steps: Sequence[Change], blobs: Blobs) -> tuple[E
     return target, merged
 
 
-def _require_saved(entry: Entry | None, reason: str) -> None:
-    if entry is not None and not entry.saved:
-        raise ConflictError(reason)
+def _require_lossless(now: Entry | None, target: Entry | None) -> None:
+    if now and not (now.saved or now.is_socket):
+        raise ConflictError("it is not saved (too large, unreadable or a device), so this could not be redone")
+    if target and target.is_socket:
+        raise ConflictError("it was a socket, which only its server can make again")
+    if target and not target.saved:
+        raise ConflictError("its earlier content was not saved (too large, unreadable or a device)")
 
 
 def _reconcile(now: Entry | None, step: Change, blobs: Blobs) -> Entry | None:

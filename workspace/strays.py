@@ -30,7 +30,8 @@ def _born(path: Path, found: os.stat_result) -> float | None:
 
 def strays(root: Path, comparison: Comparison, since: float) -> set[str]:
     """Files that were moved in from a place that is not covered, or are named after something unsaved that is gone."""
-    gone = [c.path for c in comparison.changes if c.after is None and c.before and not c.before.saved]
+    deleted = [(c.path, c.before) for c in comparison.changes if c.before and c.after is None]
+    gone = [path for path, was in deleted if was.kind == "file" and not was.saved]
     gone += [folder[:-1] for folder in comparison.not_covered if not os.path.lexists(root / folder)]
     packed = tuple(f"{Path(path).stem}." for path in gone)  # big.log.gz, data.tar
     found: set[str] = set()

@@ -36,7 +36,8 @@ class Comparison:
     not_covered: list[str]
     """Folders in which a change would not be listed. Each ends in `/`; `./` is the workspace itself."""
     former_inodes: set[int] = field(default_factory=set[int], compare=False)
-    """Those that the changed paths had before, which tells a rename among them from a file that came from elsewhere."""
+    """Those that the changed paths had before, which tells a rename among them from a file that came from elsewhere.
+    A file that was not saved, and has left its path, counts as coming from elsewhere: there is no other copy of it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +104,8 @@ def compare(blobs: Blobs, before: str, after: str) -> Comparison:
         folder, *trees = pending.pop()
         for name, was, now in _differing_rows(blobs, *trees):
             path = folder + name
-            former_inodes.update(was[4:5] if was else ())
+            if was and (was[5] or (now and now[4] == was[4])):
+                former_inodes.add(was[4])
             hidden = [row for row in (was, now) if row and stat.S_ISDIR(row[0]) and not subtree(row)]
             if not hidden and subtree(was) != subtree(now):
                 pending.append((path + "/", subtree(was), subtree(now)))

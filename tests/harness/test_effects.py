@@ -199,6 +199,22 @@ async def test_a_revert_spares_the_only_copy_of_what_came_from_a_place_that_is_n
     assert shop.confs() == [OLD] * 3 and shop.exists("thesis") and not shop.exists("copy") and not shop.exists("z")
 
 
+async def test_a_revert_spares_an_unsaved_file_that_was_renamed_and_can_now_be_saved(shop, free):
+    with (shop.ws / "big").open("wb") as file:
+        file.truncate(40 << 20)
+    made = time.time()
+    await until(lambda: time.time() > made + 0.1)
+    await stopped_after(shop, free, "mv big rest; truncate -s 1M rest")
+    assert effects(await free.review(revert_all=True)) == {"big": "conflict", "rest": "kept"} and shop.exists("rest")
+
+
+async def test_a_pipe_that_a_command_made_is_reverted_and_redone(shop, free):
+    (effect,) = (await stopped_after(shop, free, "mkfifo pipe")).effects
+    assert effect.revertible and "new named pipe" in (await free.diff()).effects[0].diff
+    assert effects(await free.review(revert_all=True)) == {"pipe": "reverted"} and not shop.exists("pipe")
+    assert effects(await free.redo()) == {"pipe": "kept"} and (shop.ws / "pipe").is_fifo()
+
+
 async def test_a_redo_that_met_a_conflict_can_be_finished(shop, free):
     await stopped_after(shop, free, "sed -i s/10/30/ a.conf b.conf")
     await free.undo()

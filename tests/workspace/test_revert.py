@@ -1,5 +1,6 @@
 import os
 import shutil
+import socket
 import tempfile
 from contextlib import suppress
 
@@ -34,6 +35,7 @@ OPERATIONS = {
     "link": lambda path, other, data: (other.is_file() and clear(path), os.link(other, path)),
     "folder": lambda path, other, data: (clear(path), path.mkdir(parents=True)),
     "file": lambda path, other, data: (clear(path), path.write_bytes(data)),
+    "pipe": lambda path, other, data: (clear(path), os.mkfifo(path)),
 }
 PATHS = st.sampled_from(["a", "b", "c", "d", "d/x", "d/y", "d.x", "d/x/z", "a/x"])
 DATA = st.sampled_from([b"", b"1\n", b"2\n", b"1\n2\n3\n", b"\0\xff"])
@@ -42,6 +44,8 @@ CALL = st.lists(st.tuples(st.sampled_from(sorted(OPERATIONS)), PATHS, PATHS, DAT
 
 def perform(root, call):
     for name, path, other, data in call:
+        if name in ("write", "append") and (root / path).is_fifo():
+            continue  # it would wait for a reader
         with suppress(OSError):
             OPERATIONS[name](root / path, root / other, data)
 
@@ -180,5 +184,97 @@ def test_read_only_folders_revert_and_redo_for_an_ordinary_user(tmp_path):
         for expected in (start, rig.picture(), start):
             steps = rig.revert(steps).changes
             assert rig.picture() == expected
+    """
+    assert in_child(tmp_path, code, unprivileged=True) == 0
+
+
+def test_a_socket_that_a_command_made_is_removed_and_a_later_one_of_that_name_stays(rig, monkeypatch):
+    def serve(*names):
+        for name in names:
+            with socket.socket(socket.AF_UNIX) as server:
+                server.bind(name)
+
+    monkeypatch.chdir(rig.root)
+    steps = rig.call(lambda: serve("left", "taken")).changes
+    serve("mine")
+    os.rename("mine", "taken")
+    plan = rig.revert(steps)
+    assert all(step.revertible for step in steps)
+    assert (list(rig.picture()), list(plan.conflicts)) == (["taken"], ["taken"])
+    assert "only its server" in rig.revert(plan.changes).conflicts["left"]
+
+
+LOCKING = """
+    os.chdir(rig.root)
+    os.makedirs("d/e")
+    for name in ("f", "d/e/g", "linked"):
+        Path(name).write_text("old")
+    os.link("linked", "twin")
+
+    def write(name, text):
+        Path(name).write_text(text)
+
+    def everything(folder="."):
+        found = {}
+        for name in os.listdir(folder):
+            path = Path(folder, name)
+            mode = path.lstat().st_mode
+            path.chmod(0o700)
+            found[name] = mode, everything(path) if path.is_dir() else path.read_text()
+            path.chmod(mode)
+        return found
+"""
+
+
+@pytest.mark.parametrize(
+    ("calls", "left"),
+    [
+        (["os.chmod('f', 0)"], "{'f': (0o100000, 'old')}"),
+        (["write('f', 'new'), os.chmod('f', 0o200)"], "{'f': (0o100200, 'new')}"),
+        (["write('n', 'new'), os.chmod('n', 0)"], "{'n': (0o100000, 'new')}"),
+        (["write('twin', 'new'), os.chmod('twin', 0)"], "dict.fromkeys(['twin', 'linked'], (0o100000, 'new'))"),
+        (["os.chmod('d', 0)"], "{'d': (0o40000, start['d'][1])}"),
+        (
+            ["write('d/e/g', 'new'), os.chmod('d/e/g', 0)", "os.chmod('d/e', 0o100)", "os.chmod('d', 0o644)"],
+            "{'d': (0o40644, {'e': (0o40100, {'g': (0o100000, 'new')})})}",
+        ),
+        (
+            ["os.mkdir('n'), write('n/f', 'new'), os.chmod('n/f', 0o600)", "os.chmod('n', 0)"],
+            "{'n': (0o40000, {'f': (0o100600, 'new')})}",
+        ),
+    ],
+)
+def test_what_a_command_made_unreadable_reverts_and_redoes_for_an_ordinary_user(tmp_path, calls, left):
+    code = f"""{LOCKING}
+    start = everything()
+    steps = [step for call in {calls} for step in rig.call(lambda: eval(call)).changes]
+    assert all(step.revertible for step in steps)
+    revert.plan(rig.root, rig.blobs, steps)  # a first try that came to nothing
+    for expected in (start, start | {left}, start):
+        plan = rig.revert(steps)
+        assert (everything(), plan.conflicts) == (expected, {{}})
+        steps = plan.changes
+    """
+    assert in_child(tmp_path, code, unprivileged=True) == 0
+
+
+def test_what_the_user_locked_or_wrote_since_is_a_conflict(tmp_path):
+    code = f"""{LOCKING}
+    steps = rig.call(lambda: (write("d/e/g", "new"), write("n", "new"), os.chmod("f", 0o200))).changes
+    write("f", "mine")
+    os.chmod("n", 0)
+    os.chmod("d", 0)
+    plan = rig.revert(steps)
+    assert (plan.changes, sorted(plan.conflicts)) == ([], ["d/e/g", "f", "n"])
+    """
+    assert in_child(tmp_path, code, unprivileged=True) == 0
+
+
+def test_a_folder_that_is_read_only_again_afterwards_is_still_passed_through(tmp_path):
+    code = f"""{LOCKING}
+    os.chmod("d", 0o555)
+    start = everything()
+    rig.revert(rig.call(lambda: write("d/e/g", "new")).changes + rig.call(lambda: os.chmod("d", 0)).changes)
+    assert everything() == start
     """
     assert in_child(tmp_path, code, unprivileged=True) == 0
