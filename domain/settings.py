@@ -11,6 +11,8 @@ from .options import Options, checked_endpoint
 from .states import ApproveMode
 
 MASK = "[secret]"
+SECRET_VARIABLES = ("OPENAI_API_KEY", "INTERLOCK_DATABASE_URL")
+"""Interlock's own secrets, which no command and no MCP server is given."""
 _MAX_FILE_BYTES = 1 << 20
 
 # name -> (default, least value). Each is `name` in the file and INTERLOCK_NAME in the environment.
@@ -72,13 +74,19 @@ class Settings:
 
     @property
     def command_environment(self) -> dict[str, str]:
-        hidden = ("OPENAI_API_KEY", "INTERLOCK_DATABASE_URL", *(["PGPASSWORD"] if self.database_url else []))
-        return {name: value for name, value in self.environment.items() if name not in hidden}
+        return without_secret_variables(self.environment)
 
     def masked(self, text: str, mask: str = MASK) -> str:
         for secret in self.secrets:
             text = text.replace(secret, mask)
         return text
+
+
+def without_secret_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """`PGPASSWORD` is Interlock's only while it uses a shared database. Otherwise it is the project's."""
+    shared = environment.get("INTERLOCK_DATABASE_URL", "").strip()
+    hidden = (*SECRET_VARIABLES, "PGPASSWORD") if shared else SECRET_VARIABLES
+    return {name: value for name, value in environment.items() if name not in hidden}
 
 
 def load_settings(

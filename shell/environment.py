@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Mapping
 
+from ..domain.settings import SECRET_VARIABLES, without_secret_variables
+
 _SHORTEST_SECRET = 8
-_NEVER_GIVEN = ("OPENAI_API_KEY", "INTERLOCK_DATABASE_URL")
 
 UNATTENDED = {
     **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "GH_PAGER", "SYSTEMD_PAGER", "PSQL_PAGER"), "cat"),
@@ -22,16 +23,11 @@ UNATTENDED = {
 
 def worth_hiding(environment: Mapping[str, str], secrets: Collection[str]) -> list[str]:
     """Short keys are placeholders such as "ollama", and hiding those would garble ordinary text."""
-    candidates = {*secrets, environment.get("OPENAI_API_KEY", "")}
+    candidates = {*secrets, *(environment.get(name, "") for name in SECRET_VARIABLES)}
     return sorted(secret for secret in candidates if len(secret) >= _SHORTEST_SECRET)
 
 
 def without_secrets(environment: Mapping[str, str], secrets: Collection[str]) -> dict[str, str]:
-    hidden = worth_hiding(environment, secrets)
-    return {
-        name: value
-        for name, value in environment.items()
-        if name not in _NEVER_GIVEN
-        and not (name == "PGPASSWORD" and value in secrets)
-        and not any(secret in value for secret in hidden)
-    }
+    """Also leaves out any variable that holds a copy of one."""
+    hidden, rest = worth_hiding(environment, secrets), without_secret_variables(environment)
+    return {name: value for name, value in rest.items() if not any(secret in value for secret in hidden)}

@@ -11,12 +11,12 @@ from typing import Any, cast
 from urllib.parse import urlsplit
 
 from ..domain.errors import UsageError
+from ..domain.settings import SECRET_VARIABLES
 from ..workspace.paths import open_regular
 from .trust import MAX_CONFIG_BYTES, WORKSPACE_FILE, is_trusted, read_workspace_file
 
 DEFAULT_TIMEOUT_S = 600.0
 
-_NEVER_EXPANDED = ("OPENAI_API_KEY", "INTERLOCK_DATABASE_URL")
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-([^{}]*))?\}")
 _HTTP_TYPES = ("http", "streamable-http", "streamable_http", "streamableHttp")
 
@@ -182,7 +182,7 @@ def _text(value: object, key: str, environment: Mapping[str, str]) -> str:
 
 
 def _variable(name: str, default: str | None, environment: Mapping[str, str]) -> str:
-    if name in _NEVER_EXPANDED:
+    if name in SECRET_VARIABLES:
         raise _EntryError(f"${{{name}}} is Interlock's own secret, which no server gets. Give it one of its own")
     if default is not None:
         return environment.get(name) or default
