@@ -49,8 +49,11 @@ def changed_blocks(before: Sequence[Hashable], after: Sequence[Hashable]) -> lis
 def _pairs(left: list[Hashable], right: list[Hashable]) -> Iterator[_Pair]:
     """Equal items, in rising order on both sides."""
     depth = max(4, min(500, _STEPS // (len(left) + len(right) + 1)))
+    anchors = unique_chain(left, right)
+    if len(anchors) * 50 < len(left):
+        anchors = []  # a few unique lines that moved among many repeated ones would drag all of those along
     x = y = 0
-    for end in [*_anchors(left, right), (len(left), len(right))]:
+    for end in [*anchors, (len(left), len(right))]:
         while x < end[0] and y < end[1]:
             found, (x, y) = _advance(left, right, (x, y), end, depth)
             yield from found
@@ -59,7 +62,7 @@ def _pairs(left: list[Hashable], right: list[Hashable]) -> Iterator[_Pair]:
         x, y = end[0] + 1, end[1] + 1
 
 
-def _anchors(left: list[Hashable], right: list[Hashable]) -> list[_Pair]:
+def unique_chain(left: Sequence[Hashable], right: Sequence[Hashable]) -> list[_Pair]:
     """The longest chain of items that occur once on each side, in the same order."""
     left_counts, right_counts = Counter(left), Counter(right)
     places = {item: y for y, item in enumerate(right) if right_counts[item] == 1 and left_counts[item] == 1}
@@ -74,8 +77,7 @@ def _anchors(left: list[Hashable], right: list[Hashable]) -> list[_Pair]:
     for pair, length in zip(reversed(unique), reversed(lengths), strict=True):
         if length == len(tops) - len(chain) - 1:
             chain.append(pair)
-    # A few unique lines that moved among many repeated ones would drag all of those along.
-    return chain[::-1] if len(chain) * 50 >= len(left) else []
+    return chain[::-1]
 
 
 def _advance(

@@ -1,10 +1,10 @@
 """A three-way merge by lines. As in git, two changes overlap unless an untouched line lies between them."""
 
 import codecs
-from bisect import bisect_left
-from collections import Counter
 from difflib import SequenceMatcher
 from typing import NamedTuple
+
+from .align import common_ends, unique_chain
 
 # The UTF-32 marks come first, since one of them starts with a UTF-16 mark.
 _WIDE = (
@@ -61,13 +61,15 @@ def _merge_lines(base: list[bytes], ours: list[bytes], theirs: list[bytes]) -> l
 
 
 def _hunks(old: list[bytes], new: list[bytes], offset: int, depth: int) -> list[_Hunk]:
-    """A patience diff: line up what occurs once on each side, then look between."""
+    """A patience diff: line up what occurs once on each side, then look between.
+
+    `changed_blocks` would split a change around a repeated line, and a merge could then put its parts astray.
+    """
     if old == new:
         return []
-    head = _common(old, new)
-    tail = _common(old[head:][::-1], new[head:][::-1])
+    head, tail = common_ends(old, new)
     old, new, offset = old[head : len(old) - tail], new[head : len(new) - tail], offset + head
-    if depth < _MAX_DEPTH and (anchors := _anchors(old, new)):
+    if depth < _MAX_DEPTH and (anchors := unique_chain(old, new)):
         hunks: list[_Hunk] = []
         left = right = 0
         for i, j in [*anchors, (len(old), len(new))]:
@@ -78,26 +80,3 @@ def _hunks(old: list[bytes], new: list[bytes], offset: int, depth: int) -> list[
         return [_Hunk(offset, offset + len(old), tuple(new))]
     opcodes = SequenceMatcher(None, old, new).get_opcodes()
     return [_Hunk(offset + a, offset + b, tuple(new[c:d])) for tag, a, b, c, d in opcodes if tag != "equal"]
-
-
-def _common(old: list[bytes], new: list[bytes]) -> int:
-    return next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
-
-
-def _anchors(old: list[bytes], new: list[bytes]) -> list[tuple[int, int]]:
-    """The positions of the longest run of unique lines that both sides have in the same order."""
-    in_old, in_new = Counter(old), Counter(new)
-    source = {line: i for i, line in enumerate(old) if in_old[line] == 1 and in_new[line] == 1}
-    target = {source[line]: j for j, line in enumerate(new) if line in source}
-    ends: list[int] = []
-    previous: dict[int, int] = {}
-    for i in target:
-        length = bisect_left(ends, i)
-        previous[i] = ends[length - 1] if length else -1
-        ends[length : length + 1] = [i]
-    anchors: list[tuple[int, int]] = []
-    i = ends[-1] if ends else -1
-    while i >= 0:
-        anchors.append((i, target[i]))
-        i = previous[i]
-    return anchors[::-1]
