@@ -29,16 +29,12 @@ def parameters(model: type[BaseModel]) -> dict[str, Any]:
 
 
 def validated(model: type[ArgsT], tool: str, args: Mapping[str, Any]) -> ArgsT:
+    required = {field.alias or name: field.is_required() for name, field in model.model_fields.items()}
     # Some models send null for each argument that they do not use.
-    fields = model.model_fields
-    given = {
-        name: value
-        for name, value in args.items()
-        if value is not None or (name in fields and fields[name].is_required())
-    }
+    given = {name: value for name, value in args.items() if value is not None or required.get(name)}
     try:
         return model.model_validate(given)
     except ValidationError as error:
         faults = "; ".join(f"{'.'.join(map(str, f['loc']))[:80]}: {f['msg']}" for f in error.errors()[:5])
-        takes = ", ".join(name if field.is_required() else f"{name} (optional)" for name, field in fields.items())
+        takes = ", ".join(name if needed else f"{name} (optional)" for name, needed in required.items())
         raise CallError(f"Bad arguments for {tool}: {faults}. It takes: {takes or 'no arguments'}.") from error

@@ -8,11 +8,11 @@ from inspect import Parameter
 from types import SimpleNamespace
 from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field, ValidationError, create_model
+from pydantic import ConfigDict, Field, create_model
 
 from ..domain.errors import CallError, UsageError
 from .external import Operation
-from .schema import parameters
+from .schema import parameters, validated
 
 
 class Signature:
@@ -32,23 +32,15 @@ class Signature:
         except Exception as error:
             cause = str(error).partition("\n")[0].partition(". ")[0]
             raise UsageError(f"A parameter of the tool {tool} has a type that JSON cannot express: {cause}.") from error
-        self._fields = {name.removeprefix("argument "): field for name, field in self._model.model_fields.items()}
 
     def validate(self, args: Mapping[str, Any]) -> dict[str, Any]:
-        shown = {field.alias or name: field.is_required() for name, field in self._fields.items()}
-        # Some models send null for each argument that they do not use.
-        given = {name: value for name, value in args.items() if value is not None or shown.get(name, True)}
         try:
-            values = self._model.model_validate(given)
-        except ValidationError as error:
-            faults = "; ".join(f"{'.'.join(map(str, f['loc']))[:80]}: {f['msg']}" for f in error.errors()[:5])
-            takes = ", ".join(name if required else f"{name} (optional)" for name, required in shown.items())
-            raise CallError(
-                f"Bad arguments for {self._tool}: {faults}. It takes: {takes or 'no arguments'}."
-            ) from error
+            values = validated(self._model, self._tool, args)
+        except CallError:
+            raise
         except (Exception, SystemExit) as error:  # from one of the user's validators
             raise CallError(f"The arguments for {self._tool} could not be checked: {error!r:.500}") from error
-        return {name: getattr(values, f"argument {name}") for name in self._fields}
+        return {name.removeprefix("argument "): value for name, value in values}
 
     def bind(self, operation: Operation) -> tuple[list[Any], dict[str, Any]]:
         values = self.validate(operation.args)
