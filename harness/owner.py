@@ -123,8 +123,9 @@ class Owner:
             self._engine.tend(leaving=self.leaving or self.stay is Stay.WINDING_UP)
         thread = self._check_in()
         if self._main and self._main.done():
-            main, self._main = self._main, None
+            main = self._main
             self._retry_at = time.monotonic() + (0 if main.cancelled() or self._stop_untried() else _RETRY_STOP_S)
+            self._main = None  # only now, so that an outage just above does not drop its outcome
             if not main.cancelled():
                 main.result()
         run = runs.find(db, thread.run)

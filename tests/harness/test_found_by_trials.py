@@ -1,6 +1,8 @@
 """Each case that the crash trials found, forced to happen."""
 
+import gc
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,6 +12,7 @@ from kit import edit, effects, gate, shell, states, until
 
 from interlock import Held, call, calls, say
 from interlock.domain.states import Aftermath, SendMode
+from interlock.harness.owner import Owner
 from interlock.ledger import inbox, lifecycle
 from interlock.work import jobs
 
@@ -76,19 +79,40 @@ async def test_a_file_that_still_holds_a_jobs_change_is_not_called_reverted_and_
     assert shop.read("a.conf") == "timeout=10\n\nend\n"
 
 
-async def test_an_outage_just_as_the_owner_leaves_does_not_spare_its_jobs(shop, postgres, postgres_url, monkeypatch):
-    ask_to_stop = jobs.ask_to_stop
-
-    def during_an_outage(*args):
-        monkeypatch.undo()
-        postgres.stop()
-        try:
-            ask_to_stop(*args)
-        finally:
-            postgres.start()
-
-    monkeypatch.setattr(jobs, "ask_to_stop", during_an_outage)
+@pytest.fixture
+def outage_at(shop, postgres, postgres_url, monkeypatch):
+    """The database is down for the first call of a function."""
     shop.env["INTERLOCK_DATABASE_URL"] = postgres_url
+
+    def outage_at(holder, name):
+        function = getattr(holder, name)
+
+        def during_an_outage(*args):
+            monkeypatch.setattr(holder, name, function)
+            postgres.stop()
+            try:
+                return function(*args)
+            finally:
+                postgres.start()
+
+        monkeypatch.setattr(holder, name, during_an_outage)
+
+    return outage_at
+
+
+async def test_an_outage_just_as_the_graph_has_raised_does_not_drop_its_error(shop, outage_at, caplog):
+    outage_at(Owner, "_stop_untried")
+    async with shop.harness() as harness:
+        await harness.run("go", thread="t", follow=False)
+        shutil.rmtree(shop.ws)
+        await harness.finished("t")
+        assert "is gone" in (await harness.status("t")).run.cause.reason
+    gc.collect()
+    assert "never retrieved" not in caplog.text
+
+
+async def test_an_outage_just_as_the_owner_leaves_does_not_spare_its_jobs(shop, outage_at):
+    outage_at(jobs, "ask_to_stop")
     shop.model.will(calls(shell("sleep 30", background=True)), say("Done."))
     async with shop.harness(approve="all") as harness:
         status = await harness.run("go", thread="t")
