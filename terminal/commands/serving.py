@@ -21,8 +21,6 @@ async def serve(
     from ...web.server import Address, run
 
     partials = Partials()
-    # -C says where new threads work. Those of other workspaces can be decided here too, and must stay where they are.
-    invocation.flags["move_threads"] = False
     harness = invocation.harness(partials.hear)
     if not harness.workspace.is_dir():
         raise UsageError(f"The workspace {harness.workspace} is no folder. Name another with -C.")
