@@ -15,7 +15,9 @@ from ..harness.api import Harness
 from . import views
 from .invocation import Invocation
 from .narration import Narrator
+from .outbox import Outbox
 from .prompts import Prompts
+from .signals import on_signals
 
 T = TypeVar("T")
 Start = Callable[[Harness, bool], Awaitable[Status]]
@@ -47,7 +49,7 @@ class Driver:
         self._changed = asyncio.Event()
         self._asking: asyncio.Task[Any] | None = None
         self._interruptible: asyncio.Task[Any] | None = None
-        self._stalled: asyncio.Task[Any] | None = None
+        self._concluded = False
         self._controls: set[asyncio.Task[Any]] = set()
         self._failure: InterlockError | None = None
         self._interrupts = 0
@@ -63,20 +65,18 @@ class Driver:
         self, start: Start, harness: Harness | None = None, *, offers_pending: bool = False
     ) -> tuple[int, Status]:
         """Returns the exit code. `offers_pending` is for `resume`, which answers for a request that it only found."""
-        harness, loop = harness or self._invocation.harness(self.hear), asyncio.get_running_loop()
+        harness = harness or self._invocation.harness(self.hear)
         self._interruptible = asyncio.current_task()
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                loop.add_signal_handler(number, self._on_signal, harness, number)
-        async with self._invocation.unblocked(), harness:
+        async with self._invocation.unblocked() as outbox, harness:
+            on_signals(lambda number: self._on_signal(harness, outbox, number))
             status = await start(harness, self._wait or self._invocation.interactive)
-            main, self._interruptible = self._interruptible, None
+            self._interruptible = None
             driven, offered = status.driven, offers_pending and status.pending is not None
             if driven or offered:
                 status = await self._see_through(harness, status.thread, driven=driven)
             code = _exit_code(status, driven=driven, offered=offered)
             concluded = await self._conclude(harness, status, code, asks=driven or offered)
-            self._stalled = main
+            self._concluded = True
         return concluded
 
     async def _see_through(self, harness: Harness, thread: str, *, driven: bool) -> Status:
@@ -90,7 +90,7 @@ class Driver:
             raise self._failure
         return await harness.status(thread)
 
-    def _on_signal(self, harness: Harness, number: int) -> None:
+    def _on_signal(self, harness: Harness, outbox: Outbox, number: int) -> None:
         if number == signal.SIGINT and self.prompts.editing:
             return  # it belongs to the editor
         self._told_to_go = self._told_to_go or number != signal.SIGINT
@@ -98,8 +98,8 @@ class Driver:
             self._asking.cancel()
         elif self._interruptible and not harness.owned and not self._controls:
             self._interruptible.cancel()  # nothing has been started yet
-        elif self._stalled:
-            asyncio.get_running_loop().call_later(1, self._stalled.cancel)  # only a reader that has stalled is left
+        if self._told_to_go or self._concluded:  # a Ctrl+C that stops the run leaves a pager time for the receipt
+            outbox.hurry()
         self._interrupts += number == signal.SIGINT
         for thread in harness.owned:
             if number == signal.SIGINT:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..domain.errors import UsageError
 from ..domain.events import Event
@@ -17,6 +17,10 @@ from ..domain.records import Status
 from ..domain.settings import Settings, load_settings
 from ..harness.api import Harness
 from .screen import Line, Screen
+from .signals import STOPPING
+
+if TYPE_CHECKING:
+    from .outbox import Outbox
 
 
 @dataclass
@@ -62,13 +66,13 @@ class Invocation:
                 os.dup2(reserved.fileno(), 1)
 
     @asynccontextmanager
-    async def unblocked(self) -> AsyncGenerator[None]:
-        """While this lasts, printing never waits. Its end does, for as long as the reader takes."""
+    async def unblocked(self) -> "AsyncGenerator[Outbox]":
+        """While this lasts, printing never waits. Its end does, for as long as the reader takes, unless hurried."""
         from .outbox import Outbox
 
         outbox = self.out.outbox = self.err.outbox = Outbox()
         try:
-            yield
+            yield outbox
         finally:
             try:
                 await outbox.drained()
@@ -108,7 +112,7 @@ def _run_to_end(main: Coroutine[Any, Any, int]) -> int:
                 other.cancel()
             loop.run_until_complete(asyncio.wait(rest, timeout=5))
         loop.run_until_complete(loop.shutdown_asyncgens())
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in STOPPING:
             loop.remove_signal_handler(number)
             signal.signal(number, signal.SIG_IGN)  # the outcome is known, and a late signal must not replace its code
         loop.close()

@@ -5,11 +5,15 @@ import queue
 import threading
 from collections.abc import Callable
 
+_PATIENCE_S = 3.0
+"""How long a command that was told to go still waits for its reader."""
+
 
 class Outbox:
     def __init__(self) -> None:
         self._queue: queue.SimpleQueue[tuple[Callable[[str], None], str] | None] = queue.SimpleQueue()
         self._posted = self._written = 0
+        self._hurried = False
         threading.Thread(target=self._deliver, daemon=True).start()
 
     @property
@@ -21,10 +25,15 @@ class Outbox:
         self._posted += len(text)
         self._queue.put((write, text))
 
+    def hurry(self) -> None:
+        """From now on, a reader that has stalled is given up."""
+        self._hurried = True
+
     async def drained(self) -> None:
-        delay = 0.001
-        while self.backlog:
+        delay, patience = 0.001, _PATIENCE_S
+        while self.backlog and patience > 0:
             await asyncio.sleep(delay)
+            patience -= delay if self._hurried else 0
             delay = min(delay * 2, 0.1)
 
     def close(self) -> None:

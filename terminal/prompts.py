@@ -5,13 +5,14 @@ import os
 import sys
 import termios
 from contextlib import suppress
+from select import select
 
 from ..domain.errors import UsageError
 from ..domain.records import Request, Status
 from ..domain.states import RequestKind
-from ..domain.text import one_line
 from ..harness.api import Harness
 from . import views
+from .choices import Approval, Choice, Pick, Review, answer_in, choice_in, reason_in
 from .screen import Screen
 
 
@@ -22,15 +23,17 @@ class Prompts:
         self.editing = False
 
     async def read_line(self, prompt: str) -> str | None:
-        """None at the end of input. What was typed before the prompt appeared is dropped, so it decides nothing."""
+        """None at the end of input. What was typed before the prompt appeared is dropped, so it decides nothing.
+
+        Lines that arrive together were pasted, and are one entry: none of them is a choice, or is left for the shell.
+        """
         loop, fd, data = asyncio.get_running_loop(), sys.stdin.fileno(), b""
-        if self._screen.outbox:
-            await self._screen.outbox.drained()
+        await self._screen.drained()
         with suppress(termios.error):
             termios.tcflush(fd, termios.TCIFLUSH)
         self._screen.end_line()
         self._screen.stream(("bold", prompt))
-        while not data.endswith(b"\n"):
+        while not data.endswith(b"\n") or select([fd], [], [], 0)[0]:
             readable = asyncio.Event()
             loop.add_reader(fd, readable.set)
             self.reading = True
@@ -43,8 +46,10 @@ class Prompts:
                 self.reading = False
                 loop.remove_reader(fd)
             if not more:
-                return None
+                break
             data += more
+        if not data.endswith(b"\n"):
+            return None
         self._screen.line_was_ended()
         return data.decode(errors="replace").strip()
 
@@ -61,96 +66,66 @@ class Prompts:
                 if (await harness.request(request.id)).state != "pending":
                     return True
 
-    async def _answer(self, harness: Harness, request: Request) -> bool | None:
+    async def _answer(self, harness: Harness, request: Request) -> bool:
         line = await self.read_line(f"{'A number, or your' if request.options else 'Your'} answer (empty for later): ")
-        if not line:
-            return False
-        numbered = {str(number): option for number, option in enumerate(request.options, 1)}
-        await harness.answer(
-            request.id, line if line in request.options else numbered.get(line, line), wait=True, follow=False
-        )
-        return True
+        if line:
+            await harness.answer(request.id, answer_in(line, request), wait=True, follow=False)
+        return bool(line)
 
     async def _approve(self, harness: Harness, request: Request) -> bool | None:
-        from ..tools.rules import suggestions
-
-        first = request.calls[0]
-        editable = first.tool != "shell" and any(call.tool in ("edit_file", "write_file") for call in request.calls)
-        offers = suggestions(first.args["command"]) if first.tool == "shell" else []
-        choices = [
-            "[y]es",
-            "[n]o",
-            *["[e]dit"] * editable,
-            *["[s]ome"] * (len(request.calls) > 1),
-            *["[a]lways"] * bool(offers),
-        ]
-        line = await self.read_line(f"Approve? {', '.join(choices)}, [l]ater: ")
-        word, _, rest = (line or "").partition(" ")
-        only = edits = None
-        match word.lower().rstrip(",:"):
-            case _ if line is None:
-                return False
-            case _ if rest and word.lower().rstrip(",:") not in ("n", "no"):
-                return None  # a sentence that merely starts like a choice
-            case "l" | "later":
-                return False
-            case "n" | "no":
-                if (
-                    reason := rest or await self.read_line("Why? The model will plan again (Enter for no reason): ")
-                ) is None:
-                    return False
-                await harness.reject(request.id, reason, wait=True, follow=False)
-                return True
-            case "e" | "edit" if editable:
-                edits = await self.edit(harness, request.id)
-            case "s" | "some" if len(request.calls) > 1:
-                if not (picked := await self._pick([call.title for call in request.calls], "Approve which?")):
-                    return None
-                only = [request.calls[index].id for index in picked]
-            case "a" | "always" if offers:
-                if not (
-                    picked := await self._pick([label for label, _ in offers], "Always allow which, in this workspace?")
-                ):
-                    return None
-                for rule in offers[picked[0]][1]:
-                    harness.rules((await harness.status(request.thread)).workspace).add(rule)
-            case "y" | "yes":
-                pass
-            case _:
-                return None
-        await harness.approve(request.id, only=only, edits=edits, wait=True, follow=False)
+        """None to ask again."""
+        approval = Approval(harness, request, (await harness.status(request.thread)).workspace)
+        if (line := await self._offer(approval)) is None:
+            return False
+        if (reason := reason_in(line)) is not None:
+            reason = reason or await self.read_line("Why? The model will plan again (Enter for no reason): ")
+            if reason is not None:
+                await approval.reject(reason)
+            return reason is not None
+        if (chosen := await self._chosen(approval, line)) is None:
+            return None
+        choice, picked = chosen
+        if choice is Choice.LATER:
+            return False
+        edits = await self.edit(harness, request.id) if choice is Choice.EDIT else None
+        self._screen.show(await approval.approve(choice, picked, edits))
         return True
-
-    async def _pick(self, labels: list[str], question: str) -> list[int]:
-        self._screen.show([f"  {number}. {one_line(label)}"] for number, label in enumerate(labels, 1))
-        words = (await self.read_line(f"{question} Numbers: ") or "").replace(",", " ").split()
-        numbers = {str(index + 1): index for index in range(len(labels))}
-        return [numbers[word] for word in words] if all(word in numbers for word in words) else []
 
     async def review(self, harness: Harness, thread: str) -> Status | None:
         """Shows the diffs, then asks what to keep. None for "later"."""
         status = await harness.diff(thread)
         self._screen.show([[], *views.effect_diffs(status)])
-        while (line := await self.read_line("[k]eep all, [r]evert all, [c]hoose, [l]ater: ")) is not None:
+        review = Review(harness, status)
+        while (line := await self._offer(review)) is not None:
             try:
-                match line.lower():
-                    case "k" | "keep" | "keep all":
-                        return await harness.review(thread, keep_all=True)
-                    case "r" | "revert" | "revert all":
-                        return await harness.review(thread, revert_all=True)
-                    case "c" | "choose":
-                        labels = [effect.path or effect.note or effect.id for effect in status.effects]
-                        if picked := await self._pick(labels, "Revert which? The others are kept."):
-                            return await harness.review(thread, revert=[status.effects[index].id for index in picked])
-                    case "l" | "later":
-                        break
-                    case _:
-                        pass
+                if chosen := await self._chosen(review, line):
+                    return None if chosen[0] is Choice.LATER else await review.decide(*chosen)
             except UsageError as error:
                 self._screen.say(("red", str(error)))
                 if (await harness.status(thread)).pending is None:
                     break
         return None
+
+    async def _offer(self, asked: Approval | Review) -> str | None:
+        return await self.read_line(f"{asked.prompt} {', '.join(choice.label for choice in asked.choices)}: ")
+
+    async def _chosen(self, asked: Approval | Review, line: str) -> tuple[Choice, list[int]] | None:
+        """The choice, and what was picked from its list. None to ask again."""
+        if (choice := choice_in(line, asked.choices)) is None:
+            if line:
+                raise UsageError("That is none of the choices, so nothing was decided.")
+            return None
+        if choice not in asked.picks:
+            return choice, []
+        return (choice, picked) if (picked := await self._pick(asked.picks[choice])) else None
+
+    async def _pick(self, pick: Pick) -> list[int]:
+        self._screen.show(pick.lines())
+        while True:
+            try:
+                return pick.indexes_in(await self.read_line(f"{pick.prompt} {', '.join(pick.hints)}: ") or "")
+            except UsageError as error:
+                self._screen.say(("red", str(error)))
 
     async def edit(self, harness: Harness, request: str, *, to_stderr: bool = False) -> dict[str, str]:
         from .editing import edit_proposal

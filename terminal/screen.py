@@ -45,9 +45,14 @@ class Screen:
     def closed(self) -> bool:
         return self._stream is None
 
+    @property
+    def behind(self) -> bool:
+        """Some of what was printed is not written yet."""
+        return bool(self.outbox and self.outbox.backlog)
+
     def show(self, lines: Iterable[Line]) -> None:
         self.end_line()
-        self._write("".join(self._rendered(line) + "\n" for line in lines))
+        self.write("".join(self._rendered(line) + "\n" for line in lines))
 
     def say(self, *spans: Span) -> None:
         self.show([spans])
@@ -55,13 +60,18 @@ class Screen:
     def stream(self, *spans: Span) -> None:
         """Goes on from where the last text ended."""
         if text := plain_text(spans):
-            self._write(self._rendered(spans))
+            self.write(self._rendered(spans))
             self._mid_line = not text.endswith("\n")
 
     def end_line(self) -> None:
         if self._mid_line:
             self._mid_line = False
-            self._write("\n")
+            self.write("\n")
+
+    async def drained(self) -> None:
+        """Returns when all that was printed has been written."""
+        if self.outbox:
+            await self.outbox.drained()
 
     def line_was_ended(self) -> None:
         """For when the terminal has echoed the user's Enter."""
@@ -76,7 +86,8 @@ class Screen:
             prose(span) if isinstance(span, str) else Style.parse(span[0]).render(prose(span[1])) for span in line
         )
 
-    def _write(self, text: str) -> None:
+    def write(self, text: str) -> None:
+        """As it is, so only for text that is already safe for the terminal."""
         self.outbox.post(self._write_now, text) if self.outbox else self._write_now(text)
 
     def _write_now(self, text: str) -> None:

@@ -40,8 +40,11 @@ def escaped(lines: Sequence[Line]) -> str:
 
 
 class Canvas(Vt100_Output):
-    def __init__(self, stream: TextIO) -> None:
+    """Measures `stream`, but writes to it through `screen`, whose outbox a stalled terminal cannot hold up."""
+
+    def __init__(self, stream: TextIO, screen: Screen) -> None:
         super().__init__(stream, self._measure, term=os.environ.get("TERM"), enable_bell=False, enable_cpr=False)
+        self._screen = screen
         self._in_frame = False
         self._row = ""
 
@@ -76,6 +79,6 @@ class Canvas(Vt100_Output):
             super().disable_bracketed_paste()
 
     def flush(self) -> None:
-        if not self._in_frame:
-            with suppress(OSError):  # the terminal has closed, and the run must still be wound up
-                super().flush()
+        if self._buffer and not self._in_frame:
+            frame, self._buffer = "".join(self._buffer), []
+            self._screen.write(frame.encode(self.encoding(), "replace").decode(self.encoding()))

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Callable
 
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
@@ -17,8 +18,9 @@ _FOLDED = re.compile(r"\[paste \d+: [\d,]+ \w+\]")
 
 
 class Draft:
-    def __init__(self, buffer: Buffer) -> None:
-        self._buffer = buffer
+    def __init__(self, buffer: Buffer, *, behind: Callable[[], bool]) -> None:
+        """`behind` says that the terminal has yet to show some of what was printed."""
+        self._buffer, self._behind = buffer, behind
         self.asking: Offer | None = None
         self._coming: Offer | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -52,6 +54,9 @@ class Draft:
         self._timer = asyncio.get_running_loop().call_later(QUIET_S, self._ask) if self._coming else None
 
     def _ask(self) -> None:
+        if self._behind():
+            self.key_arrived()
+            return
         self.asking, self._coming, self.set_aside = self._coming, None, self._buffer.document
         self._buffer.reset()
         self._buffer.on_text_changed.fire()

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import sys
 from collections.abc import AsyncGenerator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -39,16 +40,16 @@ _FRAME_S = 0.03
 
 
 class Editor:
-    def __init__(self, stream: TextIO, home: Path, workspace: str) -> None:
+    def __init__(self, stream: TextIO, terminal: Screen, home: Path, workspace: str) -> None:
         self._simple = not stream.isatty() or os.environ.get("TERM", "dumb").lower() in ("dumb", "unknown", "")
-        self._canvas = Canvas(stream)
+        self._terminal, self._canvas = terminal, Canvas(stream, terminal)
         self._sheet = Sheet(styled=not self._simple, written=self.refresh)
         self.screen = Screen(self._sheet)
         self._buffer = Buffer(
             history=Entries(home, workspace),
             complete_while_typing=Condition(lambda: not self._simple and names_command(self._buffer.document)),
         )
-        self._draft = Draft(self._buffer)
+        self._draft = Draft(self._buffer, behind=lambda: terminal.behind or bool(self._sheet.tell()))
         self._app: Application[None] | None = None
 
     @property
@@ -61,7 +62,7 @@ class Editor:
         app = self._app = Application[None](
             self._layout(listener),
             style=Style.from_dict(_STYLE),
-            key_bindings=bindings(listener, self._buffer, self._draft),
+            key_bindings=bindings(listener, self._buffer, self._draft, self._suspend),
             color_depth=ColorDepth.DEPTH_1_BIT if os.environ.get("NO_COLOR") else ColorDepth.DEPTH_4_BIT,
             erase_when_done=True,
             min_redraw_interval=_FRAME_S,
@@ -151,4 +152,9 @@ class Editor:
         with set_app(self._app):
             async with in_terminal():
                 self._canvas.print_simply(self._sheet.take(), "")
+                await self._terminal.drained()
                 yield
+
+    async def _suspend(self) -> None:
+        async with self.lent():
+            os.kill(0, signal.SIGTSTP)

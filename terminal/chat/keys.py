@@ -1,6 +1,7 @@
 """What each key means. All others are prompt_toolkit's Emacs keys."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import CompleteEvent, get_common_complete_suffix
@@ -15,7 +16,9 @@ from .draft import Draft
 from .keyboard import ESC, NEW_LINE
 
 
-def bindings(listener: Listener, buffer: Buffer, draft: Draft) -> KeyBindings:
+def bindings(
+    listener: Listener, buffer: Buffer, draft: Draft, suspend: Callable[[], Coroutine[Any, Any, None]]
+) -> KeyBindings:
     keys, on_line = KeyBindings(), has_focus(buffer)
 
     def enter(_: KeyPressEvent) -> None:
@@ -52,6 +55,9 @@ def bindings(listener: Listener, buffer: Buffer, draft: Draft) -> KeyBindings:
     def control_d(_: KeyPressEvent) -> None:
         listener.end_of_input()
 
+    def control_z(event: KeyPressEvent) -> None:
+        event.app.create_background_task(suspend())
+
     def leave_search(_: KeyPressEvent) -> None:
         stop_search()
         if listener.active:
@@ -64,7 +70,7 @@ def bindings(listener: Listener, buffer: Buffer, draft: Draft) -> KeyBindings:
         ESC: escape,
         Keys.ControlC: control_c,
         Keys.ControlB: control_b,
-        Keys.ControlZ: lambda event: event.app.suspend_to_background(),
+        Keys.ControlZ: control_z,
         Keys.BracketedPaste: lambda event: draft.paste(event.data),
     }
     for key, meaning in meanings.items():

@@ -1,6 +1,5 @@
 """One chat, from holding its thread to the exit code."""
 
-import asyncio
 import signal
 import sys
 import threading
@@ -15,6 +14,8 @@ from ...harness.api import Harness
 from ...harness.desk import checked_text
 from ...harness.loading import preload
 from ..invocation import Invocation
+from ..outbox import Outbox
+from ..signals import on_signals
 from .console import Console
 from .conversation import Conversation, Heard
 from .piped import Piped
@@ -22,24 +23,30 @@ from .piped import Piped
 
 async def converse(invocation: Invocation, task: str | None, thread: str | None) -> int:
     task = None if task is None else checked_text(task, "task")
-    async with invocation.harness(heard := Heard()) as harness:
-        before = None if thread is None else await harness.status(thread)
-        status = await harness.hold(before and before.thread)
-        chat = Conversation(harness, _console(invocation, harness, status), heard, status)
-        _handle_signals(chat)
-        try:
-            await chat.begin(before, task)
-            chat.spawn(_read(chat))
-            cause = await chat.left
-        except Exception:
-            await chat.stop_tasks()
-            with suppress(InterlockError):
-                await chat.let_go(CauseCode.SHUTDOWN)
-            raise
+    async with invocation.unblocked() as outbox:
+        async with invocation.harness(heard := Heard()) as harness:
+            before = None if thread is None else await harness.status(thread)
+            status = await harness.hold(before and before.thread)
+            chat = Conversation(harness, _console(invocation, harness, status), heard, status)
+            on_signals(lambda number: _on_signal(chat, outbox, number))
+            code = await _see_through(chat, before, task)
+        invocation.report(chat.status, ())
+    return code
+
+
+async def _see_through(chat: Conversation, before: Status | None, task: str | None) -> int:
+    try:
+        await chat.begin(before, task)
+        chat.spawn(_read(chat))
+        cause = await chat.left
+    except Exception:
         await chat.stop_tasks()
-        was_working = chat.working
-        await chat.let_go(cause)
-    invocation.report(chat.status, ())
+        with suppress(InterlockError):
+            await chat.let_go(CauseCode.SHUTDOWN)
+        raise
+    await chat.stop_tasks()
+    was_working = chat.working
+    await chat.let_go(cause)
     state = chat.status.run and chat.status.run.state
     if state in (RunState.STOPPING, RunState.ORPHANED):
         return 5
@@ -52,7 +59,7 @@ def _console(invocation: Invocation, harness: Harness, status: Status) -> Consol
         return Piped(screen, sys.stdin and sys.stdin.fileno())
     from .editor import Editor
 
-    return Editor(stream, harness.home, status.workspace)
+    return Editor(stream, screen, harness.home, status.workspace)
 
 
 async def _read(chat: Conversation) -> None:
@@ -68,14 +75,9 @@ def _load(chat: Conversation) -> None:
         preload()
 
 
-def _handle_signals(chat: Conversation) -> None:
-    loop = asyncio.get_running_loop()
-
-    def interrupt() -> None:
-        if not chat.decisions.editing:  # otherwise it belongs to the user's editor
-            chat.interrupt(may_leave=True)
-
-    loop.add_signal_handler(signal.SIGINT, interrupt)
-    loop.add_signal_handler(signal.SIGTERM, chat.leave, CauseCode.SHUTDOWN)
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # under nohup, it should stay ignored
-        loop.add_signal_handler(signal.SIGHUP, chat.leave, CauseCode.SHUTDOWN)
+def _on_signal(chat: Conversation, outbox: Outbox, number: int) -> None:
+    if number != signal.SIGINT or chat.left.done():
+        outbox.hurry()
+        chat.leave(CauseCode.SHUTDOWN)
+    elif not chat.decisions.editing:  # otherwise it belongs to the user's editor
+        chat.interrupt(may_leave=True)

@@ -9,8 +9,8 @@ from ...domain.errors import UsageError
 from ...domain.states import MessageState, RequestKind, RequestState
 from ...domain.text import one_line
 from .. import views
+from ..choices import answer_in
 from ..screen import Line
-from .decisions import chosen_option
 from .transcript import undelivered
 
 if TYPE_CHECKING:
@@ -172,7 +172,7 @@ async def _answer(chat: "Conversation", text: str) -> None:
         for question in unanswered:
             chat.transcript.tell(views.request_lines(await chat.harness.request(question)))
         raise UsageError(f"Reply with /answer {'ID ' * (len(unanswered) != 1)}TEXT.")
-    await chat.harness.answer(named, chosen_option(await chat.harness.request(named), answer.strip()), follow=False)
+    await chat.harness.answer(named, answer_in(answer.strip(), await chat.harness.request(named)), follow=False)
 
 
 async def _allow(chat: "Conversation", text: str) -> None:

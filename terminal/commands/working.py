@@ -1,7 +1,6 @@
 """The command that drives this host's runs for people elsewhere."""
 
 import asyncio
-import signal
 from typing import Annotated
 
 import typer
@@ -11,6 +10,7 @@ from ...domain.clock import stamp
 from ...domain.errors import UsageError
 from ...harness.worker import SLOTS
 from ..invocation import Invocation
+from ..signals import on_signals
 
 
 def _news(event: events.Event) -> str | None:
@@ -40,11 +40,11 @@ async def worker(
         if news := _news(event):
             say(f"{event.thread}: {news}")
 
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            loop.add_signal_handler(number, stop.set)
-    async with invocation.harness(hear) as harness:
-        await harness.work(slots=slots, stop=stop, say=say)
-    invocation.report({"stopped": True}, [["The worker has stopped."]])
+    stop = asyncio.Event()
+    on_signals(lambda _: stop.set())
+    async with invocation.unblocked() as outbox:
+        outbox.hurry()  # only a signal or a failure ends a worker
+        async with invocation.harness(hear) as harness:
+            await harness.work(slots=slots, stop=stop, say=say)
+        invocation.report({"stopped": True}, [["The worker has stopped."]])
     return 0

@@ -1,6 +1,6 @@
 import subprocess
 
-from kit import NEW, OLD, edit
+from kit import NEW, OLD, PATIENCE_S, edit, gate, shell, wait_until
 
 from interlock import call, calls, say
 
@@ -38,3 +38,20 @@ def test_a_chat_that_cannot_start_or_says_nothing_leaves_no_thread(shop):
     assert "nowhere" in shop.text("chat", "-c", "nowhere", code=2)
     assert "empty" in shop.text("chat", " ", code=2)
     shop.cli("status", shop.cli("chat")["thread"], code=2)
+
+
+def test_a_reader_that_has_stalled_holds_up_neither_a_stop_nor_a_sigterm(shop):
+    shop.model.will(calls(shell(gate()), text="more than a pipe holds " * 20_000))
+    chat = shop.spawn("chat", "go", "--approve", "all", stdin=subprocess.PIPE)
+    wait_until((shop.root / "at-gate").exists)
+    assert shop.cli("cancel")["run"]["state"] == "cancelled"
+    chat.terminate()
+    assert chat.wait(PATIENCE_S) in (0, 4) and not shop.cli("status")["owned"]
+
+
+def test_a_slow_reader_still_gets_all_of_the_output(shop):
+    shop.model.will(say("more than a pipe holds " * 20_000))
+    chat = shop.spawn("chat", "go")
+    shop.model.wait_for_requests(1)
+    wait_until(lambda: not shop.cli("status")["owned"])
+    assert shop.finish(chat).count("more than a pipe holds") == 20_000

@@ -1,6 +1,7 @@
 """Each test is one whole conversation, since each process has to load the graph."""
 
 import signal
+import termios
 
 from kit import NEW, OLD, edit, gate, shell, wait_until
 
@@ -28,6 +29,7 @@ def test_only_a_choice_typed_at_the_approval_approves_and_the_draft_is_kept(shop
     chat.sees("Your draft is kept: y")
     chat.press("\r")
     chat.enter(pasted("y"), "That was pasted")
+    chat.enter(pasted("y\n"), "That was pasted")
     chat.enter("y\ry", "The approval still waits")
     chat.press("y\t")
     chat.sees("it will start the next run")
@@ -221,3 +223,21 @@ def test_a_closed_terminal_leaves_the_request_for_a_later_chat_even_a_dumb_one(s
     chat.ends(4)
     assert b"\x1b" not in chat.raw and "confirmed gone" in chat.text
     assert latest(shop)["run"]["cause"]["code"] == "shutdown"
+
+
+def test_a_terminal_that_has_stalled_holds_up_no_stop_and_approves_nothing_unseen(shop, terminal):
+    first = Held(calls(edit("a.conf")))
+    shop.model.will(first)
+    chat = terminal("go")
+    shop.model.wait_for_requests(1)
+    chat.sees("running")
+    chat.flow(termios.TCOOFF)
+    first.release.set()
+    wait_until(lambda: latest(shop)["pending"])
+    chat.press("y\r/model other\r")
+    wait_until(lambda: latest(shop)["model"] == "other")
+    assert shop.cli("cancel")["run"]["state"] == "cancelled" and shop.read("a.conf") == OLD
+    chat.flow(termios.TCOON)
+    chat.sees("Run cancelled")
+    chat.press("\x04")
+    chat.ends()

@@ -61,7 +61,9 @@ def test_no_with_a_reason_then_later_then_some_then_a_question(shop, terminal):
     screen.sees("y\r\n")
     first.release.set()
     assert "\x1b[32m+timeout=30" in screen.sees("Approve?")
-    screen.press("n\n")
+    screen.press("y\nand the rest of a paste\n")
+    screen.sees("none of the choices")
+    screen.answers("Approve?", "n\n")
     screen.answers("Why?", "not a\n")
     screen.answers("Approve?", "l\n")
     screen.sees("interlock resume 'my thread'")
@@ -69,7 +71,8 @@ def test_no_with_a_reason_then_later_then_some_then_a_question(shop, terminal):
 
     screen = terminal("approve")
     screen.answers("Approve?", "s\n")
-    screen.answers("Numbers:", "2\n")
+    screen.answers("[b]ack:", "3\n")
+    screen.answers("[b]ack:", "2\n")
     screen.answers("answer", "2\n")
     assert screen.child.wait(60) == 0 and shop.confs() == [OLD, OLD, NEW] and "blue" in shop.model.results()[-1]
 
@@ -88,7 +91,7 @@ def test_a_decision_from_elsewhere_ends_the_prompt_and_always_ends_the_asking(sh
     screen.sees("Approve?")
     shop.cli("approve", shop.cli("status")["pending"]["id"])
     screen.answers("[a]lways", "a\n")
-    screen.answers("Numbers:", "1\n")
+    screen.answers("[b]ack:", "1\n")
     screen.sees("Done.")
     assert screen.child.wait(60) == 0 and shop.read("a.conf") == NEW
 
@@ -102,6 +105,6 @@ def test_a_second_ctrl_c_skips_the_grace_and_the_review_is_asked_in_place(shop, 
     screen.answers("Stopping", "\x03")
     assert "confirmed gone" in screen.sees("[c]hoose")
     screen.press("c\n")
-    screen.answers("Numbers:", "2\n")
+    screen.answers("[b]ack:", "2\n")
     screen.sees("interlock redo")
     assert screen.child.wait(60) == 4 and shop.confs() == [NEW, OLD, OLD]

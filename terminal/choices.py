@@ -1,0 +1,133 @@
+"""What a person can choose at a request: the words, how a line is read, and what each choice does.
+
+The prompts of the driving commands and the chat both ask with these, so a key means the same in either.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ..domain.errors import UsageError
+from ..domain.records import Request, Status
+from ..domain.text import one_line
+from ..harness.api import Harness
+from .screen import Line
+
+_NO = re.compile(r"(?:no?(?:[,:.]\s*|$)|n\s+|(?=no\s))(.*)", re.IGNORECASE | re.DOTALL)
+
+
+class Choice(StrEnum):
+    YES = "yes"
+    NO = "no"
+    EDIT = "edit"
+    SOME = "some"
+    ALWAYS = "always"
+    KEEP = "keep all"
+    REVERT = "revert all"
+    CHOOSE = "choose"
+    LATER = "later"
+
+    @property
+    def label(self) -> str:
+        return f"[{self[0]}]{self[1:]}{' + why' if self is Choice.NO else ''}"
+
+
+def choice_in(text: str, offered: Sequence[Choice]) -> Choice | None:
+    """By its first letter, its first word or all its words. A sentence that merely starts like a choice is none."""
+    words = text.strip().lower()
+    return next((choice for choice in offered if words in (choice[0], choice.split()[0], choice)), None)
+
+
+def reason_in(text: str) -> str | None:
+    """None if the line is no refusal. "no need for that" keeps its first word, or it would say the opposite."""
+    refusal = _NO.fullmatch(text.strip())
+    return refusal[1] if refusal else None
+
+
+def answer_in(text: str, question: Request) -> str:
+    """A number stands for its option, unless it is an option itself."""
+    numbered = {str(number): option for number, option in enumerate(question.options, 1)}
+    return text if text in question.options else numbered.get(text, text)
+
+
+@dataclass(frozen=True)
+class Pick:
+    """The numbered list that a choice leads to."""
+
+    prompt: str
+    labels: Sequence[str]
+    several: bool = True
+
+    @property
+    def hints(self) -> list[str]:
+        return ["numbers" if self.several else "a number", "[b]ack"]
+
+    def lines(self) -> Iterator[Line]:
+        return ([f"  {number}. {one_line(label)}"] for number, label in enumerate(self.labels, 1))
+
+    def indexes_in(self, text: str) -> list[int]:
+        """Empty for "back"."""
+        words = list(dict.fromkeys(text.lower().replace(",", " ").split()))
+        if words in ([], ["b"], ["back"]):
+            return []
+        indexes = {str(index + 1): index for index in range(len(self.labels))}
+        if not indexes.keys() >= set(words) or (words[1:] and not self.several):
+            what = "1" if len(indexes) == 1 else f"{self.hints[0]} from 1 to {len(indexes)}"
+            raise UsageError(f"Type {what}, or b to go back. Nothing was decided.")
+        return [indexes[word] for word in words]
+
+
+class Approval:
+    prompt = "Approve?"
+
+    def __init__(self, harness: Harness, request: Request, workspace: str, *, has_editor: bool = True) -> None:
+        from ..tools.rules import suggestions
+
+        self._harness, self.request, self._workspace = harness, request, workspace
+        calls = request.calls
+        self._rules = suggestions(calls[0].args["command"]) if calls[0].tool == "shell" else []
+        self.picks: dict[Choice, Pick] = {}
+        if len(calls) > 1:
+            self.picks[Choice.SOME] = Pick("Approve which?", [call.title for call in calls])
+        if self._rules:
+            self.picks[Choice.ALWAYS] = Pick("Always allow which?", [label for label, _ in self._rules], several=False)
+        editable = has_editor and any(call.tool in ("edit_file", "write_file") for call in calls)
+        self.choices = [Choice.YES, Choice.NO, *[Choice.EDIT] * editable, *self.picks, Choice.LATER]
+
+    async def approve(
+        self, choice: Choice, picked: Sequence[int] = (), edits: Mapping[str, str] | None = None
+    ) -> list[Line]:
+        """`picked` comes from the choice's own list. Returns what the person should be told."""
+        told: list[Line] = []
+        if choice is Choice.ALWAYS:
+            label, rules = self._rules[picked[0]]
+            for rule in rules:
+                self._harness.rules(self._workspace).add(rule)
+            told = [[("dim", "Always allowed in this workspace: "), one_line(label)]]
+        only = [self.request.calls[index].id for index in picked] if choice is Choice.SOME else None
+        await self._harness.approve(self.request.id, only=only, edits=edits, wait=True, follow=False)
+        return told
+
+    async def reject(self, reason: str) -> None:
+        await self._harness.reject(self.request.id, reason, wait=True, follow=False)
+
+
+class Review:
+    prompt = "Review:"
+
+    def __init__(self, harness: Harness, status: Status) -> None:
+        self._harness, self._status = harness, status
+        self.picks: dict[Choice, Pick] = {}
+        if len(status.effects) > 1:
+            labels = [effect.path or effect.note or effect.id for effect in status.effects]
+            self.picks[Choice.CHOOSE] = Pick("Revert which?", labels)
+        self.choices = [Choice.KEEP, Choice.REVERT, *self.picks, Choice.LATER]
+
+    async def decide(self, choice: Choice, picked: Sequence[int] = ()) -> Status:
+        return await self._harness.review(
+            self._status.thread,
+            keep_all=choice is Choice.KEEP,
+            revert_all=choice is Choice.REVERT,
+            revert=[self._status.effects[index].id for index in picked],
+        )
