@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from acp import PROTOCOL_VERSION, Client, RequestError, schema
@@ -11,8 +12,8 @@ from acp.connection import StreamDirection, StreamEvent
 
 from .. import __version__
 from ..domain.errors import BusyError, InterlockError, UnknownIdError, UsageError
+from ..domain.text import one_line
 from .inputs import Block, Server, server_table
-from .markdown import one_line
 from .session import MakeHarness, Session
 
 _PAGE = 50
@@ -94,6 +95,7 @@ class Agent:
             if self._leaving:
                 raise BusyError("Interlock is exiting.")
             if name in self._sessions:
+                await self._sessions[name].check(name, Path(_checked_cwd(cwd)).resolve())
                 return self._sessions[name]
             session = Session(self._client, self._make_harness, _checked_cwd(cwd), server_table(servers or ()))
             try:

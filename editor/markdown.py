@@ -9,11 +9,6 @@ _MARKUP = re.compile(r"[\\`*\[\]<>&~|#$]|(?<![^\W_])_|_(?![^\W_])")
 _FENCE_LINE = re.compile(r"^ {0,3}(`{3,}(?!.*`)|~{3,})(.*)$", re.MULTILINE)
 
 
-def one_line(text: str, limit: int | None = None) -> str:
-    text = text if limit is None or len(text) <= limit else text[: limit - 1] + "…"
-    return visible(text).replace("\n", "\\n")
-
-
 def escaped(text: str) -> str:
     """For a sentence."""
     return _MARKUP.sub(r"\\\g<0>", visible(" ".join(text.split())))
@@ -25,7 +20,7 @@ def _longest_ticks(text: str) -> int:
 
 def code(text: str) -> str:
     """For a path or a command within a line."""
-    text = one_line(text)
+    text = visible(text).replace("\n", "\\n")
     ticks = "`" * (_longest_ticks(text) + 1)
     pad = " " if len(ticks) > 1 else ""
     return f"{ticks}{pad}{text}{pad}{ticks}"

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from ..domain.errors import SpentError
 from ..domain.records import Request
 from ..domain.states import CallState, RequestState
+from ..domain.text import one_line
 from ..harness.api import Harness
 from ..tools.rules import Rule, suggestions
 from . import calls, markdown
@@ -64,7 +65,7 @@ async def _stage(harness: Harness, request: Request) -> schema.ToolCallUpdate:
         "locations": [location for heading in headings for location in heading["locations"]],
     }
     if request.calls[1:]:
-        titles = markdown.one_line(", ".join(call.title for call in request.calls), 200)
+        titles = one_line(", ".join(call.title for call in request.calls), 200)
         fields["title"] = markdown.label(f"{len(request.calls)} calls: {titles}")
     return schema.ToolCallUpdate(**fields)
 

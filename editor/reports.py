@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ..domain.records import Effect, Receipt, Request, Status
 from ..domain.states import EffectState, RequestKind
+from .calls import EDITS
 from .markdown import code, escaped, fenced
 
 _LISTED = 200
@@ -90,7 +91,7 @@ def review(status: Status, *, reverted: bool) -> str:
 
 
 def diffs(status: Status) -> str:
-    commands = {call.id for call in status.calls if call.tool not in ("edit_file", "write_file", "delete_file")}
+    commands = {call.id for call in status.calls if call.tool not in EDITS}
     parts, room = [_effects(status.effects) or "The latest run has no effects.", _not_covered(status)], _DIFF_CHARS
     for effect in status.effects:
         if (room := room - len(effect.diff or "")) < 0:

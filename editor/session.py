@@ -38,16 +38,16 @@ class Session:
 
     async def open(self, name: str | None) -> None:
         if name is not None:
-            await self._check(name)
+            await self.check(name, self._harness.workspace)
         self.thread = (await self._harness.hold(name)).thread
         self._relay, self._open = Relay(self._client, self._harness, self.thread), True
 
-    async def _check(self, name: str) -> None:
+    async def check(self, name: str, folder: Path) -> None:
         """`hold` would make a thread that is missing, and move one that works elsewhere."""
         status = await self._harness.status(name)
         if status.thread != name:
             raise UnknownIdError(f"There is no session {name!r}. Load the thread by its own name, {status.thread}.")
-        if Path(status.workspace) != self._harness.workspace:
+        if Path(status.workspace) != folder:
             raise UsageError(f"Thread {name} works in {status.workspace}. Open that folder in the editor to load it.")
 
     def _hear(self, event: events.Event) -> None:
@@ -113,7 +113,7 @@ class Session:
     async def _take(self, turn: Turn, words: Words) -> StopReason:
         command, rest = commands.parse(words.typed)
         if self.thread not in self._harness.owned:  # ownership ended with an error, such as a full disk
-            await self._check(self.thread)
+            await self.check(self.thread, self._harness.workspace)
             await self._harness.hold(self.thread)
         if command not in (None, "answer", "resume"):
             self._relay.say(await commands.carry_out(self._harness, self.thread, command, rest))

@@ -10,6 +10,7 @@ from ..domain.causes import CauseCode
 from ..domain.errors import InterlockError
 from ..domain.records import Request, Status
 from ..domain.states import RequestKind, RunState
+from ..domain.text import one_line
 from ..harness.api import Harness
 from . import markdown, permissions, reports
 from .permissions import Answer
@@ -102,7 +103,7 @@ class Turn:
             say(reports.stop(status))
             if run.state is RunState.CANCELLED and receipt.stop_confirmed_at:
                 return "cancelled"
-            survivors = markdown.one_line("; ".join(receipt.survivors), 2000)
+            survivors = one_line("; ".join(receipt.survivors), 2000)
             raise InterlockError(
                 f"The stop is not confirmed. {f'Still running: {survivors}' if survivors else 'Work may go on'}. "
                 f"See: interlock status {self._thread}"

@@ -122,6 +122,8 @@ async def test_a_thread_from_the_terminal_is_replayed_and_its_request_offered_ag
     assert await answer == "end_turn"
     assert shop.read("a.conf") == NEW and "and be brief" in shop.model.heard()
 
+    with pytest.raises(RequestError, match="works in"):
+        await editor.agent.load_session(cwd=str(shop.root / "user"), session_id="t", mcp_servers=[])
     await editor.agent.close_session(session_id="t")
     assert not (await harness.status("t")).owned
 
