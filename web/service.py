@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from ..domain.errors import InterlockError
+from ..domain.errors import InterlockError, OwnershipLostError
 from ..domain.records import Status
 from ..harness.api import Harness
 from ..harness.loading import preload
@@ -87,6 +87,8 @@ class Service:
     async def _watch(self, thread: str) -> None:
         try:
             await self.harness.finished(thread)
+        except OwnershipLostError:
+            pass  # someone abandoned the run or took it over, which its status says
         except Exception as error:
             self._failures[thread] = self.harness.settings.masked(explained(error))
             self.warn(f"Thread {thread}: {self._failures[thread]}")

@@ -21,6 +21,7 @@ class Error:
 class Result:
     call: Call
     result: str | None
+    output: str
 
 
 @dataclass(frozen=True)

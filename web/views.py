@@ -72,8 +72,8 @@ def add_views(api: APIRouter, service: Service) -> None:
 
     @api.get("/calls/{id}", response_model=shape(Result))
     async def call(id: str) -> Response:
-        """A call, and what the model was told about it."""
-        return Json(plain(Result(await harness.call(id), await harness.result(id))))
+        """A call, what the model was told about it, and the head and tail of what it has printed on this host."""
+        return Json(plain(Result(await harness.call(id), await harness.result(id), await harness.output(id))))
 
     @api.get("/graph", response_model=shape(Graph))
     async def graph() -> Response:

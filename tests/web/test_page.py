@@ -22,6 +22,16 @@ def book(room: str) -> str:
 def release(operation: Operation) -> None:
     Path({path!r}).unlink()
 '''
+STUBBORN = '''
+import subprocess
+from interlock import tool
+
+@tool
+def stubborn() -> str:
+    """Cannot be stopped."""
+    subprocess.run(["bash", "-c", {command!r}])
+    return "late"
+'''
 
 
 def button(page, name):
@@ -138,6 +148,63 @@ async def test_run_a_lights_each_layer_only_once_confirmed_then_reverts_what_is_
     await expect(page.locator(".effect .badge[data-state=compensated]")).to_be_visible()
     await expect(page.locator(".effect .badge[data-state=reverted]")).to_be_visible()
     assert shop.confs() == [OLD, NEW, OLD] and not booking.exists() and not shop.exists("next-step")
+
+
+async def test_an_unconfirmed_stop_can_be_abandoned_and_a_conflict_tried_again(shop, serve, visit):
+    (shop.root / "stubborn.py").write_text(STUBBORN.format(command=gate()))
+    shop.model.will(calls(edit("a.conf"), edit("b.conf"), call("stubborn")))
+    shop.env["INTERLOCK_GRACE_S"] = "0.1"
+    server = serve("--approve", "all", "--tools", str(shop.root / "stubborn.py"))
+    await server.post("/runs", task="go", thread="t")
+    page = await visit(server, "t")
+    await shop.at_gate()
+    await button(page, "Stop").click()
+
+    receipt, lit = page.get_by_role("group", name="Receipt"), page.locator(".layers li[data-state=confirmed] strong")
+    await expect(receipt).to_contain_text("Still running: the tool stubborn")
+    await expect(receipt.get_by_role("heading")).to_have_text("The stop is not confirmed")
+    await shows_state(page, "stopping")
+    assert "cancelled" not in (await page.locator("body").inner_text()).lower()
+    await button(page, "Abandon it unconfirmed").click()
+    await expect(receipt.get_by_role("heading")).to_have_text("The stop was never confirmed")
+    await expect(lit).to_have_text(["New work"])
+    shop.open_gate()
+
+    shop.write("a.conf", "timeout=99\n")
+    await button(page, "Mark all to revert").click()
+    await button(page, "Revert 2, keep 1").click()
+    await expect(page.locator(".effect .badge")).to_have_text(["conflict", "reverted", "outcome unknown"])
+    await button(page, "Try again").click()
+    await expect(page.get_by_role("alert")).to_contain_text("a.conf was left as it is: changed since")
+    assert shop.confs() == ["timeout=99\n", OLD, OLD]
+    shop.write("a.conf", NEW)
+    await button(page, "Try again").click()
+    await expect(page.locator(".effect .badge")).to_have_text(["reverted", "reverted", "outcome unknown"])
+    assert shop.confs() == [OLD] * 3
+
+
+async def test_a_thread_that_a_chat_holds_shows_its_jobs_and_their_output_and_takes_a_task(shop, free, serve, visit):
+    shop.model.will(calls(shell(f"echo serving-$((6*7)); {gate()}", background=True)))
+    shop.model.will(say("One."), say("Two."), say("The job has ended."))
+    await free.hold("t")
+    await free.run("start it", thread="t")
+    server = serve()
+    page = await visit(server, "t")
+    await expect(page.locator(".call > .output")).to_have_text("serving-42")
+    await shows_state(page, "completed")
+
+    await page.get_by_label("Message").fill("from the browser")
+    await button(page, "Send").click()
+    await expect(page.locator(".log .reply")).to_have_text(["One.", "Two."])
+    assert "from the browser" in shop.model.heard()
+    await page.reload()  # the job is now an earlier run's
+    await button(page, "Interrupt…").click()
+    await page.keyboard.press("Control+Enter")
+    await expect(page.locator(".log .reply").last).to_have_text("The job has ended.")
+    await expect(page.locator(".strip.flight")).to_have_count(0)
+    assert await free.ps() == []
+    await page.locator(".call summary").click()
+    await expect(page.locator(".fold-body .output").last).to_have_text("serving-42")
 
 
 async def test_markup_stays_text_and_invisible_characters_show(shop, serve, visit):

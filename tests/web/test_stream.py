@@ -1,9 +1,13 @@
+import asyncio
 import json
 import socket
 
 from kit import edit, gate, shell, until
 
 from interlock import calls, say
+from interlock.web.partials import Partials
+from interlock.web.service import Service
+from interlock.web.stream import EventStream
 
 
 async def read(server, last_type, **headers):
@@ -74,3 +78,22 @@ async def test_a_stream_follows_another_process_and_ends_with_its_thread(shop, s
             await other.delete("t")
             assert not any([line.startswith("data: ") async for line in lines])
     await server.get("/threads/t/events", 404)
+
+
+async def test_a_silent_stream_sends_heartbeats_and_goes_on_after_them(shop, harness, monkeypatch):
+    monkeypatch.setattr("interlock.web.stream.HEARTBEAT_S", 0.01)
+    shop.model.will(calls(edit("a.conf")))
+    last = (await harness.run("go", thread="t")).last_event
+    sent, received = bytearray(), asyncio.Queue()
+
+    async def send(message):
+        sent.extend(message.get("body", b""))
+
+    stream = EventStream(Service(harness, Partials(), print), "t", last)
+    streaming = asyncio.create_task(stream({}, received.get, send))
+    await until(lambda: sent.count(b": heartbeat\n\n") >= 2, "two heartbeats")
+    assert b"data:" not in sent
+    await harness.send("t", "later", mode="queue")
+    await until(lambda: b"\n\nid: %d\ndata: " % (last + 1) in sent, "the next event")
+    received.put_nowait({"type": "http.disconnect"})
+    await streaming

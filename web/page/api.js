@@ -1,15 +1,16 @@
-// The HTTP API. `connection` fires `change` when its state turns "online", "offline" or "signed-out".
+// The HTTP API. `connection` fires `change` when its state turns "online", "offline", "signed-out" or
+// "unavailable", for which `why` holds the server's words.
 import { recall } from "./storage.js";
 
-export const connection = Object.assign(new EventTarget(), { state: "online" });
+export const connection = Object.assign(new EventTarget(), { state: "online", why: "" });
 
-function turn(state) {
-  if (state === connection.state) return;
-  connection.state = state;
+function turn(state, why = "") {
+  if (state === connection.state && why === connection.why) return;
+  Object.assign(connection, { state, why });
   connection.dispatchEvent(new Event("change"));
 }
 
-export class ApiError extends Error {
+class ApiError extends Error {
   /** `status` is 0 when no answer came. */
   constructor(status, text) {
     super(text);
@@ -27,10 +28,11 @@ export async function open(path, { headers, ...options } = {}) {
     turn("offline");
     throw new ApiError(0, "The server did not answer, so this may not have been done. Check, then try again.");
   }
-  turn(response.status === 401 ? "signed-out" : "online");
+  const why = response.ok ? "" : ((await response.json().catch(() => ({}))).error ?? `The server answered ${response.status}.`);
+  if (response.status === 503) turn("unavailable", why);
+  else turn(response.status === 401 ? "signed-out" : "online");
   if (response.ok) return response;
-  const body = await response.json().catch(() => ({}));
-  throw new ApiError(response.status, body.error ?? `The server answered ${response.status}.`);
+  throw new ApiError(response.status, why);
 }
 
 export const get = async (path) => (await open(path, { signal: AbortSignal.timeout(60e3) })).json();

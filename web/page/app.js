@@ -5,6 +5,7 @@ import { h, put } from "./dom.js";
 import { sidebar } from "./sidebar.js";
 import { startView } from "./start.js";
 import { remember } from "./storage.js";
+import { prose } from "./text.js";
 import { threadView } from "./thread.js";
 
 const main = h("main");
@@ -14,6 +15,7 @@ const threads = sidebar((overview) => view?.overview(overview));
 
 const BANNERS = {
   offline: "The server is out of reach. Trying again; what you see may be out of date.",
+  unavailable: "What you see may be out of date. ",
   "signed-out": "This browser is not signed in. Open the link that “interlock serve” printed. Your drafts are kept.",
 };
 
@@ -57,7 +59,7 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-connection.addEventListener("change", () => put(banner, BANNERS[connection.state]));
+connection.addEventListener("change", () => put(banner, BANNERS[connection.state], prose(connection.why)));
 window.addEventListener("hashchange", route);
 const shade = h("div.shade", { onclick: () => document.body.classList.remove("listing") });
 put(document.body, banner, h("div.frame", threads.element, shade, main), alerts);

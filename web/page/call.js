@@ -29,12 +29,15 @@ export function callRow({ call, agent }) {
   const live = h("pre.output", { hidden: true });
   const details = h("details", { ontoggle: load }, summary, body);
   let printed = "";
+  let printing = false;
 
   async function load() {
     if (!details.open) return;
     try {
       const found = await get(`/calls/${call}`);
-      put(body, callContent(found.call), found.result && h("pre.output", { tabindex: 0 }, output(found.result)));
+      // A job's result was given when it went to the background, so it lacks what was printed since.
+      const texts = [found.result, found.call.background && !found.call.in_flight && found.output];
+      put(body, callContent(found.call), texts.map((text) => text && h("pre.output", { tabindex: 0 }, output(text))));
     } catch (error) {
       put(body, h("p.failure", prose(error.message)));
     }
@@ -42,6 +45,7 @@ export function callRow({ call, agent }) {
 
   function update({ tool, title, state, background, in_flight, detail }) {
     const job = background && in_flight;
+    printing = in_flight && tool === "shell";
     element.dataset.state = state;
     put(
       summary,
@@ -54,17 +58,22 @@ export function callRow({ call, agent }) {
     load();
   }
 
-  function print(text) {
-    printed = (printed + text).slice(-OUTPUT_CHARS);
-    live.textContent = output(printed).trimEnd().split("\n").slice(-12).join("\n");
-    live.hidden = false;
+  function showEnd(text) {
+    const end = output(text).trimEnd().split("\n").slice(-12).join("\n");
+    if (end !== live.textContent) live.textContent = end;
+    live.hidden = !end;
   }
 
-  function dropOutput() {
-    printed = live.textContent = "";
-    live.hidden = true;
+  const print = (text) => showEnd((printed = (printed + text).slice(-OUTPUT_CHARS)));
+  const dropOutput = () => showEnd((printed = ""));
+
+  /** Deltas come only from a run that this server drives. Another owner's output has to be asked for. */
+  async function peek() {
+    const unheard = () => printing && !printed;
+    const found = unheard() && (await get(`/calls/${call}`).catch(() => null));
+    if (found && unheard()) showEnd(found.output);
   }
 
   const element = h(agent ? "div.call.nested" : "div.call", details, live);
-  return { element, update, print, dropOutput };
+  return { element, update, print, peek, dropOutput };
 }

@@ -18,9 +18,19 @@ export function composer(thread, sent) {
   const field = drafted(h("textarea", { rows: 1, "aria-label": "Message" }), `message:${thread.name}`);
   const mode = h("select", { "aria-label": "How to send it", hidden: true }, Object.entries(MODES).map(([value, label]) => h("option", { value }, label)));
   let over = null;
+  let owned = false;
 
-  async function steer(text) {
-    const how = mode.value === "now" ? { mode: "steer", now: true } : { mode: mode.value };
+  async function start(text) {
+    try {
+      await thread.send("/runs", { task: text, thread: thread.name });
+      field.sent(text);
+    } catch (error) {
+      if (error.status !== 409 || !owned) throw error;
+      await message(text, { mode: "reject" }); // a chat or an editor has the thread open, and starts the run itself
+    }
+  }
+
+  async function message(text, how) {
     const status = await thread.send(`${thread.path}/send`, { text, ...how });
     field.sent(text);
     mode.value = "steer";
@@ -33,9 +43,8 @@ export function composer(thread, sent) {
     const text = field.value;
     if (!text.trim() || over === null) return field.focus();
     sent();
-    if (!over) return steer(text);
-    await thread.send("/runs", { task: text, thread: thread.name });
-    field.sent(text);
+    if (over) await start(text);
+    else await message(text, mode.value === "now" ? { mode: "steer", now: true } : { mode: mode.value });
   });
 
   function waiting({ id, text, mode: how }) {
@@ -46,6 +55,7 @@ export function composer(thread, sent) {
   function show(status) {
     const accepted = status.inbox.filter(({ state }) => state === "accepted");
     mode.hidden = over = isOver(status);
+    owned = status.owned;
     field.placeholder = !over ? "Steer the run, or queue a task" : status.pending ? "The next task (undecided changes are kept)" : "The next task";
     inbox.show(accepted.map(({ id }) => id), () => accepted.map(waiting));
   }

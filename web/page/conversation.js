@@ -62,7 +62,8 @@ export function conversation() {
     reverted({ redo, changed, conflicts, left }) {
       history.reverted ||= !redo && changed.length > 0;
       const names = changed.slice(0, 8).map(oneLine).join(", ") + (changed.length > 8 ? ", …" : "");
-      line("aside", `${redo ? "Put back" : "Reverted"} ${counted(changed.length, "effect")}`, names && `: ${names}`);
+      const verb = redo ? "Put back" : "Reverted";
+      line("aside", names ? `${verb} ${counted(changed.length, "effect")}: ${names}` : `${verb} nothing.`);
       for (const [kind, passed] of [["failure", conflicts], ["notice", left]]) {
         const entries = Object.entries(passed);
         for (const [key, why] of entries.slice(0, 20)) line(kind, `${oneLine(key)} was left as it is: ${oneLine(why)}`);
@@ -81,6 +82,7 @@ export function conversation() {
     history,
     hear: (event) => on[event.type]?.(event),
     show: (status) => (thinking.hidden = !(status.run?.state === "running" && status.owned && status.node === "plan")),
+    peek: () => calls.forEach((row) => row.peek()),
     /** A new connection begins with all that the deltas have added up to. */
     dropDeltas() {
       dropReply();

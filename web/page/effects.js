@@ -1,5 +1,5 @@
 // What a run left behind. While its review is pending, each effect can be kept or reverted.
-import { action, afterAGlance } from "./actions.js";
+import { action, afterAGlance, warn } from "./actions.js";
 import { get } from "./api.js";
 import { diffView, layoutSwitch } from "./diff.js";
 import { fold, h, paged, put } from "./dom.js";
@@ -51,16 +51,21 @@ export function effectsCard({ effects, pending, calls, run, receipt }, thread) {
 
   function row(effect, index) {
     const name = oneLine(effect.path ?? effect.note ?? effect.id);
+    const conflict = effect.state === "conflict";
     const notes = [
-      effect.path !== null && effect.note && oneLine(effect.note),
+      effect.path !== null && effect.note && (conflict ? `Left as it is: ${oneLine(effect.note)}. Settle it by hand, or clear the cause and try again.` : oneLine(effect.note)),
       review && effect.only_when_named && "This changed while a job ran, so it may be your own change.",
       review && !canRevert(effect) && "This cannot be taken back.",
     ].filter(Boolean);
-    const retry = () => thread.send(`${thread.path}/review`, { revert: [effect.id] });
+    async function retry() {
+      const { revert } = await thread.send(`${thread.path}/review`, { revert: [effect.id] });
+      const why = revert?.conflicts[effect.path ?? effect.id];
+      if (why) warn(`${name} was left as it is: ${why}`);
+    }
     const verdict = h(
       "span.verdict",
       effect.state !== "undecided" && badge(effect.state),
-      review ? canRevert(effect) && choice(effect, name) : (effect.state === "conflict" || effect.path === null) && canRevert(effect) && action("button", "Revert", retry),
+      review ? canRevert(effect) && choice(effect, name) : (conflict || effect.path === null) && canRevert(effect) && action("button", conflict ? "Try again" : "Revert", retry),
     );
     const head = [h("span.tool", effect.change), h("code.grow", name)];
     const open = Boolean(review) && index < OPEN_AT_FIRST;

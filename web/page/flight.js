@@ -49,8 +49,8 @@ export function flightList(thread) {
     );
   }
 
-  function show({ calls, owned, run }) {
-    const flying = owned && run?.state !== "stopping" ? calls.filter((call) => call.in_flight && call.tool !== "ask_user") : [];
+  function show(status) {
+    const flying = status.run?.state === "stopping" ? [] : status.flying.filter((call) => call.tool !== "ask_user");
     element.show(flying.map((call) => [call.id, call.background]), () => flying.map(row));
     tick();
   }

@@ -14,7 +14,7 @@ function spelled(character) {
 }
 
 /** As a string, with direction marks and control characters spelled out. */
-export function spelledOut(text, keep = "") {
+function spelledOut(text, keep = "") {
   return text.replace(HIDDEN, (found) => (keep.includes(found) ? found : spelled(found)));
 }
 

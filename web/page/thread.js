@@ -9,7 +9,7 @@ import { flightList } from "./flight.js";
 import { graphPanel } from "./graph.js";
 import { header } from "./header.js";
 import { questionCard } from "./question.js";
-import { receiptCard } from "./receipt.js";
+import { isStuck, receiptCard } from "./receipt.js";
 import { isOver } from "./states.js";
 import { follow } from "./stream.js";
 import { prose } from "./text.js";
@@ -21,6 +21,7 @@ export function threadView(name, { changed, reopen }) {
   let closed = false;
   let loading = false;
   let stale = false;
+  let failed = false;
   let pinned = true;
   let followed = 0;
 
@@ -67,7 +68,7 @@ export function threadView(name, { changed, reopen }) {
     graph.show(status.node);
     note.show(status.note, () => h("p.notice", prose(status.note)));
     const tally = status.effects.map((effect) => effect.id + effect.state).join();
-    receipt.show(status.receipt && [status.receipt, run.state, tally], () => receiptCard(status, thread));
+    receipt.show(status.receipt && [status.receipt, run.state, tally, isStuck(status)], () => receiptCard(status, thread));
     effects.show(over && tally && [run.id, tally, pending?.id, status.revert], () => effectsCard(status, thread));
     request.show(pending?.kind === "approval" && pending.id, () => approvalCard(pending, thread));
     questions.show(open.length > 0 && open.map(({ id }) => id), () => open.map((one) => questionCard(one, thread)));
@@ -83,11 +84,17 @@ export function threadView(name, { changed, reopen }) {
     if (loading) return;
     loading = true;
     while (stale && !closed) {
-      stale = false;
-      await get(thread.path).then(accept, refused);
+      stale = failed = false;
+      await load().then(accept, refused);
       await new Promise((resolve) => setTimeout(resolve, REFRESH_GAP_MS));
     }
     loading = false;
+  }
+
+  /** A status lists the latest run's calls, but a chat or an editor keeps the jobs of earlier runs too. */
+  async function load() {
+    const found = await get(thread.path);
+    return { ...found, flying: found.owned ? await get(`/in-flight?thread=${encodeURIComponent(found.thread)}`) : [] };
   }
 
   function accept(found) {
@@ -99,18 +106,21 @@ export function threadView(name, { changed, reopen }) {
   }
 
   function refused(error) {
+    failed = true;
     if (error.status === 404) {
       close();
       put(element, top.element, h("p.empty", prose(error.message)));
       top.hideControls();
-    } else if (error.status >= 500) note.show(error.message, () => h("p.notice", prose(error.message)));
+    } else if (error.status === 500) note.show(error.message, () => h("p.notice", prose(error.message)));
   }
 
-  /** An owner that dies writes no event, so the list's poll is what finds that out. */
+  /** An owner that dies or freezes writes no event, so the list's poll is what finds that out. */
   function overview({ threads }) {
+    if (closed) return;
     const summary = threads.find((one) => one.thread === name);
     const known = status && [status.run?.state, status.owned, status.last_event].join();
-    if (!summary || known !== [summary.state, summary.owned, summary.last_event].join()) refresh();
+    if (failed || !summary || summary.state === "stopping" || known !== [summary.state, summary.owned, summary.last_event].join()) refresh();
+    if (!document.hidden && status?.owned) log.peek();
   }
 
   const unfollow = follow(name, {
