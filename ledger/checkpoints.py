@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from .database import Database
-from .sqlite import Sqlite
+from .sqlite import CHECKPOINTS, Sqlite
 from .store import Ledger
 
 _SQLITE_TABLES = ("checkpoints", "writes")
@@ -13,7 +13,7 @@ _POSTGRES_TABLES = ("checkpoints", "checkpoint_writes", "checkpoint_blobs")
 
 
 def checkpoint_file(home: Path) -> Path:
-    return home / "checkpoints.db"
+    return home / CHECKPOINTS
 
 
 @contextmanager

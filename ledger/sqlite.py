@@ -12,6 +12,7 @@ from . import ballast
 from .database import Database
 
 BUSY_S = 30.0
+CHECKPOINTS = "checkpoints.db"
 
 
 def store_error(path: Path, error: Exception) -> StoreError:
@@ -20,6 +21,8 @@ def store_error(path: Path, error: Exception) -> StoreError:
         step = "The disk may be full: free some space, then try again. What was recorded before is intact."
     elif name.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
         step = "The file is damaged: restore it from a backup, or move it away to start with no threads."
+        if path.name == CHECKPOINTS:
+            step = "The file is damaged: delete it, then use `interlock resume`. No thread is lost by that."
     elif name.startswith("SQLITE_BUSY"):
         step = "Another process holds it: end or continue that process, then try again."
     else:

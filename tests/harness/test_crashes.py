@@ -159,6 +159,19 @@ async def test_a_thread_goes_on_without_its_checkpoints(shop, harness):
     assert (await harness.approve(pending.id)).run.answer == "Done." and shop.read("a.conf") == NEW
 
 
+async def test_damaged_checkpoints_can_be_deleted_as_the_error_advises(shop, harness):
+    if harness._ledger.db.shared:
+        pytest.skip("PostgreSQL keeps the checkpoints with the ledger")
+    shop.model.will(calls(edit("a.conf")), calls(edit("a.conf")), say("Done."))
+    pending = (await harness.run("go", thread="t")).pending
+    damaged = checkpoints.checkpoint_file(shop.home)
+    damaged.write_bytes(b"not a database" * 1000)
+    assert "delete it" in (await harness.approve(pending.id)).run.cause.reason and shop.read("a.conf") == OLD
+    damaged.unlink()
+    again = (await harness.resume("t")).pending
+    assert (await harness.approve(again.id)).run.answer == "Done." and shop.read("a.conf") == NEW
+
+
 async def test_a_new_run_waits_for_a_dead_owners_command(shop):
     shop.env["INTERLOCK_GRACE_S"] = "3600"
     shop.model.will(calls(shell(f"trap : TERM; echo $$ > ../pid; {gate()}")))
