@@ -21,7 +21,7 @@ from ..ledger.checkpoints import checkpoint_file
 from ..ledger.sqlite import store_error
 from ..ledger.store import Ledger
 from ..shell.commands import Shell
-from ..work import commands, jobs, scans
+from ..work import commands, jobs, salvage, scans
 from ..work.bell import Bell
 from ..work.context import Context
 from ..workspace.blobs import Blobs
@@ -76,6 +76,9 @@ class Engine:
             await advance(self._graph, self.ctx, run, agent)
         except sqlite3.Error as error:
             raise store_error(checkpoint_file(self.ctx.settings.home), error) from error
+
+    async def salvage(self) -> None:
+        await salvage.salvage(self.ctx)
 
     def tend(self, *, leaving: bool) -> None:
         """Runs at each wake-up. Raises what a task beside the graph has raised."""

@@ -11,7 +11,7 @@ from ..domain.errors import OwnershipLostError, StoreError, StoreUnavailableErro
 from ..domain.events import Notice
 from ..domain.records import MAIN, Run
 from ..domain.states import ApproveMode, Hold, RunState
-from ..ledger import calls, lifecycle, requests, reverts, runs, stops, threads
+from ..ledger import calls, changes, lifecycle, requests, reverts, runs, stops, threads
 from ..ledger.locks import ThreadLock
 from ..ledger.store import Ledger, Tx, random_id
 from ..ledger.threads import Thread
@@ -58,10 +58,12 @@ class Owner:
         self._heartbeat_at = self._retry_at = time.monotonic()
         self._unwind_by: float | None = None
         self._wake_in = _POLL_S
+        self._salvages = False
 
     def claim(self, reason: str | None = None) -> None:
         with self._ledger.write(self.thread) as tx:
             lifecycle.take_over(tx, self._token, reason)
+            self._salvages = bool(changes.watches(tx.db, self.thread, abandoned=True))
 
     def start(self, gone: Callable[[], None]) -> None:
         self._task = asyncio.create_task(self._own(gone))
@@ -145,7 +147,8 @@ class Owner:
         if self._main:
             self._watch_main(self._main, run, idle=idle)
             return False
-        if (work := self._next(thread, run, idle=idle)) or (self._engine is None and calls.in_flight(db, self.thread)):
+        work = self._next(thread, run, idle=idle)
+        if work or self._salvages or (self._engine is None and calls.in_flight(db, self.thread)):
             self._main = asyncio.create_task(self._advance(work))
             self._main.add_done_callback(self.bell.ring)
             return False
@@ -251,6 +254,9 @@ class Owner:
 
     async def _advance(self, run_id: str | None) -> None:
         engine = await self._load()
+        if self._salvages:
+            self._salvages = False  # once, so that a slow scan cannot hold up a stop twice
+            await engine.salvage()
         thread, run = threads.get(self._ledger.db, self.thread), runs.find(self._ledger.db, run_id)
         engine.equip(self._choices.complete(thread.options) if self._may_drive() else thread.options, run)
         if run is None:

@@ -9,7 +9,7 @@ from ..domain.errors import BusyError, SpentError, UsageError
 from ..domain.records import Effect, Status
 from ..domain.states import EffectState, RequestKind
 from ..domain.text import some_of
-from ..ledger import effects, lifecycle, requests, reverts, runs, threads
+from ..ledger import changes, effects, lifecycle, requests, reverts, runs, threads
 from ..ledger.reverts import Kind
 from ..ledger.store import Tx
 from .controls import Controls
@@ -68,8 +68,8 @@ class Reviews(Controls):
 
     async def _wound_up(self, thread: str) -> str:
         """First finishes whatever a dead owner left half done."""
-        found = self._thread(thread)
-        if found.owner is not None or reverts.open_run(self._ledger.db, found.id):
+        db, found = self._ledger.db, self._thread(thread)
+        if found.owner is not None or reverts.open_run(db, found.id) or changes.watches(db, found.id, abandoned=True):
             await self._wind_up(found.id)
         return found.id
 

@@ -109,11 +109,15 @@ def insert(tx: Tx, run: str, steps: Sequence[Step], at: float | None = None) -> 
     )
 
 
-def watches(db: Database, thread: str) -> list[Watch]:
-    """The command in the foreground comes first, then jobs from the newest: the order in which they get the blame."""
+def watches(db: Database, thread: str, *, abandoned: bool = False) -> list[Watch]:
+    """The command in the foreground comes first, then jobs from the newest: the order in which they get the blame.
+
+    `abandoned` gives instead those of calls that were closed without a last scan.
+    """
     rows = db.all(
         "SELECT calls.id, run, workspace, snapshot, snapshot_at, job FROM calls JOIN runs ON runs.id = calls.run"
-        " WHERE calls.thread = ? AND in_flight = 1 AND snapshot IS NOT NULL ORDER BY job IS NOT NULL, calls.seq DESC",
+        f" WHERE calls.thread = ? AND in_flight = {int(not abandoned)} AND snapshot IS NOT NULL"
+        " ORDER BY job IS NOT NULL, calls.seq DESC",
         thread,
     )
     return [Watch(r["id"], r["run"], r["workspace"], r["snapshot"], r["snapshot_at"], bool(r["job"])) for r in rows]
@@ -124,6 +128,15 @@ def advance(tx: Tx, watched: Sequence[Watch], snapshot: str, at: float) -> None:
         "UPDATE calls SET snapshot = ?, snapshot_at = ? WHERE id = ? AND in_flight = 1",
         [(snapshot, at, watch.call) for watch in watched],
     )
+
+
+def keep_watching(tx: Tx, watched: Sequence[Watch]) -> None:
+    """Closing a call ends its watch, unless this follows."""
+    tx.db.run_many("UPDATE calls SET snapshot = ? WHERE id = ?", [(watch.snapshot, watch.call) for watch in watched])
+
+
+def stop_watching(tx: Tx, watched: Sequence[Watch]) -> None:
+    tx.db.run_many("UPDATE calls SET snapshot = NULL WHERE id = ?", [(watch.call,) for watch in watched])
 
 
 def propose(tx: Tx, call: str, proposal: Proposal, diff: str) -> None:

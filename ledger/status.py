@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..domain.causes import Cause, CauseCode
 from ..domain.records import MAIN, Call, Request, Run, Status
 from ..domain.states import Hold, RequestKind, RunState
-from . import calls, effects, inbox, requests, reverts, runs, threads
+from . import calls, changes, effects, inbox, requests, reverts, runs, threads
 from .store import Ledger
 from .threads import Thread
 
@@ -99,6 +99,11 @@ def _note(
         )
     if unserved and reverting:
         return f"A revert was cut short. To finish it: interlock review {thread.id}"
+    if run and run.receipt and run.receipt.abandoned and changes.watches(ledger.db, thread.id, abandoned=True):
+        return (
+            "More may have changed than is listed. To look, once its last owner has ended: "
+            f"`interlock review {thread.id}` on {thread.host_name}, or a worker there."
+        )
     if unserved and state is RunState.RUNNING:
         return (
             f"The run waits for `interlock worker` on {thread.host_name}, or for `interlock resume {thread.id}` there."

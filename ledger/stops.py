@@ -8,7 +8,7 @@ from ..domain.clock import stamp
 from ..domain.events import StopChanged
 from ..domain.records import MAIN
 from ..domain.states import Aftermath, CallState, RequestKind, RunState
-from . import calls, effects, fences, inbox, messages, requests, reverts, runs, threads
+from . import calls, changes, effects, fences, inbox, messages, requests, reverts, runs, threads
 from .store import Tx
 
 
@@ -109,7 +109,9 @@ def abandon(tx: Tx, run: str) -> None:
     runs.add_notes(tx, run, [note])
     cause = runs.get(tx.db, run).cause
     text = "The run was abandoned without its stop being confirmed. This call may have had any effect, or none."
+    watched = changes.watches(tx.db, tx.thread)
     for call in calls.in_flight(tx.db, tx.thread):
         calls.close(tx, call.id, CallState.OUTCOME_UNKNOWN, text, cause=cause)
         calls.end_job(tx, call.id, CallState.OUTCOME_UNKNOWN, text, cause=cause)
+    changes.keep_watching(tx, watched)  # the next owner looks for what they changed
     close(tx, run)

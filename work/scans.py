@@ -17,6 +17,7 @@ from ..domain.records import Call, Run
 from ..domain.text import some_of
 from ..ledger import changes, effects, runs
 from ..ledger.changes import Step, Watch
+from ..shell.outcome import Ended
 from ..workspace.diff import render
 from ..workspace.lock import WorkspaceLock
 from ..workspace.snapshots import Snapshots
@@ -26,6 +27,7 @@ from .context import Context
 
 _SHARED_DIFFS, _SHARED_DIFF_CHARS = 2000, 200_000
 _SCAN_LIMIT_S = 600
+_CLOCK_SLACK_S = 0.02
 
 
 def snapshots(ctx: Context, workspace: str) -> Snapshots:
@@ -55,13 +57,18 @@ def steps(ctx: Context, call: str, made: Sequence[Change], doubtful: Callable[[C
     return [Step(call, change, doubtful(change), diff(index, change)) for index, change in enumerate(made)]
 
 
-async def catch_up(ctx: Context, workspace: str, *, gone_at: float | None = None) -> str:
+def last_write(ended: Ended) -> float:
+    """The latest that a command whose end no owner saw can have changed a file. 0 if it never started."""
+    return ended.ran_until and ended.ran_until + _CLOCK_SLACK_S
+
+
+async def _catch_up(ctx: Context, workspace: str, watches: Sequence[Watch], gone_at: float | None = None) -> str:
     """Records what changed since the last scan, and returns the new snapshot. Hold `ctx.scanning`.
 
     `gone_at` is when a dead owner's commands were last alive: a file that changed later is doubtful.
     """
     scanner = snapshots(ctx, workspace)
-    watched = [watch for watch in changes.watches(ctx.db, ctx.thread) if watch.workspace == workspace]
+    watched = [watch for watch in watches if watch.workspace == workspace]
     at = time.time()
     now = await in_thread(scanner.take)
     if not watched or all(watch.snapshot == now for watch in watched):
@@ -91,18 +98,18 @@ async def catch_up(ctx: Context, workspace: str, *, gone_at: float | None = None
     return now
 
 
-async def record(ctx: Context, *, gone_at: float | None = None) -> None:
+async def record(ctx: Context, *, gone_at: float | None = None, abandoned: bool = False) -> None:
     """Brings the effects of every watched call up to date. A scan that fails is said to have failed."""
     async with ctx.scanning:
-        await record_locked(ctx, gone_at=gone_at)
+        await record_locked(ctx, gone_at=gone_at, abandoned=abandoned)
 
 
-async def record_locked(ctx: Context, *, gone_at: float | None = None) -> None:
-    watched = changes.watches(ctx.db, ctx.thread)
+async def record_locked(ctx: Context, *, gone_at: float | None = None, abandoned: bool = False) -> None:
+    watched = changes.watches(ctx.db, ctx.thread, abandoned=abandoned)
     for workspace in dict.fromkeys(watch.workspace for watch in watched):
         try:
             async with asyncio.timeout(_SCAN_LIMIT_S):
-                await catch_up(ctx, workspace, gone_at=gone_at)
+                await _catch_up(ctx, workspace, watched, gone_at)
         except StoreUnavailableError:
             raise
         except TimeoutError:
@@ -128,7 +135,8 @@ async def dispatch_watched(ctx: Context, run: Run, call: Call) -> WorkspaceLock 
 
     async def scan_and_dispatch() -> bool:
         async with ctx.scanning:
-            return ctx.dispatch(call, snapshot=await catch_up(ctx, run.workspace))
+            before = await _catch_up(ctx, run.workspace, changes.watches(ctx.db, ctx.thread))
+            return ctx.dispatch(call, snapshot=before)
 
     lock, dispatched = None, False
     try:

@@ -17,7 +17,6 @@ from .context import Context
 
 _PATIENCE_S = 3.0
 _UNRETURNED = ", which has not returned"
-_CLOCK_SLACK_S = 0.02
 
 
 @dataclass
@@ -61,7 +60,7 @@ async def _confirm(ctx: Context, run: Run, call: Call, stopped: Stopped) -> None
         named = [f"pid {survivor.pid}: {survivor.command}" for survivor in ended.survivors]
         stopped.survivors += named or [f"the processes of call {call.id}"]
     elif call.lost:
-        stopped.gone_at = max(stopped.gone_at or 0, ended.ran_until and ended.ran_until + _CLOCK_SLACK_S)
+        stopped.gone_at = max(stopped.gone_at or 0, scans.last_write(ended))
 
 
 async def report_survivors(ctx: Context, run: Run, stopped: Stopped) -> None:

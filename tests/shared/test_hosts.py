@@ -115,7 +115,7 @@ async def test_with_no_worker_a_cancel_stays_stopping_until_one_comes(shop, lapt
         assert (await reaches(laptop, "t", "cancelled")).receipt.stop_confirmed_at
 
 
-async def test_a_frozen_owner_is_abandoned_and_then_commits_nothing_and_stops_its_command(shop, laptop):
+async def test_a_frozen_owner_is_abandoned_and_then_commits_nothing_and_stops_its_command(shop, laptop, working):
     shop.model.will(calls(shell(LONG), edit("a.conf")))
     owner = shop.spawn("run", "go", "--thread", "t", "--approve", "all", "--json")
     await shop.at_gate()
@@ -133,6 +133,40 @@ async def test_a_frozen_owner_is_abandoned_and_then_commits_nothing_and_stops_it
     assert "taken from this process" in shop.finish(owner, code=1)["error"]
     assert not command_is_alive(shop) and shop.read("a.conf") == OLD
     assert (await laptop.harness.status("t")).last_event == abandoned["last_event"]
+
+    assert not abandoned["effects"] and "More may have changed" in abandoned["note"]
+    shop.write("b.conf", NEW)
+    async with working():
+        review = await pending(laptop, "t")
+        found = await laptop.harness.status("t")
+        assert review.kind == "review" and effects(found).items() >= {
+            ("b.conf", "undecided"),
+            ("made.txt", "undecided"),
+        }
+        assert not found.note and not found.receipt.stop_confirmed_at
+        await laptop.harness.review("t", revert_all=True)
+    assert not shop.exists("made.txt") and shop.read("b.conf") == NEW
+
+
+@pytest.mark.parametrize("moved_on", [False, True])
+async def test_what_an_abandoned_command_changed_can_be_taken_back_on_its_host(shop, laptop, harness, moved_on):
+    shop.model.will(calls(shell(LONG)), say("Next."))
+    owner = shop.spawn("run", "go", "--thread", "t", "--approve", "all", "--json")
+    await shop.at_gate()
+    owner.kill()
+    owner.wait()
+    with (ledger := Ledger(shop.home, shop.env["INTERLOCK_DATABASE_URL"])).write("t") as tx:
+        tx.db.run("UPDATE threads SET owner_seen = 0")  # rather than wait out its silence
+    ledger.close()
+    assert not (await laptop.harness.cancel("t", abandon=True)).effects
+    await harness.gc()
+
+    if moved_on:
+        assert (await harness.run("something else", thread="t")).run.answer == "Next."
+        assert "made.txt (created)" in shop.model.heard()
+    else:
+        assert (await harness.review("t")).pending.kind == "review"
+    assert effects(await harness.undo("t"))["made.txt"] == "reverted" and not shop.exists("made.txt")
 
 
 async def test_a_host_frozen_inside_a_transaction_cannot_block_a_cancel(shop, laptop, harness, database_url):

@@ -1,0 +1,38 @@
+"""Finds what the calls of an abandoned run changed, once its workspace's host owns the thread again."""
+
+import asyncio
+
+from ..domain.states import Action, EffectState, RequestKind
+from ..domain.text import some_of
+from ..ledger import calls, changes, effects, inbox, requests, reverts, runs
+from ..ledger.changes import Step
+from ..ledger.store import Tx
+from . import scans
+from .context import Context
+
+_LOOKED = "The workspace was checked later, on its host, and what had changed by then is listed."
+
+
+async def salvage(ctx: Context) -> None:
+    watched = changes.watches(ctx.db, ctx.thread, abandoned=True)
+    known = {watch.run: len(changes.of_run(ctx.db, watch.run)) for watch in watched}
+    commands = [watch.call for watch in watched if calls.get(ctx.db, watch.call).action is Action.SHELL]
+    ended = await asyncio.gather(*(ctx.shell.recover(call, hurry=False) for call in commands))
+    gone_at = max((scans.last_write(one) for one in ended if one.confirmed_at), default=0)
+    await scans.record(ctx, gone_at=gone_at, abandoned=True)
+    with ctx.write() as tx:
+        changes.stop_watching(tx, watched)
+        for run, count in known.items():
+            runs.add_notes(tx, run, [_LOOKED])
+            _hand_on(tx, run, changes.of_run(tx.db, run)[count:])
+
+
+def _hand_on(tx: Tx, run: str, found: list[Step]) -> None:
+    """They get a review, unless the person has moved on. Then they are kept, and `undo` reaches them."""
+    if not (named := scans.named_files(found)):
+        return
+    inbox.notify(tx, f"These files changed after the abandoned run's last result: {some_of(named)}.", run=run)
+    if run == tx.run and not reverts.open_run(tx.db, tx.thread):
+        effects.set_states(tx, run, EffectState.UNDECIDED, dict.fromkeys(step.change.path for step in found))
+        if requests.pending(tx.db, tx.thread) is None:
+            requests.add(tx, run, RequestKind.REVIEW)
