@@ -108,10 +108,12 @@ def _keep_and_announce(tx: Tx, run: str) -> None:
 
 def take_over(tx: Tx, owner: str, reason: str | None = None) -> None:
     """Records a new owner, by the holder of the thread's lock. If the last one died, fences off what it left."""
-    died = threads.get(tx.db, tx.thread).owner is not None
+    thread = threads.get(tx.db, tx.thread)
     threads.set_owner(tx, owner)
-    if not died:
+    if thread.owner is None:
         return
+    if (thread.start_next or thread.compact) and runs.state(tx.db, tx.run) is not RunState.RUNNING:
+        tx.control()  # the dead owner had taken this on, and one that only winds up must leave it for a worker
     runs.raise_generation(tx)
     if runs.is_active(tx.db, tx.run) or reverts.open_run(tx.db, tx.thread):
         tx.emit(Notice(text="The process that drove this thread is gone. Taking over."))

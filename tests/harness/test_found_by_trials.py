@@ -1,5 +1,6 @@
 """Each case that the crash trials found, forced to happen."""
 
+import asyncio
 import gc
 import re
 import shutil
@@ -171,3 +172,25 @@ async def test_a_rollbacks_message_is_not_delivered_into_the_run_that_it_hides(s
     assert states((await harness.run("first task", thread="t")).inbox) == ["accepted"]
     await harness.resume("t")
     assert shop.model.heard() == "second task"
+
+
+@pytest.mark.parametrize("reviewed_first", [False, True])
+async def test_a_worker_starts_the_message_of_a_rollback_whose_owner_died(shop, harness, reviewed_first):
+    shop.model.will(calls(shell(f"rm a.conf; {gate()}")), say("Second."))
+    command = [sys.executable, "-c", DIES_AFTER_A_WRITE, "run", "go", "--thread", "t", "--approve", "all"]
+    with subprocess.Popen(command, cwd=shop.ws, env=shop.env, stderr=subprocess.DEVNULL) as owner:
+        await shop.at_gate()
+        await harness.send("t", "second task", mode="rollback")
+    assert owner.returncode == -signal.SIGKILL
+    if reviewed_first:
+        await harness.review("t")
+
+    async def answered():
+        return (await harness.status("t")).run.answer == "Second."
+
+    stop = asyncio.Event()
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(harness.work(stop=stop))
+        await until(answered, "the second run")
+        stop.set()
+    assert shop.exists("a.conf")
