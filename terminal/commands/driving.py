@@ -1,6 +1,8 @@
 """The commands that drive a run until it ends or needs a person."""
 
+import os
 import sys
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -8,6 +10,7 @@ import typer
 from ...domain.errors import UsageError
 from ...domain.records import Status
 from ...domain.states import RequestKind
+from ...domain.text import one_line
 from ...harness.api import Harness
 from ...harness.desk import LAST, MAX_TEXT
 from ..driver import Driver, Start
@@ -36,11 +39,28 @@ async def run(
 ) -> int:
     """Start a run, and drive it until it ends or needs you."""
     text = _text(task)
-    return await _drive(
-        invocation,
-        lambda harness, stay: harness.run(text, thread=thread, wait=stay, follow=False, timeout=timeout, detach=detach),
-        wait=wait,
-    )
+
+    async def start(harness: Harness, stay: bool) -> Status:
+        status = await harness.run(text, thread=thread, wait=stay, follow=False, timeout=timeout, detach=detach)
+        invocation.err.show([("yellow", one_line(words))] for words in _kept(invocation, harness, status))
+        return status
+
+    return await _drive(invocation, start, wait=wait)
+
+
+def _kept(invocation: Invocation, harness: Harness, status: Status) -> Iterator[str]:
+    """What an existing thread keeps, where the current folder or the settings would lead one to expect another."""
+    if "workspace" not in invocation.flags and not _is_here(status.workspace):
+        yield f"Thread {status.thread} works in {status.workspace}, not in this folder."
+    if "model" not in invocation.flags and harness.settings.defaults.model not in (None, status.model) and status.model:
+        yield f"Thread {status.thread} keeps its model, {status.model}. To change that, use --model."
+
+
+def _is_here(folder: str) -> bool:
+    try:
+        return os.path.samefile(folder, ".")
+    except OSError:
+        return False
 
 
 async def _offer_pending(invocation: Invocation, name: str, *, wait: bool) -> int:
@@ -102,7 +122,9 @@ async def reject(
 async def answer(
     invocation: Invocation,
     request: Request = None,
-    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="Your answer.")] = None,
+    text: Annotated[
+        str | None, typer.Argument(metavar="[TEXT]", help="Your answer, in words: a number picks no option.")
+    ] = None,
     wait: Wait = False,
 ) -> int:
     """Answer the agent's question."""

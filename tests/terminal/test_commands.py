@@ -208,3 +208,14 @@ def test_what_a_users_tool_prints_stays_out_of_the_json(shop):
     shop.write("../tools.py", source)
     shop.model.will(calls(call("noisy")), say("Done."))
     assert states(shop.cli("run", "go", "--approve", "all", "--tools", "../tools.py")["calls"]) == ["done"]
+
+
+def test_a_run_says_what_its_thread_keeps_against_the_folder_and_the_settings(shop):
+    shop.model.will(say("One."), say("Two."), say("Three."))
+    (elsewhere := shop.root / "elsewhere").mkdir()
+    assert "Thread t works" not in shop.text("run", "go", "--thread", "t", "-C", str(elsewhere))
+    shop.env["INTERLOCK_MODEL"] = "newer"
+    said = shop.text("run", "go", "--thread", "t")
+    assert f"works in {elsewhere}, not in this folder" in said and "keeps its model, scripted" in said
+    said = shop.text("run", "go", "--thread", "t", "-C", ".", "--model", "newer")
+    assert "not in this folder" not in said and "keeps its model" not in said
