@@ -33,7 +33,10 @@ _WORDS: dict[CauseCode, tuple[str, str]] = {
     CauseCode.REJECTED_BY_USER: ("Rejected by you", "The user rejected the proposal."),
     CauseCode.SUPERSEDED: ("Replaced by a new message", "The user replaced the run with a new message."),
     CauseCode.PAUSED_BY_USER: ("Paused by you", "The user paused the run."),
-    CauseCode.SHUTDOWN: ("Interlock exited", "The Interlock process that drove the thread had to exit."),
+    CauseCode.SHUTDOWN: (
+        "Interlock exited",
+        "The Interlock process that drove the thread exited, and nothing outlives it.",
+    ),
     CauseCode.WORKER_LOST: (
         "Interlock died in mid-call",
         "The Interlock process died while a call was in flight, so how far that call got is unknown.",

@@ -73,8 +73,8 @@ def amended(
             except CallError as error:
                 raise UsageError(f"Your version of {path} cannot be used: {error} Nothing was decided.") from error
             change = Change(path, theirs.before, after)
-            told = f"The user edited your proposal before it was written to {path}. From your version to theirs:"
-            summary = f"{told}\n{difference[:_TOLD_CHARS]}"
+            told = f"The user edited your proposal before it was written to {path}."
+            summary = f"{told}\nFrom your version to theirs:\n{difference[:_TOLD_CHARS]}"
             shown = settings.masked(diff.render(change, blobs), "[hidden]")
             found[call] = Proposal((*proposal.changes[:-1], change), summary), shown
     return found

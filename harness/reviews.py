@@ -51,7 +51,9 @@ class Reviews(Controls):
 
         def decide(tx: Tx) -> str:
             if (run := reverts.undoable_run(tx.db, tx.thread)) is None:
-                raise SpentError(f"Thread {tx.thread} has no changed files to undo. See: interlock diff {tx.thread}")
+                raise SpentError(
+                    f"Thread {tx.thread} has nothing left that undo can take back. See: interlock diff {tx.thread}"
+                )
             return self._order(tx, run, Kind.UNDO)
 
         return await self._carry_out(await self._wound_up(thread), decide)

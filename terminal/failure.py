@@ -44,8 +44,9 @@ def _explained(error: BaseException, args: Sequence[str]) -> tuple[int, str]:
         return 130, "Interrupted."
     if format_message := getattr(error, "format_message", None):  # Typer's own usage errors
         context = getattr(error, "ctx", None)
+        stopped = (said := format_message()) + ("" if said.endswith((".", "?", ")")) else ".")
         hint = " Flags follow the command." if args[0].startswith("-") else ""
-        return 2, f"{format_message()}{hint} See: {context.command_path if context else 'interlock'} --help"
+        return 2, f"{stopped}{hint} See: {context.command_path if context else 'interlock'} --help"
     if isinstance(error, ModuleNotFoundError):
         return 2, f"The package {error.name} is missing. In a clone, install with: python -m pip install ."
     if isinstance(error, OSError):

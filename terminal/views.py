@@ -81,7 +81,7 @@ def effect_line(effect: Effect) -> Line:
     what = one_line(effect.path) if effect.path else f"{effect.id}  {one_line(effect.note or '', 200)}"
     remarks = [one_line(effect.note)] if effect.path and effect.note else []
     if effect.path is None:
-        remarks.append(f"its tool can: {', '.join(effect.actions) or 'do nothing about it'}")
+        remarks.append(f"its tool can: {', '.join(effect.actions)}" if effect.actions else "cannot be taken back")
     elif not effect.revertible and not effect.note:
         remarks.append("not saved, so it cannot be reverted")
     elif effect.only_when_named and not effect.note and effect.state is not EffectState.REVERTED:
@@ -121,7 +121,8 @@ def _summed(effects: Sequence[Effect]) -> str:
 
 def receipt_lines(receipt: Receipt, effects: Sequence[Effect], *, closed: bool) -> Iterator[Line]:
     """One line for each layer. The first three are about execution, the fourth about effects."""
-    work: Span = ("red", "NOT confirmed stopped" + ("" if receipt.stop_requested_at else "; no owner has acted yet"))
+    awaits_owner = not (receipt.stop_requested_at or closed)
+    work: Span = ("red", "NOT confirmed stopped" + ("; no owner has acted yet" if awaits_owner else ""))
     if receipt.stop_confirmed_at:
         took = seconds_of(receipt.stop_confirmed_at) - seconds_of(receipt.dispatch_closed_at)
         work = ("green", f"confirmed gone after {f'{took * 1000:.0f} ms' if took < 1 else f'{took:.1f} s'}")
@@ -135,7 +136,7 @@ def receipt_lines(receipt: Receipt, effects: Sequence[Effect], *, closed: bool) 
 
 
 def usage_words(usage: Mapping[str, int]) -> str:
-    requests = counted(usage["requests"], "request")
+    requests = counted(usage["requests"], "model request")
     if not usage["input_tokens"]:
         return requests
     taken = f"{usage['input_tokens']:,} tokens in ({usage['cached_tokens']:,} cached)"
@@ -176,7 +177,7 @@ def next_steps(status: Status) -> Iterator[Line]:
         ]
         steps.append(("Later", command("resume", thread)))
     elif pending and pending.kind is RequestKind.QUESTION:
-        steps = [("Answer", f'{command("answer", pending.id)} "…"'), ("Later", command("resume", thread))]
+        steps = [("Answer", f'{command("answer", pending.id)} "WORDS"'), ("Later", command("resume", thread))]
     elif pending:
         steps = [("Look", command("review", thread)), ("Keep", command("review", thread, "--keep-all"))]
         steps.append(("Revert", command("review", thread, "--revert-all")))
@@ -205,7 +206,7 @@ def revert_lines(status: Status) -> Iterator[Line]:
             yield [("red", f"{counted(len(revert.conflicts), 'conflict')}: left as found, for you to settle.")]
             if set(revert.conflicts) - remote:
                 again = "redo" if revert.redo else "undo"
-                yield [("dim", f"The next {again} tries again; after a try that brings nothing, it moves on.")]
+                yield [("dim", f"`{again}` tries a conflict twice in all, and then moves on.")]
         if revert.changed and not revert.redo and set(revert.changed) - remote:
             yield [("dim", "Take this back: "), command("redo", status.thread)]
     if status.note:

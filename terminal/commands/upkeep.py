@@ -30,7 +30,7 @@ async def gc(
         float, typer.Option(metavar="DAYS", help="Runs that ended before then lose their undo.")
     ] = 30,
 ) -> int:
-    """Free old snapshots and checkpoints. What a pending request needs always stays."""
+    """Free old snapshots and checkpoints, of every workspace. What a pending request needs always stays."""
     async with invocation.harness() as harness:
         done = await harness.gc(older_than_days=older_than)
     expired = f" {views.counted(done.expired_runs, 'run')} can no longer be undone." if done.expired_runs else ""

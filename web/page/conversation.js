@@ -15,7 +15,7 @@ function said(text, label) {
 
 function usage({ requests, input_tokens, output_tokens }) {
   const tokens = `, ${counted(input_tokens, "token")} in, ${output_tokens.toLocaleString("en")} out`;
-  return counted(requests, "request") + (input_tokens ? tokens : "");
+  return counted(requests, "model request") + (input_tokens ? tokens : "");
 }
 
 export function conversation() {
