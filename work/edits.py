@@ -1,7 +1,7 @@
 """Previews edits, and applies exactly what was previewed."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +24,7 @@ class Applied:
     """In hand at a crash, in files that have been changed since so that they no longer show whether these were made."""
     stale: list[str] = field(default_factory=list[str])
     errors: dict[str, str] = field(default_factory=dict[str, str])
+    stopped: bool = False
 
     def doubts(self, change: Change) -> bool:
         return change in self.unsure and change not in self.made
@@ -75,12 +76,15 @@ def _stale(root: Path, chains: Mapping[str, Sequence[Change]]) -> list[str]:
     return stale
 
 
-def _final(changes: Sequence[Change]) -> list[Change]:
-    """Leaves out versions of a file that a later call overwrites, so that it goes from old to new in one step."""
+def _final(root: Path, changes: Sequence[Change]) -> list[Change]:
+    """Leaves out versions of a file that a later call overwrites, so that it goes from old to new in one step.
+
+    A hard-linked file takes every step, because a revert knows by each write which steps its names shared.
+    """
     kept: list[Change | None] = []
     latest: dict[str, int] = {}
     for change in changes:
-        earlier = kept[latest[change.path]] if change.path in latest else None
+        earlier = kept[latest[change.path]] if change.path in latest and not _inode(root, change.path) else None
         if earlier and earlier.after and change.after and earlier.after.kind == change.after.kind == "file":
             kept[latest[change.path]], change = None, Change(change.path, earlier.before, change.after)
         latest[change.path] = len(kept)
@@ -90,7 +94,7 @@ def _final(changes: Sequence[Change]) -> list[Change]:
 
 def landed(root: Path, blobs: Blobs, proposals: Sequence[Proposal]) -> Applied:
     """After a crash: mends a write that was in hand, and tells by the files' hashes which changes were made."""
-    for change in _final([change for proposal in proposals for change in proposal.changes]):
+    for change in _final(root, [change for proposal in proposals for change in proposal.changes]):
         disk.repair(root, change, blobs)
     found = Applied()
     for path, chain in _by_path(proposals).items():
@@ -106,17 +110,22 @@ def landed(root: Path, blobs: Blobs, proposals: Sequence[Proposal]) -> Applied:
     return found
 
 
-def apply(root: Path, blobs: Blobs, proposals: Sequence[Proposal], *, after_crash: bool) -> Applied:
-    """Writes nothing more if any file is not as it was previewed."""
+def apply(
+    root: Path, blobs: Blobs, proposals: Sequence[Proposal], *, after_crash: bool, stopped: Callable[[], bool]
+) -> Applied:
+    """Writes nothing more if any file is not as it was previewed. A stop takes effect between two files."""
     applied = landed(root, blobs, proposals) if after_crash else Applied()
     rest = [Proposal(tuple(c for c in p.changes if c not in applied.made), p.summary) for p in proposals]
     chains = _by_path(rest)
     applied.stale = _stale(root, chains)
     if applied.stale:
         return applied
-    for change in _final([change for proposal in rest for change in proposal.changes]):
+    for change in _final(root, [change for proposal in rest for change in proposal.changes]):
         if applied.errors:
             break  # later edits may rest on the one that failed
+        if stopped():
+            applied.stopped = True
+            break
         if change.folder_only and change.before is None and (root / change.path).is_dir():
             continue
         try:
@@ -127,13 +136,13 @@ def apply(root: Path, blobs: Blobs, proposals: Sequence[Proposal], *, after_cras
         else:
             chain = chains[change.path]
             applied.made.update(chain[: max(i for i, step in enumerate(chain) if step.after == change.after) + 1])
-    if applied.errors:
+    if applied.errors or applied.stopped:
         _remove_new_folders(root, applied)
     return applied
 
 
 def _remove_new_folders(root: Path, applied: Applied) -> None:
-    """Those that were made for a file that then could not be written."""
+    """Those that were made for a file that then was not written."""
     made = [change for change in applied.made if change.folder_only and change.before is None]
     for change in sorted(made, key=lambda change: change.path, reverse=True):
         with suppress(OSError):

@@ -1,14 +1,17 @@
 """Takes a stage of edits from its dispatch to its results. The caller holds the workspace."""
 
+import asyncio
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ..domain.errors import CallError
+from ..domain.errors import CallError, StoreError
 from ..domain.records import Call, Run
 from ..domain.states import CallState
-from ..ledger import calls, changes, effects, fences, requests
+from ..ledger import calls, changes, effects, fences, requests, runs
 from ..ledger.changes import Proposal, Step
+from ..ledger.store import Tx
 from ..tools.toolbox import arguments
 from ..workspace.draft import Draft, Preview
 from . import edits, scans
@@ -21,9 +24,16 @@ async def carry_out(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
     if not after_crash:
         stage = await _without_rejected(ctx, run, stage)
     proposals = {call.id: proposal for call in stage if (proposal := changes.proposal(ctx.db, call.id))}
+    stop = threading.Event()
+
+    async def relay_stop() -> None:
+        with suppress(StoreError):  # the results cannot be recorded either, and that will say so
+            await ctx.until(lambda: ctx.stopped(run.id, stage[0].agent))
+            stop.set()
 
     def apply() -> tuple[edits.Applied, dict[str, list[Step]]]:
-        applied = edits.apply(Path(run.workspace), ctx.blobs, list(proposals.values()), after_crash=after_crash)
+        root, wanted = Path(run.workspace), list(proposals.values())
+        applied = edits.apply(root, ctx.blobs, wanted, after_crash=after_crash, stopped=stop.is_set)
         made = {call: edits.outcome(proposal, applied)[0] for call, proposal in proposals.items()}
         return applied, {call: scans.steps(ctx, call, its, applied.doubts) for call, its in made.items()}
 
@@ -31,17 +41,31 @@ async def carry_out(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
         await scans.record_locked(ctx)  # what jobs have changed so far comes before these edits
         if not stage or not ctx.dispatch(*stage):
             return
-        applied, steps = await ctx.change_files(f"the write of {stage[0].title}", apply)
+        relay = asyncio.create_task(relay_stop())
+        try:
+            applied, steps = await ctx.change_files(f"the write of {stage[0].title}", apply)
+        finally:
+            relay.cancel()
         # The effects are recorded even if a cancel makes the results late.
         with ctx.write() as tx:
             effects.record(tx, run.id, [step for its in steps.values() for step in its])
-            for call, proposal in proposals.items():
-                why_not = edits.outcome(proposal, applied)[1]
-                state = CallState.DONE if why_not is None else CallState.STALE if applied.stale else CallState.FAILED
-                if any(map(applied.doubts, proposal.changes)):
-                    state = CallState.OUTCOME_UNKNOWN
-                text = ctx.settings.masked(why_not or proposal.summary)
-                fences.commit_result(tx, call, ctx.generation, state, text, exit_status=proposal.exit_status)
+            for call in stage:
+                if call.id in proposals:
+                    _conclude(ctx, tx, call, proposals[call.id], applied)
+
+
+def _conclude(ctx: Context, tx: Tx, call: Call, proposal: Proposal, applied: edits.Applied) -> None:
+    made, why_not = edits.outcome(proposal, applied)
+    state = CallState.DONE if why_not is None else CallState.STALE if applied.stale else CallState.FAILED
+    if any(map(applied.doubts, proposal.changes)):
+        state = CallState.OUTCOME_UNKNOWN
+    elif why_not and applied.stopped:
+        cause = runs.get(tx.db, call.run).cause or calls.get(tx.db, call.agent).stop
+        text = f"{cause.for_model()} {why_not}" if cause else why_not
+        calls.close(tx, call.id, CallState.CANCELLED if made else CallState.SKIPPED, text, cause=cause)
+        return
+    text = ctx.settings.masked(why_not or proposal.summary)
+    fences.commit_result(tx, call.id, ctx.generation, state, text, exit_status=proposal.exit_status)
 
 
 async def _without_rejected(ctx: Context, run: Run, stage: Sequence[Call]) -> Sequence[Call]:

@@ -3,12 +3,14 @@ import signal
 from contextlib import closing
 
 import pytest
-from kit import KEY, NEW, OLD, TICKING, edit, effects, gate, is_alive, shell, states, until
+from kit import KEY, NEW, OLD, TICKING, edit, effects, gate, is_alive, shell, states, until, wait_until
 
 from interlock import Cause, CauseCode, ScriptedModel, SpentError, call, calls, say
 from interlock.ledger import stops
 from interlock.ledger.store import Ledger
 from interlock.model.loopback import Failure, Held
+from interlock.work import edits
+from interlock.workspace import disk
 
 RUN_A = f"echo partial; sed -i s/10/30/ a.conf b.conf; {gate()}; sed -i s/10/30/ c.conf"
 
@@ -91,9 +93,11 @@ async def test_a_cancel_after_the_dispatch_stops_the_command(shop):
     assert states(stopped.calls) == ["cancelled"] and not shop.exists("finished")
 
 
-async def test_a_result_after_the_cancel_is_only_evidence_but_its_effect_is_listed(shop):
+async def test_a_result_after_the_cancel_is_only_evidence_but_its_effect_is_listed(shop, monkeypatch):
+    apply = disk.apply
+    monkeypatch.setattr(disk, "apply", lambda *change: (cancel_now(shop), apply(*change)))
     shop.model.will(calls(edit("a.conf"), shell("touch next")))
-    async with shop.harness(approve="all", on_event=cancelling_at(shop, lambda e: e.type == "call_changed")) as harness:
+    async with shop.harness(approve="all") as harness:
         stopped = await harness.run("go", thread="t")
         evidence = [event.text for event in await harness.log("t") if event.type == "late_result"]
     assert states(stopped.calls) == ["cancelled", "skipped"] and stopped.receipt.late_results == 1
@@ -262,3 +266,27 @@ async def test_a_call_that_drains_in_time_keeps_its_result_and_nothing_follows_i
     async with shop.harness(approve="all", on_event=lambda e: e.type == "notice" and shop.open_gate()) as harness:
         stopped = await harness.run("go", timeout=3)
     assert (stopped.run.cause.code, states(stopped.calls)) == ("timeout", ["done", "skipped"])
+
+
+@pytest.mark.parametrize("stops_a_sub_agent", [False, True])
+async def test_a_stop_between_two_edits_of_a_stage_leaves_the_rest_unwritten(
+    shop, free, monkeypatch, stops_a_sub_agent
+):
+    apply_stage, apply_one = edits.apply, disk.apply
+
+    def pausing_after_one(*args, stopped, **options):
+        monkeypatch.setattr(disk, "apply", lambda *change: (apply_one(*change), wait_until(stopped)))
+        return apply_stage(*args, stopped=stopped, **options)
+
+    monkeypatch.setattr(edits, "apply", pausing_after_one)
+    stage = calls(edit("a.conf"), edit("b.conf"), call("write_file", path="new/c.conf", content=NEW))
+    shop.model.will(*[calls(call("sub_agent", task="fix"))] * stops_a_sub_agent, stage, say("Done."))
+    await free.run("go", thread="t", follow=False)
+    await until(lambda: shop.read("a.conf") == NEW)
+    await (free.stop((await free.status("t")).calls[0].id) if stops_a_sub_agent else free.cancel("t"))
+    await free.finished("t")
+
+    status = await free.status("t")
+    assert states(status.calls)[-2:] == ["skipped", "skipped"] and list(effects(status)) == ["a.conf"]
+    assert shop.read("b.conf") == OLD and not shop.exists("new")
+    assert "changed no file" in await free.result(status.calls[-1].id)
