@@ -13,7 +13,7 @@ from ..domain.records import MAIN, Call, Status
 from ..domain.states import Action, Aftermath, Hold, RunState, SendMode
 from ..ledger import calls, inbox, lifecycle, requests, runs, stops, threads
 from ..ledger.store import Tx
-from .desk import LAST, checked_text, optional_text
+from .desk import LAST
 from .stay import Stay
 from .views import Views
 
@@ -45,7 +45,7 @@ class Controls(Views):
         `hurry` skips the grace. `abandon` closes a run whose stop cannot be confirmed. With `follow=False` it returns
         once the cancel is accepted.
         """
-        why = Cause.of(cause, optional_text(reason, "reason"))
+        why = Cause.of(cause, self._reason(reason))
 
         def accept(tx: Tx) -> None:
             threads.set_start_next(tx, False)
@@ -124,7 +124,7 @@ class Controls(Views):
         """Records a message. `now` first moves the command in hand to the background."""
         if mode not in list(SendMode):
             raise UsageError(f"--mode is {mode!r}. It must be one of: {', '.join(SendMode)}.")
-        name, text, how = self._thread(thread).id, checked_text(text, "message"), SendMode(mode)
+        name, text, how = self._thread(thread).id, self._words(text, "message"), SendMode(mode)
 
         def accept(tx: Tx) -> None:
             state = runs.state(tx.db, tx.run)
@@ -139,8 +139,8 @@ class Controls(Views):
                 calls.ask_for_background(tx, call.id)
 
         if how in _AFTERMATH and not threads.has_owner(self._ledger, threads.get(self._ledger.db, name)):
-            await self._stop_with(name, accept)
-            return self._status(name)
+            wound_up = await self._stop_with(name, accept)
+            return replace(self._status(name), driven=wound_up.driven)
         return await self._control(name, accept, stay=Stay.WINDING_UP if how in _AFTERMATH else None)
 
     def _movable(self, name: str) -> list[Call]:
@@ -180,7 +180,7 @@ class Controls(Views):
 
     async def stop(self, call: str, *, reason: str | None = None) -> Status:
         """Interrupts one call or job, and returns once it has ended, or has failed to in time. Its run goes on."""
-        db, cause = self._ledger.db, Cause.of(CauseCode.INTERRUPTED_BY_USER, optional_text(reason, "reason"))
+        db, cause = self._ledger.db, Cause.of(CauseCode.INTERRUPTED_BY_USER, self._reason(reason))
         target, deadline = self._in_flight(call), time.monotonic() + self.settings.grace_s + _ENDING_S
 
         def mark(tx: Tx) -> None:

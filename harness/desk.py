@@ -40,10 +40,6 @@ def checked_text(text: str, what: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def optional_text(text: str | None, what: str) -> str | None:
-    return checked_text(text, what) if text and text.strip() else None
-
-
 def _paths(paths: Sequence[str | Path] | None) -> tuple[str, ...] | None:
     return None if paths is None else tuple(str(Path(path).expanduser().resolve()) for path in paths)
 
@@ -107,6 +103,13 @@ class Desk:
     def workspace(self) -> Path:
         """Where a new thread works, and whose threads `threads` and `last` mean."""
         return Path(self._choices.here())
+
+    def _words(self, text: str, what: str) -> str:
+        """A person's text as it may be stored, which a pasted key may not."""
+        return self.settings.masked(checked_text(text, what))
+
+    def _reason(self, text: str | None) -> str | None:
+        return self._words(text, "reason") if text and text.strip() else None
 
     def _open(self) -> tuple[Ledger, Feed]:
         if self._opened is None:

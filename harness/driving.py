@@ -20,7 +20,7 @@ from ..ledger import calls, changes, inbox, lifecycle, requests, reverts, runs, 
 from ..ledger.locks import ThreadLock
 from ..ledger.store import Tx, random_id
 from ..ledger.threads import Thread
-from .desk import LAST, checked_text, optional_text
+from .desk import LAST, checked_text
 from .reviews import Reviews
 from .stay import Stay
 
@@ -54,7 +54,7 @@ class Driving(Reviews):
         detach: bool = False,
     ) -> Status:
         """Starts a run, in a new thread unless one is named. `detach` hands it to a worker."""
-        task = checked_text(task, "task")
+        task = self._words(task, "task")
         if timeout is not None and not 0 < timeout < 1e9:
             raise UsageError("--timeout must be a number of seconds above 0.")
         if detach and wait:
@@ -220,7 +220,7 @@ class Driving(Reviews):
         self, request: str, reason: str | None = None, *, cancel: bool = False, wait: bool = False, follow: bool = True
     ) -> Status:
         """The model gets the reason, and plans again. With `cancel`, the run is cancelled instead."""
-        found, why = requests.open_one(self._ledger.db, request, RequestKind.APPROVAL), optional_text(reason, "reason")
+        found, why = requests.open_one(self._ledger.db, request, RequestKind.APPROVAL), self._reason(reason)
         if not cancel:
             return await self._decide(
                 found.thread, lambda tx: requests.reject(tx, found, why), wait=wait, follow=follow
@@ -233,7 +233,7 @@ class Driving(Reviews):
         return await self._stop_with(found.thread, reject_and_cancel, follow=follow)
 
     async def answer(self, request: str, text: str, *, wait: bool = False, follow: bool = True) -> Status:
-        found, text = requests.open_one(self._ledger.db, request, RequestKind.QUESTION), checked_text(text, "answer")
+        found, text = requests.open_one(self._ledger.db, request, RequestKind.QUESTION), self._words(text, "answer")
         return await self._decide(found.thread, lambda tx: requests.answer(tx, found, text), wait=wait, follow=follow)
 
     async def resume(self, thread: str = LAST, *, wait: bool = False, follow: bool = True) -> Status:

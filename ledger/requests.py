@@ -150,9 +150,11 @@ def withdraw(tx: Tx, run: str, agents: Sequence[str] | None = None) -> None:
 def fingerprint(proposal: Sequence[Call]) -> str:
     import hashlib
 
-    return hashlib.sha256(
-        json.dumps([(call.tool, call.args) for call in proposal], sort_keys=True).encode()
-    ).hexdigest()
+    def given(call: Call) -> dict[str, object]:
+        """To spell out a default does not make a proposal new."""
+        return {name: value for name, value in call.args.items() if value is not None and value is not False}
+
+    return hashlib.sha256(json.dumps([(c.tool, given(c)) for c in proposal], sort_keys=True).encode()).hexdigest()
 
 
 def approve(tx: Tx, request: Request, only: Sequence[str] | None) -> None:
@@ -187,7 +189,9 @@ def answer(tx: Tx, request: Request, text: str) -> None:
     runs.forget_rejection(tx, request.run)
     if not row["blocking"]:
         told = f"The user answered question {request.id} ({request.text}): {text}"
-        inbox.notify(tx, told, run=request.run, agent=listener(tx.db, row["agent"]), about=request.id, wakes=True)
+        waits = pending(tx.db, tx.thread)
+        wakes = not (waits and waits.kind is RequestKind.REVIEW)  # a new run would keep what is still undecided
+        inbox.notify(tx, told, run=request.run, agent=listener(tx.db, row["agent"]), about=request.id, wakes=wakes)
 
 
 def listener(db: Database, agent: str) -> str:

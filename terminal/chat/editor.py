@@ -6,7 +6,6 @@ import signal
 import sys
 from collections.abc import AsyncGenerator, Callable
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 from typing import TextIO
 
 from prompt_toolkit.application import Application, in_terminal
@@ -20,6 +19,7 @@ from prompt_toolkit.output import ColorDepth, DummyOutput
 from prompt_toolkit.styles import Style
 from prompt_toolkit.widgets import SearchToolbar
 
+from ...domain.settings import Settings
 from ...domain.text import one_line
 from ..screen import Line, Screen
 from .canvas import Canvas, Sheet, escaped
@@ -40,13 +40,13 @@ _FRAME_S = 0.03
 
 
 class Editor:
-    def __init__(self, stream: TextIO, terminal: Screen, home: Path, workspace: str) -> None:
+    def __init__(self, stream: TextIO, terminal: Screen, settings: Settings, workspace: str) -> None:
         self._simple = not stream.isatty() or os.environ.get("TERM", "dumb").lower() in ("dumb", "unknown", "")
         self._terminal, self._canvas = terminal, Canvas(stream, terminal)
         self._sheet = Sheet(styled=not self._simple, written=self.refresh)
         self.screen = Screen(self._sheet)
         self._buffer = Buffer(
-            history=Entries(home, workspace),
+            history=Entries(settings, workspace),
             complete_while_typing=Condition(lambda: not self._simple and names_command(self._buffer.document)),
         )
         self._draft = Draft(self._buffer, behind=lambda: terminal.behind or bool(self._sheet.tell()))

@@ -5,9 +5,10 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from prompt_toolkit.history import History
+
+from ...domain.settings import Settings
 
 _ENTRY_CHARS = 20_000
 _KEPT_BYTES = 500_000
@@ -16,9 +17,10 @@ _KEPT_BYTES = 500_000
 class Entries(History):
     """One JSON string a line. A history that cannot be read or written is only shorter."""
 
-    def __init__(self, home: Path, workspace: str) -> None:
+    def __init__(self, settings: Settings, workspace: str) -> None:
         super().__init__()
-        self._path = home / "history" / f"{zlib.crc32(os.fsencode(workspace)):08x}.jsonl"
+        self._masked = settings.masked
+        self._path = settings.home / "history" / f"{zlib.crc32(os.fsencode(workspace)):08x}.jsonl"
 
     def load_history_strings(self) -> Iterator[str]:
         for line in reversed(self._latest().splitlines()):
@@ -38,7 +40,7 @@ class Entries(History):
                     kept = self._latest()
                     file.truncate(0)
                     file.write(kept)
-                file.write(json.dumps(string).encode() + b"\n")
+                file.write(json.dumps(self._masked(string)).encode() + b"\n")
 
     def _latest(self) -> bytes:
         with suppress(OSError), self._path.open("rb") as file:

@@ -59,7 +59,7 @@ def _console(invocation: Invocation, harness: Harness, status: Status) -> Consol
         return Piped(screen, sys.stdin and sys.stdin.fileno())
     from .editor import Editor
 
-    return Editor(stream, screen, harness.home, status.workspace)
+    return Editor(stream, screen, harness.settings, status.workspace)
 
 
 async def _read(chat: Conversation) -> None:

@@ -282,3 +282,20 @@ async def test_no_schema_has_a_bound_that_llama_cpp_cannot_make_a_grammar_from(s
     shop.model.will(say("Hi."))
     await harness.run("go")
     assert "question" in (schemas := str(shop.model.requests[0]["tools"])) and "maxLength" not in schemas
+
+
+async def test_a_pasted_key_is_not_stored(shop, harness):
+    shop.model.will(calls(edit("a.conf")), calls(edit("b.conf")))
+    request = (await harness.run(f"use {KEY}", thread="t")).pending.id
+    await harness.reject(request, f"not {KEY}")
+    await harness.send("t", f"this {KEY}")
+    await harness.cancel("t", reason=KEY)
+    assert KEY not in str([await harness.status("t"), await harness.log("t")]) and "not [secret]" in shop.model.heard()
+    assert not [path for path in shop.home.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
+
+
+async def test_a_rejected_proposal_is_not_new_for_spelling_out_a_default(shop, harness):
+    again = call("edit_file", path="a.conf", old="10", new="30", all=False)
+    shop.model.will(calls(call("edit_file", path="a.conf", old="10", new="30")), calls(again), say("Then not."))
+    status = await harness.reject((await harness.run("go")).pending.id)
+    assert states(status.calls) == ["rejected", "rejected"] and status.run.answer == "Then not."
