@@ -161,6 +161,7 @@ def _prepare(home: Path) -> str:
             draft.unlink(missing_ok=True)
         return path.read_text().strip()
     except OSError as error:
-        raise StoreError(
+        misnamed = isinstance(error, NotADirectoryError | FileExistsError)
+        raise (UsageError if misnamed else StoreError)(
             f"The state folder {home} cannot be used: {error.strerror}. Correct that, or set INTERLOCK_HOME."
         ) from error
