@@ -38,11 +38,12 @@ class Reviews(Controls):
             if keep_all:
                 lifecycle.keep_all(tx)
                 return tx.run
-            root = runs.get(tx.db, tx.run).workspace
+            run = _run_meant(tx, tx.run, revert[0]) if revert and not pending else tx.run
+            root, listed = runs.get(tx.db, run).workspace, effects.of_run(tx.db, run)
             named = [_key(given, listed, root) for given in revert]
             if not revert and not pending:
                 named = [effect.path or effect.id for effect in listed if effect.state is EffectState.CONFLICT]
-            return self._order(tx, tx.run, Kind.REVIEW, named=named or None)
+            return self._order(tx, run, Kind.REVIEW, named=named or None)
 
         return await self._carry_out(name, decide)
 
@@ -113,15 +114,27 @@ class Reviews(Controls):
         return self._status(name, run)
 
 
-def _key(given: str, listed: Sequence[Effect], workspace: str) -> str:
+def _run_meant(tx: Tx, latest: str, given: str) -> str:
+    """The latest run, unless only an earlier one still has this effect, because a revert left it in place."""
+    for run in [latest, *effects.runs_with_leftovers(tx.db, tx.thread)]:
+        effect = _find(given, effects.of_run(tx.db, run), runs.get(tx.db, run).workspace)
+        if effect and effect.state is not EffectState.REVERTED and (run == latest or effect.note):
+            return run
+    return latest
+
+
+def _find(given: str, listed: Sequence[Effect], workspace: str) -> Effect | None:
     """A path may be given as listed, or as the shell sees it from the current folder."""
     spellings = [given, os.path.normpath(given)]
     if os.path.isabs(given) or os.path.isdir("."):
         folder, leaf = os.path.split(os.path.abspath(given))
         spellings.append(os.path.relpath(Path(folder).resolve() / leaf, workspace))
     by_key = {key: effect for effect in listed for key in (effect.id, effect.path) if key}
-    effect = next((by_key[spelling] for spelling in spellings if spelling in by_key), None)
-    if effect is None:
+    return next((by_key[spelling] for spelling in spellings if spelling in by_key), None)
+
+
+def _key(given: str, listed: Sequence[Effect], workspace: str) -> str:
+    if (effect := _find(given, listed, workspace)) is None:
         some = some_of([one.path or one.id for one in listed], 10)
         raise UsageError(f"{given} is not one of the run's effects, so nothing was decided. They are: {some or 'none'}")
     if effect.state in (EffectState.REVERTED, EffectState.COMPENSATED):

@@ -84,6 +84,16 @@ def of_run(db: Database, run: str) -> list[Effect]:
     return files + operations.effects(db, run)
 
 
+def runs_with_leftovers(db: Database, thread: str) -> list[str]:
+    """The runs in which a revert passed over a file or met a conflict, the latest first."""
+    rows = db.all(
+        "SELECT id FROM runs WHERE thread = ? AND id IN (SELECT run FROM effects WHERE thread = ?"
+        " AND state IN ('kept', 'conflict') AND note IS NOT NULL) ORDER BY seq DESC",
+        *(thread, thread),
+    )
+    return [row["id"] for row in rows]
+
+
 def count(db: Database, run: str) -> int:
     return db.value("SELECT COUNT(*) FROM effects WHERE run = ?", run) + len(operations.effects(db, run))
 

@@ -207,6 +207,8 @@ def revert_lines(status: Status) -> Iterator[Line]:
             if set(revert.conflicts) - remote:
                 again = "redo" if revert.redo else "undo"
                 yield [("dim", f"`{again}` tries a conflict twice in all, and then moves on.")]
+        if set(revert.left) - remote:
+            yield [("dim", "To name one: "), command("review", status.thread, "--revert", "PATH")]
         if revert.changed and not revert.redo and set(revert.changed) - remote:
             yield [("dim", "Take this back: "), command("redo", status.thread)]
     if status.note:

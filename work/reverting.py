@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..domain.errors import AbortedError, StoreError, StoreUnavailableError
+from ..domain.events import Notice
 from ..domain.files import Change
 from ..domain.records import Effect, Revert
 from ..domain.states import EffectState, Outcome
@@ -127,6 +128,10 @@ def finish(ctx: Context, order: Order, applied: Sequence[Change], failed: dict[s
         reverts.finish(tx, order, applied, outcome)
         if told := _for_model(order, outcome, effects.of_run(tx.db, order.run)):
             inbox.notify(tx, told, run=None)
+        if order.kind is Kind.ROLLBACK and (stay := {**order.outcome.left, **conflicts}):
+            files = some_of([f"{path} ({why})" for path, why in stay.items()], 10)
+            again = f"interlock review {ctx.thread} --revert PATH"
+            tx.emit(Notice(text=f"The rollback left these in place: {files}. Between runs, try one with: {again}"))
     if order.kind is Kind.ROLLBACK:
         ctx.histories.clear()
 

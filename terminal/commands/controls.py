@@ -42,14 +42,17 @@ async def send(
 ) -> int:
     """Give a thread a message, while it works or for later."""
     async with invocation.harness() as harness:
+        before = (await harness.status(thread)).revert if mode is SendMode.ROLLBACK else None
         status = await harness.send(thread, text, mode=mode, now=now)
     message = status.inbox[-1]
     waits = message.state == "accepted" and not status.owned
     later = (
         [[f"No process drives the thread, so it waits for: {views.command('resume', status.thread)}"]] if waits else []
     )
-    invocation.report(status, [[f"Message {message.id} ({message.mode}) is ", views.state(message.state), "."], *later])
-    return 0
+    rolled_back = status.revert if mode is SendMode.ROLLBACK and status.driven and status.revert != before else None
+    accepted = [f"Message {message.id} ({message.mode}) is ", views.state(message.state), "."]
+    invocation.report(status, [*(views.revert_lines(status) if rolled_back else ()), accepted, *later])
+    return 5 if rolled_back and rolled_back.conflicts else 0
 
 
 async def pause(invocation: Invocation, thread: Thread = LAST) -> int:

@@ -4,9 +4,9 @@ import shutil
 import time
 
 import pytest
-from kit import NEW, OLD, edit, effects, gate, is_alive, shell, until
+from kit import NEW, OLD, edit, effects, gate, is_alive, shell, states, until, wait_until
 
-from interlock import BusyError, SpentError, UnknownIdError, UsageError, calls, say
+from interlock import BusyError, SpentError, UnknownIdError, UsageError, call, calls, say
 
 MIDDLE = "".join(f"k{n}=v\n" for n in range(8))
 
@@ -222,3 +222,53 @@ async def test_a_redo_that_met_a_conflict_can_be_finished(shop, free):
     assert effects(await free.redo()) == {"a.conf": "kept", "b.conf": "conflict"}
     shop.write("b.conf", OLD)
     assert set(effects(await free.redo()).values()) == {"kept"} and shop.confs() == [NEW, NEW, OLD]
+
+
+@pytest.mark.parametrize("names", [("f", "f", "f"), ("f", "link", "f"), ("link", "f", "link")])
+async def test_edits_of_one_stage_through_hard_links_are_undone_and_redone_with_the_link(shop, free, names):
+    shop.write("f", "x=1\ny=1\nz=1\n")
+    os.link(shop.ws / "f", shop.ws / "link")
+    stage = [edit(name, f"{key}=1", f"{key}=2") for name, key in zip(names, "xyz", strict=True)]
+    shop.model.will(calls(*stage), say("Done."))
+    await free.run("go", thread="t")
+    for step, digit in ((free.undo, 1), (free.redo, 2), (free.undo, 1)):
+        assert not (await step("t")).revert.conflicts
+        assert shop.read("f") == f"x={digit}\ny={digit}\nz={digit}\n" and (shop.ws / "f").samefile(shop.ws / "link")
+
+
+async def test_what_an_undo_passed_over_can_be_named_after_later_runs(shop, free):
+    def once_it_has_written(_):
+        shop.open_gate()
+        wait_until(lambda: shop.read("a.conf") == NEW)
+        return say("Done.")
+
+    job = shell(f"{gate()}; sed -i s/10/30/ a.conf; sleep 30", background=True)
+    shop.model.will(calls(job), once_it_has_written, say("You are welcome."))
+    await free.run("go", thread="t")
+    await free.run("thanks", thread="t")
+    with pytest.raises(UsageError, match="not one of"):
+        await free.review("t", revert=["a.conf"])  # nothing has shown it as left over yet
+    assert effects(await free.undo("t")) == {"a.conf": "kept"}
+    assert effects(await free.review("t", revert=["a.conf"])) == {"a.conf": "reverted"} and shop.read("a.conf") == OLD
+
+
+def test_a_rollback_names_what_it_could_not_take_back_and_that_can_be_tried_later(shop):
+    shop.model.will(calls(edit("a.conf")), calls(shell("true")), say("Second."))
+    shop.cli("run", "go", "--thread", "t", "--approve", "edits", code=3)
+    shop.write("a.conf", "mine\n")
+    assert "a.conf" in shop.text("send", "t", "second", "--mode", "rollback", code=5)
+    assert shop.cli("resume", "t")["run"]["answer"] == "Second."
+    assert "The rollback left these in place: a.conf" in shop.text("log", "t")
+    shop.write("a.conf", NEW)
+    assert states(shop.cli("review", "t", "--revert", "a.conf")["effects"]) == ["reverted"]
+    assert shop.read("a.conf") == OLD
+
+
+async def test_a_late_answer_does_not_close_a_pending_review(shop, free):
+    shop.model.will(calls(call("ask_user", question="Colour?", wait=False)), say("Asked."))
+    question = (await free.run("ask", thread="t")).questions[0].id
+    review = (await stopped_after(shop, free, "rm a.conf")).pending
+    assert (await free.answer(question, "teal")).pending == review
+    shop.model.will(say("Done."))
+    await free.run("go on", thread="t")
+    assert "teal" in shop.model.heard()
