@@ -76,17 +76,15 @@ async def _catch_up(ctx: Context, workspace: str, watches: Sequence[Watch], gone
     blamed = watched[0]
     explained = changes.recorded_since(ctx.db, blamed)
 
-    def doubtful(change: Change) -> bool:
-        if blamed.job or not gone_at or change.after is None:
-            return blamed.job or gone_at == 0
-        return change.after.kind != "folder" and scanner.changed_after(change.path, int(gone_at * 1e9))
-
     def compare(_: object) -> tuple[list[Step], list[str]]:
         comparison = scanner.compare(blamed.snapshot, now)
         own = [replace(c, before=explained[c.path]) if c.path in explained else c for c in comparison.changes]
         spared = strays(Path(workspace), comparison, blamed.since)
+        if gone_at:
+            spared |= scanner.made_after(comparison.changes, int(gone_at * 1e9))
+        all_doubtful = blamed.job or gone_at == 0
         made = steps(
-            ctx, blamed.call, [c for c in own if c.before != c.after], lambda c: c.path in spared or doubtful(c)
+            ctx, blamed.call, [c for c in own if c.before != c.after], lambda c: all_doubtful or c.path in spared
         )
         return made, comparison.not_covered
 

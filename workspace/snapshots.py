@@ -10,6 +10,7 @@ from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
+from ..domain.files import Change
 from . import retention, trees
 from .blobs import Batch, Blobs, LostBlobError, digest_of, storing
 from .capture import Cache, Capture, load_cache
@@ -66,10 +67,24 @@ class Snapshots:
         """What changed between two snapshots, and where a change would not have been seen."""
         return trees.compare(self._blobs, before, after)
 
-    def changed_after(self, path: str, time_ns: int) -> bool:
-        """Whether the path's ctime is later than that moment. False if there is nothing to be seen there."""
+    def made_after(self, changes: Sequence[Change], time_ns: int) -> set[str]:
+        """The files among these that were changed later than that moment.
+
+        A deletion leaves only its folder's time, so it counts as later if nothing else there accounts for that.
+        """
+        later = [change for change in changes if change.after and self._changed_after(change.path, time_ns)]
+        accounted = {os.path.dirname(change.path) for change in later}
+        deleted = [change.path for change in changes if change.after is None and not change.folder_only]
+        emptied = {
+            folder for folder in {*map(os.path.dirname, deleted)} - accounted if self._changed_after(folder, time_ns)
+        }
+        files = {change.path for change in later if change.after and change.after.kind != "folder"}
+        return files | {path for path in deleted if os.path.dirname(path) in emptied}
+
+    def _changed_after(self, path: str, time_ns: int) -> bool:
+        """False if there is nothing to be seen there."""
         try:
-            found = lstat(self._root, path)
+            found = lstat(self._root, path) if path else self._root.stat()
         except OSError:
             return False
         return found is not None and found.st_ctime_ns > time_ns

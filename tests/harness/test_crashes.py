@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -191,3 +192,23 @@ async def test_a_chats_approve_all_ends_with_the_chat_even_if_that_is_killed(sho
     chat.kill()
     chat.wait()
     assert (await harness.resume()).run.state == "waiting" and shop.confs() == [NEW, OLD, OLD]
+
+
+@pytest.mark.parametrize("folder", ["", "sub/"])
+async def test_a_file_deleted_by_hand_after_a_crash_stays_deleted(shop, harness, folder):
+    for name in (f"{folder}mine", "other/its"):
+        shop.write(name, OLD)
+    shop.model.will(calls(shell(f"rm other/its; echo $$ > ../pid; {gate()}")))
+    owner = shop.spawn("run", "go", "--thread", "t", "--approve", "all")
+    await shop.at_gate()
+    owner.kill()
+    owner.wait()
+    await until(lambda: not is_alive(int(shop.read("../pid"))))
+    gone = time.time()
+    await until(lambda: time.time() > gone + 1.5)
+    (shop.ws / f"{folder}mine").unlink()
+    shop.write("other/new", "accounts for its folder's time\n")
+
+    reverted = await harness.review("t", revert_all=True)
+    assert effects(reverted) == {f"{folder}mine": "kept", "other/its": "reverted", "other/new": "kept"}
+    assert shop.exists("other/its") and not shop.exists(f"{folder}mine")

@@ -9,6 +9,7 @@ import pytest
 from workspace_rig import Rig, in_child, small_disk
 
 from interlock.domain.errors import AbortedError, StoreError
+from interlock.domain.files import Change, Entry
 from interlock.workspace import snapshots, survey, trees
 from interlock.workspace.snapshots import collect
 
@@ -205,11 +206,11 @@ def test_a_snapshot_that_fills_the_disk_fails_and_the_next_one_is_whole(tmp_path
         assert [rig.blobs.get(change.after.digest) for change in changes] == [rig.read("big"), b"1\n"]
 
 
-def test_changed_after_goes_by_the_ctime(rig):
+def test_made_after_goes_by_the_ctime(rig):
     rig.sh("touch -d 2001-01-01 f")
     ctime = (rig.root / "f").stat().st_ctime_ns
-    assert rig.snapshots.changed_after("f", ctime - 1)
-    assert not rig.snapshots.changed_after("f", ctime) and not rig.snapshots.changed_after("gone", 0)
+    made = [Change(path, None, Entry("file")) for path in ("f", "gone")]
+    assert rig.snapshots.made_after(made, ctime - 1) == {"f"} and not rig.snapshots.made_after(made, ctime)
 
 
 def test_gc_gives_back_the_space_and_keeps_what_is_named_or_young(rig):
