@@ -35,7 +35,7 @@ _WORDS: dict[CauseCode, tuple[str, str]] = {
     CauseCode.PAUSED_BY_USER: ("Paused by you", "The user paused the run."),
     CauseCode.SHUTDOWN: (
         "Interlock exited",
-        "The Interlock process that drove the thread exited, and nothing outlives it.",
+        "The Interlock process that drove the thread was leaving, so its work was told to stop.",
     ),
     CauseCode.WORKER_LOST: (
         "Interlock died in mid-call",
