@@ -41,6 +41,7 @@ class Watch:
     snapshot: str
     since: float
     job: bool
+    abandoned: bool
 
 
 def _entry(values: Mapping[str, Any] | None) -> Entry | None:
@@ -120,7 +121,10 @@ def watches(db: Database, thread: str, *, abandoned: bool = False) -> list[Watch
         " ORDER BY job IS NOT NULL, calls.seq DESC",
         thread,
     )
-    return [Watch(r["id"], r["run"], r["workspace"], r["snapshot"], r["snapshot_at"], bool(r["job"])) for r in rows]
+    return [
+        Watch(r["id"], r["run"], r["workspace"], r["snapshot"], r["snapshot_at"], bool(r["job"]), abandoned)
+        for r in rows
+    ]
 
 
 def advance(tx: Tx, watched: Sequence[Watch], snapshot: str, at: float) -> None:

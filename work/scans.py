@@ -89,6 +89,9 @@ async def _catch_up(ctx: Context, workspace: str, watches: Sequence[Watch], gone
         return made, comparison.not_covered
 
     found, not_covered = await in_thread(compare)
+    if blamed.abandoned:  # a person may have named these files already, and has not seen what was done to them since
+        listed = {effect.path for effect in effects.of_run(ctx.db, blamed.run)}
+        found = [step for step in found if not (step.doubtful and step.change.path in listed)]
     with ctx.write() as tx:
         effects.record(tx, blamed.run, found, at)
         runs.add_not_covered(tx, blamed.run, not_covered)

@@ -162,7 +162,8 @@ async def test_a_tool_that_ignores_the_cancel_keeps_the_run_stopping_by_name(sho
     assert remote_states(stopped) == ["undecided"]
 
 
-async def test_what_changed_before_a_stop_was_abandoned_is_reviewed(shop, harness, hold):
+@pytest.mark.parametrize("edited_since", [False, True])
+async def test_what_changed_before_a_stop_was_abandoned_is_reviewed(shop, harness, hold, edited_since):
     @tool
     def stubborn() -> None:
         shop.write("a.conf", NEW)
@@ -176,8 +177,10 @@ async def test_what_changed_before_a_stop_was_abandoned_is_reviewed(shop, harnes
         abandoned = await harness.cancel("t", abandon=True)
         hold.released.set()
     assert abandoned.receipt.abandoned and abandoned.pending.kind == "review"
-    assert effects(await harness.review("t", revert=["a.conf"]))["a.conf"] == "reverted"
-    assert shop.read("a.conf") == OLD
+    if edited_since:
+        shop.write("a.conf", "mine\n")
+    state = effects(await harness.review("t", revert=["a.conf"]))["a.conf"]
+    assert (state, shop.read("a.conf")) == (("conflict", "mine\n") if edited_since else ("reverted", OLD))
 
 
 async def test_a_tool_that_raises_floods_hangs_or_writes_files_leaves_the_run_going(shop):
