@@ -250,7 +250,7 @@ class Owner:
             unfinished = run and run.state is RunState.RUNNING and not self._is_idle(run)
             if unfinished and thread.controls == thread.acknowledged:
                 return  # it was orphaned when we found it, and still is
-            threads.set_owner(tx, None)
+            lifecycle.sign_off(tx)
 
     async def _advance(self, run_id: str | None) -> None:
         engine = await self._load()

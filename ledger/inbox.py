@@ -89,6 +89,14 @@ def has_news(db: Database, thread: str, agent: str) -> bool:
     return any(row["wakes"] for row in _due(db, thread, agent))
 
 
+def has_users_words(db: Database, thread: str) -> bool:
+    """Whether a message, or the answer to a question, waits for the main agent."""
+    return any(
+        row["mode"] or db.one("SELECT 1 FROM requests WHERE id = ?", row["about"])
+        for row in _accepted(db, thread, MAIN)
+    )
+
+
 def next_task(db: Database, thread: str) -> Row | None:
     """The message that should start the next run: the first that was not queued, or else the first."""
     waking = [row for row in _accepted(db, thread, MAIN) if row["wakes"]]

@@ -108,12 +108,11 @@ def _keep_and_announce(tx: Tx, run: str) -> None:
 
 def take_over(tx: Tx, owner: str, reason: str | None = None) -> None:
     """Records a new owner, by the holder of the thread's lock. If the last one died, fences off what it left."""
-    thread = threads.get(tx.db, tx.thread)
+    predecessor = threads.get(tx.db, tx.thread).owner
     threads.set_owner(tx, owner)
-    if thread.owner is None:
+    if predecessor is None:
         return
-    if (thread.start_next or thread.compact) and runs.state(tx.db, tx.run) is not RunState.RUNNING:
-        tx.control()  # the dead owner had taken this on, and one that only winds up must leave it for a worker
+    _leave_for_a_worker(tx)  # this owner may only be winding up
     runs.raise_generation(tx)
     if runs.is_active(tx.db, tx.run) or reverts.open_run(tx.db, tx.thread):
         tx.emit(Notice(text="The process that drove this thread is gone. Taking over."))
@@ -121,6 +120,22 @@ def take_over(tx: Tx, owner: str, reason: str | None = None) -> None:
         calls.set_rehearsing(tx, call.id, False)
         if call.action in _NEVER_REPEATED:
             lose(tx, call.id, reason)
+
+
+def sign_off(tx: Tx) -> None:
+    """A job's end is worth a run only to the owner that had the job. Afterwards, its notice waits for the next."""
+    if threads.get(tx.db, tx.thread).start_next and not inbox.has_users_words(tx.db, tx.thread):
+        threads.set_start_next(tx, False)
+    _leave_for_a_worker(tx)
+    threads.set_owner(tx, None)
+
+
+def _leave_for_a_worker(tx: Tx) -> None:
+    """Workers look only for controls that nobody has taken on, so work that an owner took on needs a new one."""
+    thread = threads.get(tx.db, tx.thread)
+    due = (thread.start_next or thread.compact) and runs.state(tx.db, tx.run) is not RunState.RUNNING
+    if due and thread.controls == thread.acknowledged:
+        tx.control()
 
 
 def lose(tx: Tx, call_id: str, reason: str | None = None) -> None:

@@ -11,7 +11,7 @@ import sys
 import pytest
 from kit import edit, effects, gate, shell, states, until
 
-from interlock import Held, call, calls, say
+from interlock import Cause, CauseCode, Held, call, calls, say
 from interlock.domain.states import Aftermath, SendMode
 from interlock.harness.owner import Owner
 from interlock.ledger import inbox, lifecycle
@@ -194,3 +194,52 @@ async def test_a_worker_starts_the_message_of_a_rollback_whose_owner_died(shop, 
         await until(answered, "the second run")
         stop.set()
     assert shop.exists("a.conf")
+
+
+async def test_a_job_that_ends_as_its_owner_leaves_is_told_of_in_the_next_run_and_starts_none(shop, free, monkeypatch):
+    has_left = Owner._has_left
+
+    def the_job_ends_just_before(owner):
+        monkeypatch.setattr(Owner, "_has_left", has_left)
+        (job,) = owner._engine.ctx.commands.values()
+        job.stop(Cause.of(CauseCode.INTERRUPTED_BY_USER))
+        return has_left(owner)
+
+    monkeypatch.setattr(Owner, "_has_left", the_job_ends_just_before)
+    shop.model.will(calls(shell("sleep 30", background=True)), say("Done."), say("Second."))
+    status = await free.run("go", thread="t")
+    assert states(status.calls) == ["interrupted"] and not status.due
+    await free.run("second task", thread="t")
+    assert "has ended" in shop.model.heard() and shop.model.count == 3
+
+
+@pytest.mark.parametrize("words", ["message", "answer"])
+async def test_a_worker_takes_up_what_an_owner_had_accepted_when_it_was_told_to_leave(
+    shop, harness, monkeypatch, words
+):
+    next_run = Owner._next
+
+    def leave_just_before(owner, thread, run, *, idle):
+        if thread.start_next:
+            monkeypatch.setattr(Owner, "_next", next_run)
+            owner.close(Cause.of(CauseCode.SHUTDOWN))
+        return next_run(owner, thread, run, idle=idle)
+
+    async def answer_is(text):
+        status = await harness.status("t")
+        return status.run and status.run.answer == text and status
+
+    shop.model.will(calls(call("ask_user", question="Which?", wait=False)), say("First."), say("Second."))
+    await harness.hold("t")
+    await harness.run("go", thread="t")
+    (question,) = (await until(lambda: answer_is("First."))).questions
+    monkeypatch.setattr(Owner, "_next", leave_just_before)
+    await (harness.send("t", "that one") if words == "message" else harness.answer(question.id, "that one"))
+    await harness.finished("t")
+
+    stop = asyncio.Event()
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(harness.work(stop=stop))
+        await until(lambda: answer_is("Second."), "the second run")
+        stop.set()
+    assert "that one" in shop.model.heard()
