@@ -42,13 +42,14 @@ def _arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--trials", type=int, default=1000, help="how many; with 1, its work, faults and course are printed")
     add("--seed", type=int, default=1, help="the first seed")
+    add("--repeat", type=int, default=1, help="plays of each seed, since a race may show in only some")
     add("--store", choices=("sqlite", "postgres", "both"), default="both", help="both: even seeds on PostgreSQL")
     add("--jobs", type=int, default=min(2 * (os.cpu_count() or 1), 8), help="trials at once")
     add("--plant", choices=(*PLANTS, "each"), help="plant a bug in the product, and stop once it is counted")
     add("--keep", action="store_true", help="keep every trial's folder, and not only those with a violation")
     options = parser.parse_args()
-    if options.trials < 1 or options.jobs < 1:
-        parser.error("--trials and --jobs must be at least 1")
+    if min(options.trials, options.repeat, options.jobs) < 1:
+        parser.error("--trials, --repeat and --jobs must be at least 1")
     if sys.platform != "linux":
         parser.error("the trials need Linux, whose subreapers show that no process is left")
     if options.store != "sqlite" and (why := missing()):
@@ -63,7 +64,7 @@ def _entries(options: argparse.Namespace, counted: set[str]) -> Iterator[Entry]:
         for plan in islice(filter(PLANTS[plant].suits, plans) if plant else plans, options.trials):
             if plant in counted:
                 break
-            yield Entry(plan, plant)
+            yield from [Entry(plan, plant)] * options.repeat
 
 
 def _work(line: Connection, parents_ends: list[Connection], keep: bool) -> None:
@@ -123,6 +124,13 @@ def _summarise(results: list[tuple[Entry, Outcome]]) -> None:
     _table(["", *stores], [["trials", *stores.values()], *rows])
 
 
+def _recount(entry: Entry, outcome: Outcome) -> None:
+    """It comes last and whole, since the end of the output may be all that is kept of a failed check."""
+    print(f"\n{entry}", *(f"{kind}: {what}" for kind, what in outcome.violations), sep="\n  ")
+    print(*(f"  {line[:160]}" for line in outcome.story[-6:]), sep="\n")
+    print(f'  To replay it: make trials ARGS="--trials 1 {entry}" (add --repeat 50 if it does not show)')
+
+
 def main() -> int:
     options, began = _arguments(), time.monotonic()
     nursery.preload(postgres=options.store != "sqlite")
@@ -130,7 +138,7 @@ def main() -> int:
     counted: set[str] = set()
     for entry, outcome, kept in _outcomes(_entries(options, counted), options.jobs, options.keep):
         results.append((entry, outcome))
-        if options.trials == 1:
+        if options.trials == options.repeat == 1:
             print(*entry.plan.lines(), *outcome.story, sep="\n")
         for kind, what in outcome.violations:
             print(f"{entry}: {kind}: {what}", flush=True)
@@ -144,8 +152,9 @@ def main() -> int:
     cpu_s = (used.ru_utime + used.ru_stime) / len(results)
     print(f"\n{len(results)} trials in {time.monotonic() - began:.0f} s, with {cpu_s:.2f} s of CPU each.")
     _summarise(results)
-    if failed := [entry for entry, outcome in results if outcome.violations]:
-        print("\nTo replay a violation:", *(f'make trials ARGS="--trials 1 {entry}"' for entry in failed), sep="\n  ")
+    failed = {str(entry): (entry, outcome) for entry, outcome in results if outcome.violations}
+    for entry, outcome in failed.values():
+        _recount(entry, outcome)
     return int(bool(failed))
 
 
