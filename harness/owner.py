@@ -63,7 +63,7 @@ class Owner:
     def claim(self, reason: str | None = None) -> None:
         with self._ledger.write(self.thread) as tx:
             lifecycle.take_over(tx, self._token, reason)
-            self._salvages = bool(changes.watches(tx.db, self.thread, abandoned=True))
+            self._salvages = bool(changes.abandoned_watches(tx.db, self.thread))
 
     def start(self, gone: Callable[[], None]) -> None:
         self._task = asyncio.create_task(self._own(gone))

@@ -72,7 +72,7 @@ class Reviews(Controls):
     async def _wound_up(self, thread: str) -> str:
         """First finishes whatever a dead owner left half done."""
         db, found = self._ledger.db, self._thread(thread)
-        if found.owner is not None or reverts.open_run(db, found.id) or changes.watches(db, found.id, abandoned=True):
+        if found.owner is not None or reverts.open_run(db, found.id) or changes.abandoned_watches(db, found.id):
             await self._wind_up(found.id)
         return found.id
 

@@ -110,19 +110,26 @@ def insert(tx: Tx, run: str, steps: Sequence[Step], at: float | None = None) -> 
     )
 
 
-def watches(db: Database, thread: str, *, abandoned: bool = False) -> list[Watch]:
-    """The command in the foreground comes first, then jobs from the newest: the order in which they get the blame.
+def watches(db: Database, thread: str) -> list[Watch]:
+    """The command in the foreground comes first, then jobs from the newest: the order in which they get the blame."""
+    return _watches(db, thread, in_flight=True)
 
-    `abandoned` gives instead those of calls that were closed without a last scan.
-    """
+
+def abandoned_watches(db: Database, thread: str) -> list[Watch]:
+    """Those of calls that were closed without a last scan. Every new owner asks, so most threads' calls go unread."""
+    any_abandoned = db.one("SELECT 1 FROM runs WHERE thread = ? AND abandoned = 1 LIMIT 1", thread)
+    return _watches(db, thread, in_flight=False) if any_abandoned else []
+
+
+def _watches(db: Database, thread: str, *, in_flight: bool) -> list[Watch]:
     rows = db.all(
         "SELECT calls.id, run, workspace, snapshot, snapshot_at, job FROM calls JOIN runs ON runs.id = calls.run"
-        f" WHERE calls.thread = ? AND in_flight = {int(not abandoned)} AND snapshot IS NOT NULL"
+        f" WHERE calls.thread = ? AND in_flight = {int(in_flight)} AND snapshot IS NOT NULL"
         " ORDER BY job IS NOT NULL, calls.seq DESC",
         thread,
     )
     return [
-        Watch(r["id"], r["run"], r["workspace"], r["snapshot"], r["snapshot_at"], bool(r["job"]), abandoned)
+        Watch(r["id"], r["run"], r["workspace"], r["snapshot"], r["snapshot_at"], bool(r["job"]), not in_flight)
         for r in rows
     ]
 

@@ -99,7 +99,7 @@ def _note(
         )
     if unserved and reverting:
         return f"A revert was cut short. To finish it: interlock review {thread.id}"
-    if run and run.receipt and run.receipt.abandoned and changes.watches(ledger.db, thread.id, abandoned=True):
+    if run and run.receipt and run.receipt.abandoned and changes.abandoned_watches(ledger.db, thread.id):
         return (
             "More may have changed than is listed. To look, once its last owner has ended: "
             f"`interlock review {thread.id}` on {thread.host_name}, or a worker there."

@@ -14,16 +14,17 @@ _LOOKED = "The workspace was checked later, on its host, and what had changed by
 
 
 async def salvage(ctx: Context) -> None:
-    watched = changes.watches(ctx.db, ctx.thread, abandoned=True)
+    watched = changes.abandoned_watches(ctx.db, ctx.thread)
     known = {watch.run: len(changes.of_run(ctx.db, watch.run)) for watch in watched}
     commands = [watch.call for watch in watched if calls.get(ctx.db, watch.call).action is Action.SHELL]
     ended = await asyncio.gather(*(ctx.shell.recover(call, hurry=False) for call in commands))
     gone_at = max((scans.last_write(one) for one in ended if one.confirmed_at), default=0)
-    await scans.record(ctx, gone_at=gone_at, abandoned=True)
+    async with ctx.scanning:
+        looked = await scans.record_locked(ctx, watched, gone_at)
     with ctx.write() as tx:
         changes.stop_watching(tx, watched)
         for run, count in known.items():
-            runs.add_notes(tx, run, [_LOOKED])
+            runs.add_notes(tx, run, [_LOOKED] if looked else [])
             _hand_on(tx, run, changes.of_run(tx.db, run)[count:])
 
 

@@ -99,28 +99,30 @@ async def _catch_up(ctx: Context, workspace: str, watches: Sequence[Watch], gone
     return now
 
 
-async def record(ctx: Context, *, gone_at: float | None = None, abandoned: bool = False) -> None:
-    """Brings the effects of every watched call up to date. A scan that fails is said to have failed."""
+async def record(ctx: Context, *, gone_at: float | None = None) -> None:
+    """Brings the effects of every call in flight up to date."""
     async with ctx.scanning:
-        await record_locked(ctx, gone_at=gone_at, abandoned=abandoned)
+        await record_locked(ctx, changes.watches(ctx.db, ctx.thread), gone_at)
 
 
-async def record_locked(ctx: Context, *, gone_at: float | None = None, abandoned: bool = False) -> None:
-    watched = changes.watches(ctx.db, ctx.thread, abandoned=abandoned)
+async def record_locked(ctx: Context, watched: Sequence[Watch], gone_at: float | None = None) -> bool:
+    """False if a scan failed, which the runs then say."""
+    whole = True
     for workspace in dict.fromkeys(watch.workspace for watch in watched):
         try:
             async with asyncio.timeout(_SCAN_LIMIT_S):
                 await _catch_up(ctx, workspace, watched, gone_at)
         except StoreUnavailableError:
             raise
-        except TimeoutError:
-            _admit_failure(ctx, watched, TimeoutError(f"it did not return in {_SCAN_LIMIT_S} s"))
         except (StoreError, OSError) as error:
-            _admit_failure(ctx, watched, error)
+            why = f"it did not return in {_SCAN_LIMIT_S} s" if isinstance(error, TimeoutError) else str(error)
+            _admit_failure(ctx, watched, why)
+            whole = False
+    return whole
 
 
-def _admit_failure(ctx: Context, watched: Sequence[Watch], error: Exception) -> None:
-    note = f"A snapshot of the workspace failed, so changes may be missing from the list of effects: {error}"
+def _admit_failure(ctx: Context, watched: Sequence[Watch], why: str) -> None:
+    note = f"A snapshot of the workspace failed, so changes may be missing from the list of effects: {why}"
     with ctx.write() as tx:
         for run in {watch.run for watch in watched}:
             runs.add_not_covered(tx, run, ["./"])

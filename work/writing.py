@@ -38,7 +38,8 @@ async def carry_out(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
         return applied, {call: scans.steps(ctx, call, its, applied.doubts) for call, its in made.items()}
 
     async with ctx.scanning:
-        await scans.record_locked(ctx)  # what jobs have changed so far comes before these edits
+        # What jobs have changed so far comes before these edits.
+        await scans.record_locked(ctx, changes.watches(ctx.db, ctx.thread))
         if not stage or not ctx.dispatch(*stage):
             return
         relay = asyncio.create_task(relay_stop())

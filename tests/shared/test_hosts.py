@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import signal
 
 import pytest
@@ -148,8 +149,7 @@ async def test_a_frozen_owner_is_abandoned_and_then_commits_nothing_and_stops_it
     assert not shop.exists("made.txt") and shop.read("b.conf") == NEW
 
 
-@pytest.mark.parametrize("moved_on", [False, True])
-async def test_what_an_abandoned_command_changed_can_be_taken_back_on_its_host(shop, laptop, harness, moved_on):
+async def abandon_a_command(shop, laptop):
     shop.model.will(calls(shell(LONG)), say("Next."))
     owner = shop.spawn("run", "go", "--thread", "t", "--approve", "all", "--json")
     await shop.at_gate()
@@ -159,6 +159,19 @@ async def test_what_an_abandoned_command_changed_can_be_taken_back_on_its_host(s
         tx.db.run("UPDATE threads SET owner_seen = 0")  # rather than wait out its silence
     ledger.close()
     assert not (await laptop.harness.cancel("t", abandon=True)).effects
+
+
+async def test_a_late_look_at_an_abandoned_run_that_fails_is_not_said_to_have_listed_it(shop, laptop, harness):
+    await abandon_a_command(shop, laptop)
+    shutil.rmtree(shop.home / "blobs")
+
+    receipt = (await harness.review("t")).receipt
+    assert receipt.not_covered == ("./",) and "changes may be missing" in receipt.notes[-1]
+
+
+@pytest.mark.parametrize("moved_on", [False, True])
+async def test_what_an_abandoned_command_changed_can_be_taken_back_on_its_host(shop, laptop, harness, moved_on):
+    await abandon_a_command(shop, laptop)
     await harness.gc()
 
     if moved_on:
