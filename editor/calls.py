@@ -7,6 +7,7 @@ from typing import Any
 
 from acp import schema
 
+from ..domain.origins import EDIT_TOOLS
 from ..domain.records import Call, FileChange
 from ..domain.states import CallState
 from ..harness.api import Harness
@@ -18,7 +19,6 @@ SHOWN_CHARS = 30_000
 """Of a result, or of the end of a running command's output."""
 _WHOLE_TEXT_CHARS = 2_000_000
 """Past this, a call's changes go as a unified diff, and not as whole files."""
-EDITS = ("edit_file", "write_file", "delete_file")
 _KINDS = {
     **dict.fromkeys(("read_file", "job_output"), "read"),
     **dict.fromkeys(("list_files", "search"), "search"),
@@ -74,7 +74,7 @@ async def outcome(harness: Harness, call: Call) -> dict[str, Any]:
     if len(result) > SHOWN_CHARS:
         result = f"{result[: SHOWN_CHARS // 2]}\n… (not all is shown) …\n{result[-SHOWN_CHARS // 2 :]}"
     shown = command(call)
-    if call.state is CallState.DONE and call.tool in EDITS:
+    if call.state is CallState.DONE and call.tool in EDIT_TOOLS:
         shown += _changes(call, await harness.file_changes(call.id))
     elif call.tool == "shell" and call.started_at:
         shown += _file_diffs(await harness.file_changes(call.id))

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from ..domain.origins import origins
 from ..domain.records import Effect, Receipt, Request, Status
 from ..domain.states import EffectState, RequestKind
-from .calls import EDITS
 from .markdown import code, escaped, fenced
 
 _LISTED = 200
@@ -91,13 +91,13 @@ def review(status: Status, *, reverted: bool) -> str:
 
 
 def diffs(status: Status) -> str:
-    commands = {call.id for call in status.calls if call.tool not in EDITS}
+    origin_of = origins(status)
     parts, room = [_effects(status.effects) or "The latest run has no effects.", _not_covered(status)], _DIFF_CHARS
     for effect in status.effects:
         if (room := room - len(effect.diff or "")) < 0:
             parts.append(f"The rest is too long to show here. See: {code(f'interlock diff {status.thread}')}")
             break
         if effect.diff:
-            when = " changed while the command ran" if commands.intersection(effect.calls) else ""
-            parts += [f"{code(effect.path or effect.id)}{when}:", fenced(effect.diff, "diff")]
+            heading = f"{code(effect.path or effect.id)} {origin_of.get(effect.id, '')}".rstrip()
+            parts += [f"{heading}:", fenced(effect.diff, "diff")]
     return _paragraphs(*parts)

@@ -5,12 +5,13 @@ from typing import cast
 
 from ..domain import events, text
 from ..domain.events import AnyEvent, Event
+from ..domain.origins import EDIT_TOOLS
 from ..domain.text import one_line
 from .screen import Line, Screen
 from .views import counted, state, usage_words
 
 _MARKS = {"done": ("green", "✓"), "running": ("cyan", "•"), "skipped": ("dim", "-")}
-_QUICK = ("read_file", "list_files", "search", "edit_file", "write_file", "delete_file", "ask_user", "job_output")
+_QUICK = ("read_file", "list_files", "search", *EDIT_TOOLS, "ask_user", "job_output")
 _MODES = {
     "steer": "it will reach the model in this run",
     "queue": "it will start the next run",

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..domain.clock import seconds_of
+from ..domain.origins import origins
 from ..domain.plain import plain
 from ..domain.records import Call, Effect, Receipt, Request, Run, Status
 from ..domain.states import EffectState, MessageState, RequestKind, RequestState, RunState
@@ -101,11 +102,10 @@ def effect_lines(effects: Sequence[Effect]) -> Iterator[Line]:
 
 
 def effect_diffs(status: Status) -> Iterator[Line]:
-    commands = {call.id for call in status.calls if call.tool not in ("edit_file", "write_file", "delete_file")}
+    origin_of = origins(status)
     for effect in status.effects:
         if effect.diff:
-            if commands.intersection(effect.calls):
-                how = "may be your own work" if effect.only_when_named else "changed while the command ran"
+            if how := origin_of.get(effect.id):
                 yield [("dim", f"{one_line(effect.path or '')} {how}:")]
             yield from diff_lines(effect.diff)
             yield []
