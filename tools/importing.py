@@ -4,7 +4,7 @@ import itertools
 import os
 import sys
 import traceback
-from importlib import machinery
+from importlib import machinery, util
 from pathlib import Path
 from types import ModuleType
 
@@ -28,13 +28,14 @@ def import_file(path: Path) -> ModuleType:
     except OSError as error:
         raise UsageError(f"Cannot read the tools file {path}: {error.strerror}. Check the path.") from error
     _offer_siblings(real.parent)
-    module = ModuleType(f"_interlock_tools_{next(_numbers)}")
+    name = f"_interlock_tools_{next(_numbers)}"
+    module = util.module_from_spec(machinery.ModuleSpec(name, _Uncached(name, str(real)), origin=str(real)))
     module.__file__ = str(real)
-    sys.modules[module.__name__] = module  # dataclasses and pydantic look a class's module up by name
+    sys.modules[name] = module  # dataclasses and pydantic look a class's module up by name
     try:
         exec(compile(source, real, "exec", dont_inherit=True), vars(module))
     except BaseException as error:
-        sys.modules.pop(module.__name__, None)
+        sys.modules.pop(name, None)
         if isinstance(error, KeyboardInterrupt):
             raise
         raise UsageError(f"Cannot load the tools file {path}{_place(error, real)}: {_cause(error)}") from error
