@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..domain.causes import Cause, CauseCode
-from ..domain.errors import BusyError, SpentError, UsageError
+from ..domain.errors import BusyError, SpentError, UnknownIdError, UsageError
 from ..domain.records import MAIN, Call, Status
 from ..domain.states import Action, Aftermath, Hold, RunState, SendMode
 from ..ledger import calls, inbox, lifecycle, requests, runs, stops, threads
@@ -227,12 +227,17 @@ class Controls(Views):
 
     async def delete(self, thread: str = LAST) -> Status:
         """Cancels, confirms the stop, and forgets the thread. If the stop is not confirmed, the thread stays."""
-        from .upkeep import forget_thread
-
         name = self._thread(thread).id
         last = await self.cancel(name, cause=CauseCode.THREAD_DELETED)
         if last.run and not last.run.state.over:
             return last
+        with suppress(UnknownIdError):  # someone else was quicker, such as a chat in which nothing had been said
+            await self._forget(name)
+        return replace(last, pending=None, note=f"Thread {name} was deleted. No workspace file was touched.")
+
+    async def _forget(self, name: str) -> None:
+        from .upkeep import forget_thread
+
         with self._ledger.write(name) as tx:
             threads.set_deleting(tx, True)  # a resident owner stops its jobs and leaves
             tx.control()
@@ -242,9 +247,7 @@ class Controls(Views):
                 lock = self._try_lock(found)
                 if lock or (found.host != self._ledger.host and not threads.has_owner(self._ledger, found)):
                     forget_thread(self._ledger, name, lock)
-                    return replace(
-                        last, pending=None, note=f"Thread {name} was deleted. No workspace file was touched."
-                    )
+                    return
                 await asyncio.sleep(0.02)
             raise BusyError(f"The process that has thread {name} open did not let go. Close it, then try again.")
         except BaseException:

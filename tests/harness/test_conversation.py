@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 from kit import NEW, OLD, edit, effects, gate, is_alive, shell, states, until, wait_until
 
@@ -316,3 +318,13 @@ async def test_a_result_too_large_for_the_context_is_cut_but_still_read(shop):
     async with shop.harness() as harness:
         assert (await harness.run("go")).run.answer == "Read."
     assert "line 1 of" in shop.model.results()[0] and len(shop.model.results()[0]) < 6000
+
+
+async def test_a_delete_succeeds_when_the_holder_forgets_the_thread_first(shop, harness, monkeypatch):
+    await harness.hold("t")
+    async with shop.harness() as other:
+        monkeypatch.setattr(other, "_try_lock", lambda thread: None)
+        deleting = asyncio.create_task(other.delete("t"))
+        await harness.finished("t")
+        await harness.delete("t")
+        assert "was deleted" in (await deleting).note
