@@ -14,6 +14,7 @@ from figures import Figure, p95
 from rig import DRILLS, Rig, python_ms, rig, timed, wait_for
 
 from interlock import call, calls, say
+from interlock.shell import pidfds
 
 _ROUNDS = 20
 
@@ -22,10 +23,7 @@ def _until_gone(place: Rig, stop: Callable[[], object]) -> float:
     """From the stop to the last exit, seen through pidfds. It looks again afterwards for any that it had missed."""
     place.await_tick()
     time.sleep(0.02)
-    handles = []
-    for pid in place.processes():
-        with suppress(ProcessLookupError):
-            handles.append(os.pidfd_open(pid))
+    handles = [handle for handle in map(pidfds.open_for, place.processes()) if handle is not None]
     began = time.perf_counter()
     stop()
     for handle in handles:

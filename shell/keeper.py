@@ -13,7 +13,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from . import record, table
+from . import pidfds, record, table
 from .guard import Guard, become_subreaper, readable, wake_on_children
 from .stopping import Stop
 from .table import Member
@@ -27,7 +27,7 @@ class Keeper:
         self._orders: socket.socket | None = socket.socket(fileno=os.dup(0))
         os.dup2(1, 0)
         # A fork of the owner would keep its channels open after its death; a pidfd tells all the same.
-        self._owner = table.open_pidfd(owner_pid) if os.getppid() == owner_pid else None
+        self._owner = pidfds.open_for(owner_pid) if os.getppid() == owner_pid else None
         self._guards: dict[int, int | None] = {}  # each guard's record, whose lock we hold with it
         self._spare: tuple[int, socket.socket] | None = None  # a guard without a call yet, and the line to it
         self._lost: list[int] = []  # the records of guards that were killed

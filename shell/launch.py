@@ -8,7 +8,7 @@ import struct
 import termios
 from contextlib import suppress
 
-from . import table
+from . import pidfds, table
 from .marks import MARK_DESCRIPTOR
 from .table import Identity
 
@@ -71,7 +71,7 @@ class Launched:
         outer = table.look(self.pid)
         *scaffold, inner = table.with_descendants([outer] if outer else [])
         self.scaffold = [member.identity for member in scaffold]
-        self.inner, self._inner_pidfd = inner.identity, table.open_pidfd(inner.pid)
+        self.inner, self._inner_pidfd = inner.identity, pidfds.open_for(inner.pid)
         handshake.send(b"\n")
 
     def wait_status(self, reported: int, *, stopped: bool) -> int:

@@ -7,6 +7,8 @@ import os
 import signal
 from contextlib import suppress
 
+from . import pidfds
+
 HAS_PROC = os.path.exists("/proc/self/stat")
 _LISTS_CHILDREN = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
 _TERM = 1 << (signal.SIGTERM - 1)
@@ -121,18 +123,11 @@ def with_descendants(roots: list[Member]) -> list[Member]:
     return members
 
 
-def open_pidfd(pid: int) -> int | None:
-    try:
-        return os.pidfd_open(pid)
-    except (AttributeError, OSError):
-        return None
-
-
 def send(identity: Identity, *signals: int) -> bool:
     """Signal that very process. False if it is gone or may not be signalled."""
     # The pidfd is opened before the start time is checked, so a reused pid can never be hit.
     # Without pidfds, the check and the signal are microseconds apart.
-    pidfd = open_pidfd(identity[0])
+    pidfd = pidfds.open_for(identity[0])
     try:
         if not find(identity):
             return False
@@ -140,7 +135,7 @@ def send(identity: Identity, *signals: int) -> bool:
             if pidfd is None:
                 os.kill(identity[0], number)
             else:
-                signal.pidfd_send_signal(pidfd, number)
+                pidfds.send_signal(pidfd, number)
     except OSError:
         return False
     finally:
