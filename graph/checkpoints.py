@@ -33,4 +33,11 @@ async def open_checkpointer(ledger: Ledger) -> AsyncGenerator[BaseCheckpointSave
     async with aiosqlite.connect(path, timeout=BUSY_S) as connection:  # left open, it would hang the exit
         # A checkpoint survives a crash of the process. One that a power cut takes is found again in the ledger.
         await connection.execute("PRAGMA synchronous=NORMAL")
-        yield AsyncSqliteSaver(connection)
+        saver = AsyncSqliteSaver(connection)
+        try:
+            yield saver
+        finally:
+            # A cancelled graph can leave a write going. Closed under it, SQLite would keep the file locked
+            # for every process, for as long as that write's cursor exists.
+            async with saver.lock:
+                await connection.close()

@@ -5,16 +5,21 @@ import gc
 import re
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 from kit import edit, effects, gate, shell, states, until
 
 from interlock import Cause, CauseCode, Held, call, calls, say
 from interlock.domain.states import Aftermath, SendMode
+from interlock.graph.checkpoints import open_checkpointer
 from interlock.harness.owner import Owner
 from interlock.ledger import inbox, lifecycle
+from interlock.ledger.checkpoints import checkpoint_file
+from interlock.ledger.store import Ledger
 from interlock.work import jobs
 
 DIES_AFTER_A_WRITE = """
@@ -243,3 +248,23 @@ async def test_a_worker_takes_up_what_an_owner_had_accepted_when_it_was_told_to_
         await until(lambda: answer_is("Second."), "the second run")
         stop.set()
     assert "that one" in shop.model.heard()
+
+
+async def test_a_checkpointer_that_is_closed_in_mid_write_leaves_its_file_unlocked(shop):
+    writing = asyncio.Event()
+
+    class Announced(list):
+        def __iter__(self):
+            if saver.lock.locked():
+                writing.set()
+            return super().__iter__()
+
+    place = {"configurable": {"thread_id": "t", "checkpoint_ns": "", "checkpoint_id": "1"}}
+    with closing(Ledger(shop.home)) as ledger:
+        async with open_checkpointer(ledger) as saver:
+            write = asyncio.create_task(saver.aput_writes(place, Announced([("run", "r")]), "task"))
+            await writing.wait()
+    await asyncio.wait([write])
+
+    with closing(sqlite3.connect(checkpoint_file(shop.home), timeout=0)) as other:
+        assert other.execute("DELETE FROM writes").rowcount == 1
