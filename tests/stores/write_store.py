@@ -6,59 +6,74 @@ Add one when the format changes. Never write an old one again: its worth is that
 import asyncio
 import shutil
 import sqlite3
+import subprocess
 import sys
 import tarfile
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
-from interlock import Harness, ScriptedModel, call, calls, load_settings, say
+from langgraph.checkpoint.sqlite import SqliteSaver
 
-ORIGIN = "http://127.0.0.1:1/v1 scripted"
+from interlock import Harness, ScriptedModel, call, calls, create_graph, load_settings, say
+
 ROOT = Path("/tmp/interlock-store")
+SHOP = ROOT / "shop"
+GIT = "git -c user.name=shop -c user.email=shop@example.invalid"
+LINES = "".join(f"line {n}\n" for n in range(40))
 
 
 def edit(path):
     return call("edit_file", path=path, old="10", new="30")
 
 
+def shell(command):
+    return calls(call("shell", command=command))
+
+
 async def write():
-    (ROOT / "shop").mkdir(parents=True)
-    for name in "abcde":
-        (ROOT / "shop" / f"{name}.conf").write_text("timeout=10\n")
-    model = ScriptedModel(
-        *(calls(edit("a.conf")), say("Set a.")),
-        *(calls(call("shell", command="sed -i s/10/30/ b.conf; rm c.conf")), calls(edit("d.conf"))),
-        calls(edit("d.conf")),
+    SHOP.mkdir(parents=True)
+    for name in "abcdefgh":
+        (SHOP / f"{name}.conf").write_text("timeout=10\n")
+    (SHOP / "list").write_text(LINES)
+    subprocess.run(
+        f"git init -qb main --template= && git add . && {GIT} commit -qm first", shell=True, cwd=SHOP, check=True
     )
+    (SHOP / ".env").write_text("TOKEN=made-up-0123456789\n")
+    model = ScriptedModel()
     settings = load_settings({"PATH": "/usr/bin:/bin"}, home=ROOT / "state", read_file=False)
-    async with Harness(ROOT / "shop", model=model, settings=settings) as harness:
-        await harness.approve((await harness.run("set a", thread="finished")).pending.id)
-        second = await harness.approve((await harness.run("set b", thread="review")).pending.id)
-        await harness.reject(second.pending.id, "enough", cancel=True)
-        await harness.run("set d", thread="approval")
-        await harness.send("approval", "and say so")
 
-        thinking = replace(calls(call("list_files")), extras={"reasoning_content": "Look first."}, origin=ORIGIN)
-        model.will(say("A long first answer. " * 20), say("THE SUMMARY"), thinking, say("Looked."))
-        await harness.run("first", thread="compacted")
-        await harness.compact("compacted")
-        await harness.run("look", thread="compacted")
+    def harness(**flags):
+        return Harness(SHOP, model=model, settings=settings, **flags)
 
-        model.will(calls(call("ask_user", question="Which file?", options=["a", "b"])))
-        await harness.run("ask me", thread="question")
-        await harness.send("question", "then rest", mode="queue")
+    async with harness(approve="all") as free:
+        model.will(shell(f"sed -i s/10/30/ a.conf; git switch -qc work; {GIT} commit -qam second"), say("Committed."))
+        await free.run("commit a", thread="git")
 
-        model.will(calls(edit("e.conf")), say("Set e."))
-        await harness.approve((await harness.run("set e", thread="undone")).pending.id)
-        await harness.undo("undone")
+        model.will(say("Hello."), calls(edit("b.conf")), say("Set b."))
+        await free.run("hello", thread="rewound")
+        await free.rewind("rewound", to=(await free.run("set b", thread="rewound")).run.id)
 
-        async def pausing(prompt):
-            await harness.pause("paused")
-            return calls(call("list_files"))
+    async with harness(approve="draft") as drafting:
+        model.will(
+            calls(edit("c.conf")), shell("rm d.conf; mv .env .env.local"), shell("grep 30 c.conf"), say("Set c.")
+        )
+        await drafting.run("set c", thread="draft")
 
-        model.will(pausing)
-        await harness.run("list", thread="paused")
+    async with harness(rehearse=True) as rehearsing:
+        model.will(shell("sed -i s/10/30/ e.conf"))
+        await rehearsing.run("set e", thread="rehearsal")
+
+    async with harness() as asking:
+        both = LINES.replace("line 2\n", "wanted\n").replace("line 35\n", "unwanted\n")
+        model.will(calls(call("write_file", path="list", content=both)), say("Changed one."))
+        pending = (await asking.run("change two", thread="hunks")).pending
+        await asking.approve(pending.id, only=[pending.calls[0].hunks[0].id], reason="the end is fine")
+
+    model.will(calls(edit("f.conf")))
+    with SqliteSaver.from_conn_string(str(ROOT / "caller.db")) as saver:
+        graph = create_graph(SHOP, model=model, checkpointer=saver, settings=settings)
+        request = {"messages": [("user", "set f")]}, {"configurable": {"thread_id": "caller"}}
+        await asyncio.to_thread(graph.invoke, *request)
 
 
 def anonymous(member):
@@ -74,7 +89,7 @@ if __name__ == "__main__":
             db.execute("UPDATE hosts SET name = 'host'")
             db.execute("VACUUM")
         with tarfile.open(sys.argv[1], "x:gz") as archive:
-            for name in ("shop", "state"):
+            for name in ("shop", "state", "caller.db"):
                 archive.add(ROOT / name, name, filter=anonymous)
     finally:
         shutil.rmtree(ROOT)
