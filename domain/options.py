@@ -39,7 +39,6 @@ class Options:
     read_only: bool | None = None
     sandbox: bool | None = None
     allow_network: bool | None = None
-    rehearse: bool | None = None
     tool_files: tuple[str, ...] | None = None
     mcp_files: tuple[str, ...] | None = None
     tool_digests: tuple[str, ...] | None = None

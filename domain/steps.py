@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from .records import APPLY_DRAFT, MAIN, Call, Run, Thread
-from .states import Action, ApproveMode, CallState, JobKind, Pause, RunState
+from .states import Action, CallState, JobKind, Pause, RunState
 
 
 class Step(StrEnum):
@@ -21,7 +21,6 @@ class Step(StrEnum):
     WAIT = "wait"
     DELEGATE = "delegate"
     REMOTE = "remote"
-    REHEARSE = "rehearse"
     COMPACT = "compact"
     FINISH = "finish"
     PAUSE = "pause"
@@ -118,13 +117,6 @@ class Facts:
         return self.state is RunState.RUNNING and (self.blocked or self.run.pause is Pause.PAUSED)
 
     @property
-    def rehearses(self) -> bool:
-        """In a draft, a command needs no draft of its own."""
-        options = self.thread.options
-        confined = options.approve in (ApproveMode.DRAFT, ApproveMode.PLAN) or self.thread.draft
-        return bool(options.rehearse) and not confined
-
-    @property
     def working(self) -> bool:
         return self.state is RunState.RUNNING and not self.waits_for_person
 
@@ -150,7 +142,7 @@ def next_step(facts: Facts) -> Step:
     if call and call.action:
         return Step(call.action)
     if call:
-        return Step.REHEARSE if call.tool == "shell" and facts.rehearses else Step.STAGE
+        return Step.STAGE
     if answered:
         return Step.FINISH
     return Step.COMPACT if facts.compact else Step.PLAN

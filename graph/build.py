@@ -24,7 +24,6 @@ from ..nodes.job import job
 from ..nodes.pause import pause
 from ..nodes.plan import plan
 from ..nodes.read import read
-from ..nodes.rehearse import rehearse
 from ..nodes.remote import remote
 from ..nodes.revert import revert
 from ..nodes.review import review
@@ -55,7 +54,7 @@ def _ledger_only(node: Callable[[OwnedThread, Facts], Awaitable[None]]) -> Node:
 
 
 _CAN_ASK = (Step.READ, Step.WRITE, Step.SHELL, Step.JOB, Step.REMOTE)
-_NEVER_ASK = (Step.ASK, Step.WAIT, Step.DELEGATE, Step.REHEARSE)
+_NEVER_ASK = (Step.ASK, Step.WAIT, Step.DELEGATE)
 _ONWARD = (Step.STAGE, Step.PLAN, Step.CANCEL)
 ENTRIES = (Step.PLAN, Step.CANCEL, Step.COMPACT, Step.REVERT)
 NODES: dict[Step, tuple[Node, Sequence[Step]]] = {
@@ -70,7 +69,6 @@ NODES: dict[Step, tuple[Node, Sequence[Step]]] = {
     Step.ASK: (_ledger_only(ask), _ONWARD),
     Step.WAIT: (_ledger_only(wait), _ONWARD),
     Step.DELEGATE: (_ledger_only(delegate), _ONWARD),
-    Step.REHEARSE: (rehearse, _ONWARD),
     Step.PAUSE: (_ledger_only(pause), _ONWARD),
     Step.COMPACT: (compact, (Step.PLAN, Step.END)),
     Step.FINISH: (finish, (Step.PLAN, Step.STAGE, Step.END)),

@@ -113,10 +113,6 @@ def _confinement() -> list[Check]:
         Check(name, "unavailable" if fault else "ok", fault or works)
         for name, fault, works in (
             ("sandbox", support.sandbox, "bubblewrap starts, so --sandbox works"),
-            (
-                "rehearse",
-                support.overlay,
-                "bubblewrap mounts overlays, so --rehearse works, and commands run in drafts",
-            ),
+            ("draft", support.overlay, "overlays can be mounted, so commands run in drafts"),
         )
     ]

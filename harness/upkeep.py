@@ -227,11 +227,11 @@ def _sum_of_sizes(paths: Iterable[str]) -> int:
 
 
 def _remove_closed_drafts(ledger: Ledger, before: float) -> None:
-    """Those that a crash left behind, or that were discarded from another host. A rehearsal's is named by its call."""
+    """Those that a crash left behind, or that were discarded from another host."""
     from ..workspace.layers import remove_tree
 
-    in_use = drafts.open_ids(ledger.db) | {call.id for call in calls.in_flight(ledger.db)}
-    for folder in (*ledger.home.glob("drafts/*"), *ledger.home.glob("rehearsals/*")):
+    in_use = drafts.open_ids(ledger.db)
+    for folder in ledger.home.glob("drafts/*"):
         with suppress(OSError):
             if folder.name not in in_use and folder.stat().st_mtime < before:
                 remove_tree(folder)

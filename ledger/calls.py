@@ -87,12 +87,6 @@ def of_run(db: Database, run: str) -> list[Call]:
     return _select(db, "run = ?", run)
 
 
-def before(db: Database, call: Call) -> Call | None:
-    """The same agent's call just before this one, in the same run."""
-    earlier = "SELECT MAX(seq) FROM calls WHERE run = ? AND agent = ? AND seq < (SELECT seq FROM calls WHERE id = ?)"
-    return next(iter(_select(db, f"run = ? AND seq = ({earlier})", call.run, call.run, call.agent, call.id)), None)
-
-
 def unanswered(db: Database, thread: str, agent: str | None = None) -> list[Call]:
     """The calls that have no result yet, in order. All belong to the thread's latest run."""
     return [call for call in _select(db, "thread = ? AND answered = 0", thread) if agent in (None, call.agent)]
@@ -207,11 +201,6 @@ def provider_id(db: Database, call: str) -> str:
 
 def clear(tx: Tx, calls: Sequence[str]) -> None:
     tx.db.run_many("UPDATE calls SET cleared = 1 WHERE id = ?", [(call,) for call in calls])
-
-
-def set_rehearsing(tx: Tx, call: str, value: bool) -> None:
-    """A rehearsal is in flight, so that it can be seen and stopped, while its call is still only proposed."""
-    tx.db.run("UPDATE calls SET in_flight = ? WHERE id = ? AND state = 'proposed'", value, call)
 
 
 def set_confinement(tx: Tx, call: str, confinement: str) -> None:

@@ -26,8 +26,6 @@ class Proposal:
     changes: tuple[Change, ...]
     summary: str
     """The call's result once the changes are made."""
-    exit_status: int | None = None
-    """A rehearsed command's."""
     folded: tuple[str, ...] = ()
     """Ignored folders and caches, each of which is shown as one line."""
 
@@ -163,6 +161,4 @@ def proposal(db: Database, call: str) -> Proposal | None:
     if (stored := db.value("SELECT proposal FROM calls WHERE id = ?", call)) is None:
         return None
     values = json.loads(stored)
-    return Proposal(
-        changes_from(values["changes"]), values["summary"], values["exit_status"], tuple(values.get("folded", ()))
-    )
+    return Proposal(changes_from(values["changes"]), values["summary"], tuple(values.get("folded", ())))

@@ -177,7 +177,6 @@ def take_over(tx: Tx, owner: str, reason: str | None = None) -> None:
     if runs.is_active(tx.db, tx.run) or reverts.run_being_reverted(tx.db, tx.thread):
         tx.emit(Notice(text="The process that drove this thread is gone. Taking over."))
     for call in calls.in_flight(tx.db, tx.thread):
-        calls.set_rehearsing(tx, call.id, False)
         if call.action in _NEVER_REPEATED:
             record_lost_call(tx, call.id, reason)
 

@@ -157,6 +157,12 @@ ALTER TABLE calls ADD COLUMN drafted INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE requests ADD COLUMN checks TEXT
 """
 
+# A thread that rehearsed its commands stays confined. The key that is renamed comes after `sandbox`, so it wins.
+_NO_REHEARSALS = """
+UPDATE threads SET options = REPLACE(options, '"rehearse": true', '"sandbox": true');
+UPDATE calls SET in_flight = 0 WHERE in_flight = 1 AND state = 'proposed'
+"""
+
 MIGRATIONS: dict[str, str] = {
     "001_first_schema": _FIRST,
     "002_images_and_costs": _IMAGES_AND_COSTS,
@@ -166,6 +172,7 @@ MIGRATIONS: dict[str, str] = {
     "006_hunks": _HUNKS,
     "007_subjects": "ALTER TABLE messages ADD COLUMN subject TEXT",
     "008_drafts": _DRAFTS,
+    "009_no_rehearsals": _NO_REHEARSALS,
 }
 
 THREAD_TABLES = (

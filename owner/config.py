@@ -110,12 +110,11 @@ class HarnessConfig:
         self.check_workspace(workspace)
         if self.model is None:
             self.endpoint(options)
-        if options.sandbox or options.rehearse:
+        if options.sandbox:
             from ..shell.sandbox import probe
 
-            support = probe()
-            if fault := support.sandbox or (support.overlay if options.rehearse else None):
-                raise UsageError(f"{'--sandbox' if support.sandbox else '--rehearse'} cannot be used here. {fault}")
+            if fault := probe().sandbox:
+                raise UsageError(f"--sandbox cannot be used here. {fault}")
         if options.tool_files or options.mcp_files or self.tools:
             from .toolsets import function_tools, server_configs
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ..domain.causes import Cause, CauseCode
 from ..domain.states import Action, ApproveMode, OwnerMode, RunState
 from ..domain.steps import Step
-from ..domain.tasks import cancel_and_wait, first_of
+from ..domain.tasks import cancel_and_wait
 from ..effects.abandoned import scan_abandoned_runs
 from ..effects.recording import Recorder
 from ..ledger import calls, threads
@@ -154,7 +154,5 @@ class Engine:
             self._stack.callback(lambda: in_flight.draft and in_flight.draft.unmount())
             for call in [*in_flight.commands, *in_flight.tools]:
                 self._stack.callback(in_flight.release, call)
-            for discarding in in_flight.discarding.values():
-                self._stack.push_async_callback(first_of, discarding)
             self._stack.push_async_callback(in_flight.shell.aclose)
             self._stack.push_async_callback(self.provider.aclose)

@@ -70,11 +70,6 @@ def workspace_facts(root: Path, options: Options) -> str:
         facts.append(_ESCALATE.format(needs=f"{needs} or outside the workspace", first=first))
     elif drafting:
         facts.append("Before each command, the user is asked to approve the draft so far, so edit first, then test.")
-    if options.rehearse and not drafting:
-        facts.append(
-            "Commands are first run on a copy of the workspace, with no network, and the user approves what they "
-            "changed there. What they write elsewhere is discarded."
-        )
     return " ".join(facts)
 
 

@@ -17,7 +17,6 @@ from ..effects.hunks import Choice
 from ..effects.stale import shared_inode
 from ..ledger import calls, changes, requests
 from ..ledger.changes import Proposal
-from ..tools.builtin import Shell
 from ..workspace.names import quoted
 from ..workspace.paths import Bounds, holds_private_key
 from .context import Context
@@ -76,8 +75,7 @@ def _summary(bounds: Bounds, call: Call, proposal: Proposal, left_out: set[str],
         return proposal.summary
     files = some_of(list(dict.fromkeys(quoted(hunk.path) for hunk in kept)))
     told = f"The user approved only {len(kept)} of {len(call.hunks)} hunks, which changed {files}.{_why(reason)}"
-    told += f"\nLeft out, and not written:\n{_listed(bounds, call, left_out)}"
-    return f"{told}\nThe rehearsal, with those hunks still in:\n{proposal.summary}" if call.tool == Shell.name else told
+    return f"{told}\nLeft out, and not written:\n{_listed(bounds, call, left_out)}"
 
 
 def _listed(bounds: Bounds, call: Call, left_out: set[str]) -> str:

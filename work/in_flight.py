@@ -99,8 +99,6 @@ class InFlight:
         self.draft: LiveDraft | None = None
         self.secret_files: dict[str, asyncio.Task[list[Path]]] = {}
         """By the run that has looked for them."""
-        self.discarding: dict[str, asyncio.Future[None]] = {}
-        """Rehearsals whose drafts are being deleted, by call. `gc` deletes what an error leaves."""
         self.agents: dict[str, asyncio.Task[None]] = {}
         self.writing: dict[str, asyncio.Future[Any]] = {}
         """Threads that change files, each under the name that a receipt gives it if it does not return."""

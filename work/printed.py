@@ -2,7 +2,6 @@
 
 from ..domain.errors import CallError
 from ..domain.records import Call
-from ..domain.states import Action
 from ..ledger import calls
 from ..shell.output import Output
 from ..shell.spool import HEAD_BYTES, RING_BYTES
@@ -17,26 +16,19 @@ _LABEL = "Output:\n"
 _BLOCK = 1 << 16
 
 
-def rehearsal_name(call: str) -> str:
-    """What a rehearsal's files are kept under. With the dot, they are removed together with the call's own."""
-    return f"{call}.rehearsal"
-
-
-def excerpt(ctx: Context, call: str, *, start: int = 0, rehearsed: bool = False) -> Output:
+def excerpt(ctx: Context, call: str, *, start: int = 0) -> Output:
     """The head and tail of what was printed from byte `start` on, under a label, as part of a result."""
-    name = rehearsal_name(call) if rehearsed else call
-    kept = _kept(ctx, name, start)
+    kept = _kept(ctx, call, start)
     text = kept.text.rstrip()
     if len(text) > LIMIT:
-        lines_before = _kept(ctx, name).text.count("\n") - kept.text.count("\n") if start else 0
+        lines_before = _kept(ctx, call).text.count("\n") - kept.text.count("\n") if start else 0
         text = _cut(text, call, max(lines_before, 0) + 1)
     return Output(_LABEL + text if text else NOTHING, kept.end)
 
 
 def page(ctx: Context, call: Call, offset: int | None, limit: int | None) -> str:
     """Lines of a command's output, from line `offset` on. Blocks while it reads."""
-    name = call.id if call.action is Action.SHELL else rehearsal_name(call.id)
-    text = (_kept(ctx, name).text or _from_result(ctx, call)).rstrip()
+    text = (_kept(ctx, call.id).text or _from_result(ctx, call)).rstrip()
     state = " It is still running." if call.in_flight else ""
     if not text:
         return f"There is no output of {call.id}.{state}"
@@ -54,9 +46,9 @@ def page(ctx: Context, call: Call, offset: int | None, limit: int | None) -> str
     return "\n".join([f"Lines {first}-{last} of {total} of the output of {call.id}.{state}{more}", *lines])
 
 
-def _kept(ctx: Context, name: str, start: int = 0) -> Output:
+def _kept(ctx: Context, call: str, start: int = 0) -> Output:
     """All that the output file holds. Masked again, since cleaning can join the parts of a secret."""
-    kept = ctx.in_flight.shell.output(name, start=start, limit=2 * (HEAD_BYTES + RING_BYTES))
+    kept = ctx.in_flight.shell.output(call, start=start, limit=2 * (HEAD_BYTES + RING_BYTES))
     return Output(ctx.settings.masked(kept.text), kept.end)
 
 

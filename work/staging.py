@@ -100,9 +100,9 @@ async def propose(ctx: Context, facts: Facts) -> Stage:
             stage.notes[call.id] = f"{why}. What is read would be sent to the model."
         elif isinstance(tool, JobInput):
             asking = not jobs.find(ctx.thread, tool.job).drafted and asking
-        elif isinstance(tool, Shell) and (facts.rehearses or escalates) and stage.closed:
-            return False  # those are saved first, so that a rehearsal or a draft's approval finds this call in front
-        elif escalates and (in_draft or facts.thread.options.sandbox or facts.rehearses):
+        elif escalates and stage.closed:
+            return False  # those are saved first, so that a draft's approval finds this call in front
+        elif escalates and (in_draft or facts.thread.options.sandbox):
             stage.notes[call.id] = "Approving runs this for real: on your own files, and outside any sandbox."
         elif isinstance(tool, Tool) and action is Action.WRITE:
             _keep_secrets(ctx, bounds, tool)
@@ -205,7 +205,6 @@ def _is_as_approved(ctx: Context, call: Call, stage: Stage) -> bool:
 
 
 def _is_edit(call: Call) -> bool:
-    """A rehearsed command counts, since it is applied as an edit."""
     return call.tool in _EDITS or call.action is Action.WRITE
 
 

@@ -14,7 +14,6 @@ from ..effects import edits
 from ..ledger import calls, changes, effects, fences, requests, runs
 from ..ledger.changes import FileStep, Proposal
 from ..ledger.store import Tx
-from ..tools.builtin import Shell
 from ..tools.toolbox import arguments
 from ..workspace.previews import Preview, Previewer
 from . import choosing, drafting, offering
@@ -44,7 +43,7 @@ async def write_stage(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
         made = {call: edits.outcome(proposal, applied)[0] for call, proposal in proposals.items()}
         steps = {call: ctx.recorder.steps(call, its, applied.doubts) for call, its in made.items()}
         # Checked again here, since the user may have left out or amended some of what was previewed.
-        unchecked = stop.is_set() or first.tool in (Shell.name, APPLY_DRAFT)
+        unchecked = stop.is_set() or first.tool == APPLY_DRAFT
         return applied, steps, {} if unchecked else edits.syntax_warnings(made, ctx.recorder.blobs)
 
     async with ctx.recorder.scanning:
@@ -83,7 +82,7 @@ def _conclude(
     if warning:
         headline = f"{headline.removesuffix('.')}. {warning}"  # front ends show a result's first line
     text = ctx.settings.masked(headline + newline + rest)
-    committed = fences.commit_result(tx, call.id, ctx.thread.generation, state, text, exit_status=proposal.exit_status)
+    committed = fences.commit_result(tx, call.id, ctx.thread.generation, state, text)
     if committed and call.tool == APPLY_DRAFT:
         offering.conclude(ctx, tx, call, state, text)
 

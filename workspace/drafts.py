@@ -59,9 +59,7 @@ class Offer:
 class Draft:
     """Use it from one thread at a time. All of it blocks."""
 
-    def __init__(self, folder: Path, workspace: Bounds, blobs: Blobs, *, durable: bool = True) -> None:
-        """One that is not `durable` is never opened again, so it does not store its state."""
-        self._durable = durable
+    def __init__(self, folder: Path, workspace: Bounds, blobs: Blobs) -> None:
         self.folder, self.root, self.upper = folder, workspace.root, folder / "upper"
         self.view = replace(workspace, layer=self.upper)
         self._blobs, self._clock = blobs, Attribution(self.root)
@@ -278,11 +276,6 @@ class Draft:
         (self.folder / _RESTORING).rename(self.folder / _SETTLED)
 
     def _save(self, state: State) -> None:
-        if self._durable:
-            self._store(state)
-        self.state = state
-
-    def _store(self, state: State) -> None:
         new = self.folder / "state.new"
         with new.open("wb") as file:
             file.write(state.dump())
@@ -292,6 +285,7 @@ class Draft:
         folder = os.open(self.folder, os.O_RDONLY)
         sync(folder)
         os.close(folder)
+        self.state = state
 
 
 def _is_full(error: BaseException | None) -> bool:

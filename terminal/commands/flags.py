@@ -72,9 +72,6 @@ _RUN_FLAGS = {
     "allow_network": _flag(
         bool | None, "--allow-network/--no-allow-network", help="Give sandboxed commands the network."
     ),
-    "rehearse": _flag(
-        bool | None, "--rehearse/--no-rehearse", help="Run commands on a copy first, and approve the diff."
-    ),
     "tool_files": _flag(
         list[str] | None, "--tools", metavar="FILE", help="A Python file with your own tools. Repeats."
     ),

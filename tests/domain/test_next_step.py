@@ -15,8 +15,8 @@ def made(kind, **given):
     return kind(**{field.name: None for field in fields(kind)} | given)
 
 
-def facts(state=RunState.RUNNING, *calls, pause=None, start_next=False, rehearse=None, **more):
-    thread = made(Thread, start_next=start_next, options=Options(rehearse=rehearse))
+def facts(state=RunState.RUNNING, *calls, pause=None, start_next=False, **more):
+    thread = made(Thread, start_next=start_next, options=Options())
     return Facts(thread, state and made(Run, state=state, pause=pause), open_calls=calls, **more)
 
 
@@ -36,8 +36,6 @@ TABLE = {
     "a task": (facts(awaits_reply=True), Step.PLAN),
     "a full context": (facts(awaits_reply=True, compact=True), Step.COMPACT),
     "a new call": (facts(RUNNING, call()), Step.STAGE),
-    "a command to rehearse": (facts(RUNNING, call(), rehearse=True), Step.REHEARSE),
-    "an edit is not rehearsed": (facts(RUNNING, call(tool="edit_file"), rehearse=True), Step.STAGE),
     "a call that asks": (facts(RUNNING, call(Action.WRITE)), Step.APPROVE),
     "an approved edit": (facts(RUNNING, call(Action.WRITE, cleared=True)), Step.WRITE),
     "a dispatched command": (facts(RUNNING, DISPATCHED), Step.SHELL),

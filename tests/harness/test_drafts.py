@@ -5,7 +5,6 @@ import os
 import random
 import shutil
 import signal
-import tarfile
 
 import pytest
 from draft_kit import DRAFT, LINES, drafted, files, heard, needs_overlays, picture, results, write
@@ -292,14 +291,6 @@ async def test_editing_a_secret_file_asks(shop, drafting):
     assert "commands can read it" in status.pending.calls[0].note
     await drafting.approve((await drafting.approve(status.pending.id)).pending.id)
     assert shop.read(".env") == "T=hunter2\n"
-
-
-async def test_a_rehearsed_archive_of_a_secret_is_made_for_real(shop):
-    sh(shop.ws, "echo S=hunter2 > .env")
-    async with shop.harness(approve="all", rehearse=True) as harness:
-        await harness.approve((await drafted(shop, harness, "tar czf backup.tgz .env")).pending.id)
-    with tarfile.open(shop.ws / "backup.tgz") as archive:
-        assert archive.extractfile(".env").read() == b"S=hunter2\n"
 
 
 def test_the_quick_test_for_secret_names_misses_none(tmp_path):

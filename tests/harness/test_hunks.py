@@ -82,7 +82,7 @@ async def test_a_hunk_of_a_second_hard_link_leaves_out_the_edit_of_the_first(sho
 
 
 @needs_overlay
-async def test_a_rehearsal_is_approved_by_hunk_whatever_it_changed(shop):
+async def test_a_draft_is_approved_by_hunk_whatever_it_changed(shop):
     for name in ("gone/a", "gone/b", "half/a", "half/b", "flat/a"):
         shop.write(name, "x\n")
     shop.write("list", LINES)
@@ -91,18 +91,20 @@ async def test_a_rehearsal_is_approved_by_hunk_whatever_it_changed(shop):
         " touch flat; mkdir a.conf empty; touch a.conf/x; echo ran"
     )
     shop.model.will(calls(shell(command)), say("Done."))
-    async with shop.harness(rehearse=True) as harness:
+    async with shop.harness(approve="draft") as harness:
         waiting = await harness.run("go")
         for needs_another in ("flat", "a.conf/x"):
             with pytest.raises(UsageError, match="builds on"):
                 await harness.approve(waiting.pending.id, only=of(waiting, needs_another))
         _mode, _first, last = of(waiting, "list")
         chosen = [last, *of(waiting, "blob", "gone/a", "gone/b", "half/a", "a.conf", "a.conf/x")]
-        assert states((await harness.approve(waiting.pending.id, only=chosen)).calls) == ["done"]
+        assert states((await harness.approve(waiting.pending.id, only=chosen)).calls) == ["done", "done"]
+        shop.model.will(say("Seen."))
+        await harness.run("and now?", thread=waiting.thread)
     assert shop.read("list") == with_changed(45) and not os.access(shop.ws / "list", os.X_OK)
     there = {str(path.relative_to(shop.ws)) for path in shop.ws.rglob("*")}
     assert there == {"a.conf", "a.conf/x", "b.conf", "c.conf", "list", "blob", "half", "half/b", "flat", "flat/a"}
-    assert "mode changed" in shop.model.results()[0] and "ran" in shop.model.results()[0]
+    assert "mode changed" in shop.model.heard()
 
 
 async def test_a_reason_with_a_whole_approval_reaches_the_model_too(shop, harness):
@@ -157,8 +159,8 @@ async def test_a_command_that_names_a_secret_says_where_its_output_goes(shop, ha
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"approve": "all"}, {"policy": lambda _: Allow()}, pytest.param({"rehearse": True}, marks=needs_overlay)],
-    ids=["ask", "all", "policy", "rehearse"],
+    [{}, {"approve": "all"}, {"policy": lambda _: Allow()}, pytest.param({"approve": "draft"}, marks=needs_overlay)],
+    ids=["ask", "all", "policy", "draft"],
 )
 async def test_a_deny_rule_outranks_every_mode(shop, options):
     shop.model.will(calls(shell("touch x"), edit("a.conf")), say("I may not."))

@@ -11,7 +11,7 @@ from interlock.shell.sandbox import Sandbox, bubblewrap, credential_paths, probe
 
 
 @pytest.fixture
-def rehearsing(sandboxed):
+def mounted(sandboxed):
     if reason := probe().overlay:
         pytest.skip(reason)
     (upper := sandboxed.state / "draft/upper").mkdir(parents=True)
@@ -92,19 +92,19 @@ def test_credential_paths_are_those_that_exist(tmp_path):
     assert set(credential_paths(tmp_path)) == {tmp_path / ".ssh", tmp_path / ".netrc"}
 
 
-async def test_commands_on_one_mount_see_each_others_writes_and_the_workspace_gets_none(rehearsing):
-    job = await rehearsing.ready("test ! -e go && echo ready; until [ -e go ]; do sleep .01; done; echo seen > answer")
-    await rehearsing.run("touch go")
+async def test_commands_on_one_mount_see_each_others_writes_and_the_workspace_gets_none(mounted):
+    job = await mounted.ready("test ! -e go && echo ready; until [ -e go ]; do sleep .01; done; echo seen > answer")
+    await mounted.run("touch go")
     await job.ended
-    assert (await rehearsing.run("cat answer"))[1] == "seen\n"
-    assert (rehearsing.sandbox.mount.root / "answer").exists() and tree(rehearsing.workspace) == {}
+    assert (await mounted.run("cat answer"))[1] == "seen\n"
+    assert (mounted.sandbox.mount.root / "answer").exists() and tree(mounted.workspace) == {}
 
 
-async def test_a_command_on_a_mount_can_be_stopped(rehearsing):
-    process = await rehearsing.ready("touch half; (setsid sleep 30 &); echo ready; sleep 30")
+async def test_a_command_on_a_mount_can_be_stopped(mounted):
+    process = await mounted.ready("touch half; (setsid sleep 30 &); echo ready; sleep 30")
     process.stop()
     assert (await process.ended).confirmed_at
-    assert (rehearsing.running(), tree(rehearsing.workspace)) == ([], {})
+    assert (mounted.running(), tree(mounted.workspace)) == ([], {})
 
 
 def test_an_overlay_inside_the_workspace_is_refused(tmp_path):

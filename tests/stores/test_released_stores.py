@@ -1,14 +1,21 @@
 """Every store that a release has written must open, whole, and go on."""
 
+import os
 import sqlite3
 import tarfile
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from kit import NEW, OLD, effects
+from draft_kit import needs_overlays
+from git_rig import sh
+from kit import NEW, OLD, effects, shell
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.types import Command
 
-from interlock import Harness, ScriptedModel, load_settings, say
+from interlock import Harness, ScriptedModel, calls, create_graph, load_settings, say
+
+SECRET_FILE = "TOKEN=made-up-0123456789\n"
 
 
 def unpacked(archive, folder):
@@ -65,3 +72,83 @@ async def test_a_released_summary_question_pause_and_undo_go_on(archive, tmp_pat
 
         assert effects(await harness.redo("undone")) == {"e.conf": "kept"}
         assert (shop / "e.conf").read_text() == NEW
+
+
+@pytest.fixture
+def drafts_store(tmp_path):
+    """The workspace of the store with format 008, and a function that opens the store with these replies."""
+    shop = unpacked("008.tar.gz", tmp_path)
+    settings = load_settings({"PATH": os.environ["PATH"]}, home=tmp_path / "state", read_file=False)
+    return shop, lambda *replies: Harness(shop, model=ScriptedModel(*replies), settings=settings)
+
+
+async def test_a_released_draft_is_approved_as_it_was_shown(drafts_store):
+    shop, opened = drafts_store
+    async with opened() as harness:
+        pending = (await harness.status("draft")).pending
+        assert [check.command for check in pending.checks if check.current] == ["grep 30 c.conf"]
+        assert (await harness.approve(pending.id)).run.answer == "Set c."
+    assert (shop / "c.conf").read_text() == NEW
+    assert not (shop / "d.conf").exists()
+    assert (shop / ".env.local").read_text() == SECRET_FILE
+
+
+@needs_overlays
+async def test_a_released_draft_goes_on_after_a_rejection(drafts_store):
+    shop, opened = drafts_store
+    async with opened(calls(shell("cp c.conf copy")), say("Copied.")) as harness:
+        again = await harness.reject((await harness.status("draft")).pending.id, "copy it too")
+        await harness.approve(again.pending.id)
+    assert (shop / "copy").read_text() == NEW
+    assert not (shop / "d.conf").exists()
+    assert [path.read_text() for path in shop.glob(".env*")] == [SECRET_FILE]
+
+
+@needs_overlays
+async def test_a_released_rehearsal_is_applied_and_its_thread_stays_confined(drafts_store):
+    shop, opened = drafts_store
+    async with opened(calls(shell("touch inside ../outside")), say("Done.")) as harness:
+        second = await harness.approve((await harness.status("rehearsal")).pending.id)
+        assert (shop / "e.conf").read_text() == NEW
+        await harness.approve(second.pending.id)
+    assert (shop / "inside").exists()
+    assert not (shop.parent / "outside").exists()
+
+
+@needs_overlays
+async def test_a_released_rehearsal_that_went_stale_is_asked_as_a_command(drafts_store):
+    shop, opened = drafts_store
+    (shop / "e.conf").write_text("retries=10\n")
+    async with opened(say("Done.")) as harness:
+        pending = (await harness.resume("rehearsal")).pending
+        assert pending.calls[0].diff is None
+        await harness.approve(pending.id)
+    assert (shop / "e.conf").read_text() == "retries=30\n"
+
+
+async def test_released_hunks_a_rewind_and_git_effects_are_taken_back(drafts_store):
+    shop, opened = drafts_store
+    async with opened() as harness:
+        assert "wanted" in (shop / "list").read_text()
+        await harness.undo("hunks")
+        assert "wanted" not in (shop / "list").read_text()
+
+        assert [summary.run.rewound for summary in await harness.runs("rewound")] == [False, True]
+        await harness.redo("rewound")
+        assert (shop / "b.conf").read_text() == NEW
+
+        await harness.undo("git")
+    assert sh(shop, "git branch --format='%(refname:short)'; git log --format=%s").split() == ["main", "first"]
+    assert (shop / "a.conf").read_text() == OLD
+
+
+def test_a_released_callers_checkpoint_resumes_at_its_approval(tmp_path):
+    shop = unpacked("008.tar.gz", tmp_path)
+    settings = load_settings({}, home=tmp_path / "state", read_file=False)
+    with SqliteSaver.from_conn_string(str(tmp_path / "caller.db")) as saver:
+        graph = create_graph(shop, model=ScriptedModel(say("Set f.")), checkpointer=saver, settings=settings)
+        thread = {"configurable": {"thread_id": "caller"}}
+        assert graph.get_state(thread).next == ("approve",)
+        done = graph.invoke(Command(resume={"decisions": [{"type": "approve"}]}), thread)
+    assert done["messages"][-1].content == "Set f."
+    assert (shop / "f.conf").read_text() == NEW

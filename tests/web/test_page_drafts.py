@@ -49,16 +49,3 @@ async def test_a_draft_is_seen_as_it_grows_an_escalation_gives_its_reason_and_it
     await button(page, "Discard").click()
     await expect(page.locator(".card.draft")).to_have_count(0)
     assert (await server.get("/threads/t"))["draft"] is None and shop.confs() == [OLD] * 3
-
-
-async def test_a_rehearsal_shows_its_command_its_output_and_its_files(shop, serve, visit):
-    shop.model.will(calls(shell("sed -i s/10/30/ a.conf b.conf; echo did-$((6*7))")), say("Done."))
-    server = serve("--rehearse")
-    await server.request()
-    page = await visit(server, "t")
-    await expect(page.locator(".approval .note")).to_contain_text("did-42")
-    await expect(page.locator(".approval summary code")).to_have_text(["a.conf", "b.conf"])
-    assert shop.confs() == [OLD] * 3
-    await button(page, "Approve all").click()
-    await server.reaches("completed")
-    assert shop.confs() == [NEW, NEW, OLD]
