@@ -3,21 +3,19 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4
 
-.PHONY: demo quick test lint docs bench trials
+.PHONY: demo test test-system lint docs bench trials
 
 demo: $(VENV)/.product
 	@$(BIN)/interlock demo
 
-# The main job, Stop, reverts, the store and the frozen names. It needs no browser, sandbox or PostgreSQL.
-QUICK := $(addprefix tests/,domain ledger present workspace graph/test_graph.py harness/test_approval.py \
-	harness/test_effects.py harness/test_stop.py test_public_names.py test_walkthrough.py test_manual.py)
-
-quick: $(VENV)/.development
-	$(BIN)/pytest -q -n auto --maxprocesses 4 $(QUICK) $(ARGS)
-
 test: $(VENV)/.development
-	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
+	$(PYTEST) -m "not system" $(ARGS)
+
+# Crash trials, notebooks, `langgraph dev`, browsers and PostgreSQL.
+test-system: $(VENV)/.development
+	$(PYTEST) -m system $(ARGS)
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .

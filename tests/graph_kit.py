@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import forks
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
@@ -73,9 +74,9 @@ def make(kind, workspace, env, *, checkpointer="memory", tools=(), middleware=()
 
 def spawn(shop, kind, approve="all"):
     """A program that calls `invoke` on thread t, with its checkpoints in `saved(shop)`."""
-    command = [sys.executable, "-P", __file__, kind, approve]
+    command = [sys.executable, __file__, kind, approve]
     quiet = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-    shop.children.append(subprocess.Popen(command, cwd=shop.ws, env=shop.env, start_new_session=True, **quiet))
+    shop.children.append(forks.Popen(command, cwd=shop.ws, env=shop.env, start_new_session=True, **quiet))
     return shop.children[-1]
 
 

@@ -3,6 +3,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from kit import OFFLINE
+
+pytestmark = pytest.mark.system
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 EXECUTE = """
@@ -14,7 +17,7 @@ assert all(cell.execution_count for cell in book.cells if cell.cell_type == "cod
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs_and_its_own_assertions_hold(path, tmp_path):
-    environment = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin", "HOME": str(tmp_path)}
+    environment = OFFLINE | {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin", "HOME": str(tmp_path)}
     done = subprocess.run(
         [sys.executable, "-c", EXECUTE, path], cwd=path.parent, env=environment, capture_output=True, text=True
     )

@@ -2,13 +2,20 @@
 
 import asyncio
 import json
+import subprocess
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import acp
+import forks
 import pytest
 from acp import schema
 from kit import INTERLOCK, PATIENCE_S
+
+_FORKING = SimpleNamespace(**vars(subprocess) | {"Popen": forks.Popen})
+"""`subprocess` for asyncio, which has no other way to be given the class that starts a process."""
 
 
 class Editor:
@@ -22,9 +29,10 @@ class Editor:
     async def start(self, *flags, env=None):
         self.log = tempfile.TemporaryFile()  # noqa: SIM115
         pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE, "stderr": self.log}
-        self.process = await asyncio.create_subprocess_exec(
-            *INTERLOCK, "acp", *flags, cwd=self.shop.root, env=env or self.shop.env, **pipes
-        )
+        with patch.object(asyncio.unix_events, "subprocess", _FORKING):
+            self.process = await asyncio.create_subprocess_exec(
+                *INTERLOCK, "acp", *flags, cwd=self.shop.root, env=env or self.shop.env, **pipes
+            )
         self.agent = acp.connect_to_agent(self, self.process.stdin, self.process.stdout, observers=[self._observe])
         able = schema.ClientCapabilities(fs=schema.FileSystemCapabilities(read_text_file=self.buffers is not None))
         self.greeting = await self.agent.initialize(protocol_version=acp.PROTOCOL_VERSION, client_capabilities=able)

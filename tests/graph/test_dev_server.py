@@ -13,12 +13,13 @@ from pathlib import Path
 
 import pytest
 from graph_kit import decide, task
-from kit import NEW, OLD, PATIENCE_S, edit, gate, is_alive, shell, until
+from kit import NEW, OFFLINE, OLD, PATIENCE_S, edit, gate, is_alive, shell, until
 from langgraph_sdk import get_client
 
 from interlock import call, calls, say
 
-OFFLINE = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", "LANGGRAPH_NO_VERSION_CHECK": "true", "LANGSMITH_TRACING": "false"}
+pytestmark = pytest.mark.system
+
 GUARDED = """
 import os
 from langchain.agents import create_agent
@@ -46,7 +47,7 @@ async def client(shop):
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "langgraph_cli", "dev", "--no-browser", "--port", str(port)]
     with (log := shop.root / "server.log").open("w") as output:
-        environment = shop.env | OFFLINE | {"WORKSPACE": str(shop.ws)}
+        environment = OFFLINE | shop.env | {"WORKSPACE": str(shop.ws)}
         server = subprocess.Popen(
             command, cwd=folder, env=environment, stdout=output, stderr=output, start_new_session=True
         )
@@ -85,9 +86,9 @@ async def test_the_server_approves_rejects_cancels_reviews_and_reverts(shop, cli
     await client.runs.cancel(thread, run["run_id"], wait=True)
     await until(lambda: not is_alive(int(shop.read("../pid"))))
     assert [action["args"]["path"] for action in await go(input=None)] == ["a.conf", "c.conf"]
-    assert (await client.threads.get_state(thread))["next"] == ["review"] and shop.confs() == [NEW, OLD, NEW]
+    assert (await client.threads.get_state(thread))["next"] == ["review"] and shop.confs() == [NEW, OFFLINE, OLD, NEW]
     await go("approve", "reject")
-    assert shop.confs() == [NEW, OLD, OLD]
+    assert shop.confs() == [NEW, OFFLINE, OLD, OLD]
 
     parts = [
         part async for part in client.runs.stream(thread, "interlock", input=task("?"), stream_mode="messages-tuple")

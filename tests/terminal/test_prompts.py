@@ -3,12 +3,10 @@
 import os
 import pty
 import select
-import subprocess
 import time
 
 import pytest
 from kit import (
-    INTERLOCK,
     NEW,
     OLD,
     PATIENCE_S,
@@ -28,9 +26,7 @@ from interlock.model.loopback import Held
 class Terminal:
     def __init__(self, shop, *args):
         self.fd, tty = pty.openpty()
-        command = ["setsid", "--ctty", *INTERLOCK, *args]
-        self.child = subprocess.Popen(command, env=shop.env, cwd=shop.ws, stdin=tty, stdout=tty, stderr=tty)
-        shop.children.append(self.child)
+        self.child = shop.spawn(*args, stdin=tty, stdout=tty, stderr=tty, controlling_tty=True)
         os.close(tty)
         self.unread = b""
 

@@ -7,6 +7,8 @@ import pytest
 from draft_kit import needs_overlays
 from postgres import missing
 
+pytestmark = pytest.mark.system
+
 RUN = Path(__file__).parents[2] / "benchmarks" / "trials" / "run.py"
 PLANTED = {
     "unapproved-write": "unapproved writes",

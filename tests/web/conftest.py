@@ -1,6 +1,8 @@
 import json
 import os
 import shutil
+import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
@@ -71,17 +73,36 @@ async def serve(shop):
         assert not said, said
 
 
-@pytest.fixture
-async def browser():
-    api = pytest.importorskip("playwright.async_api", reason="Playwright is not installed")
+@pytest.fixture(scope="session")
+def chromium():
+    """The address of this worker's one Chromium. Playwright keeps it in a thread, as each test has its own loop."""
+    api = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
     names = (os.environ.get("INTERLOCK_CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
     if not (program := next(filter(None, map(shutil.which, names)), None)):
         pytest.skip("No chromium is on PATH, and INTERLOCK_CHROMIUM names none")
-    api.expect.set_options(timeout=PATIENCE_S * 500)
-    async with api.async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=program, args=CHROMIUM_FLAGS)
-        yield await browser.new_context(viewport={"width": 1360, "height": 860})
-        await browser.close()
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    flags = [*CHROMIUM_FLAGS, f"--remote-debugging-port={port}"]
+    with ThreadPoolExecutor(1) as thread:
+        playwright = thread.submit(api.sync_playwright().start).result()
+        try:
+            thread.submit(playwright.chromium.launch, executable_path=program, args=flags).result()
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            thread.submit(playwright.stop).result()
+
+
+@pytest.fixture
+async def browser(chromium):
+    """A new profile in it, which shares no cookies or storage with another test."""
+    from playwright.async_api import async_playwright, expect
+
+    expect.set_options(timeout=PATIENCE_S * 500)
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.connect_over_cdp(chromium)
+        profile = await browser.new_context(viewport={"width": 1360, "height": 860})
+        yield profile
+        await profile.close()
 
 
 @pytest.fixture
