@@ -1,24 +1,17 @@
 """Waiting for asyncio tasks and for threads."""
 
 import asyncio
-import os
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
-from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 callers_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("callers_loop", default=None)
 """Set while an owner works for an async caller on another loop."""
-
-_IDLE_S = 0.2
-_idle: list[SimpleQueue[Callable[[], None]]] = []
-"""The inboxes of the threads that `start_thread` can use again. A forked child has none of these threads."""
-os.register_at_fork(after_in_child=_idle.clear)
 
 
 class Wakeup:
@@ -50,26 +43,6 @@ def ordinary(error: BaseException) -> Exception:
     return RuntimeError(f"the function raised {error!r}")
 
 
-def _on_idle_thread(run: Callable[[], None]) -> None:
-    """Starts a thread only if none is idle. `ThreadPoolExecutor` would wait at exit for a thread that hangs."""
-
-    def serve() -> None:
-        while True:
-            try:
-                inbox.get(timeout=_IDLE_S)()
-                _idle.append(inbox)
-            except Empty:
-                with suppress(ValueError):  # it was just taken, so work is on its way
-                    return _idle.remove(inbox)
-
-    try:
-        inbox = _idle.pop()
-    except IndexError:
-        inbox = SimpleQueue[Callable[[], None]]()
-        threading.Thread(target=serve, daemon=True).start()
-    inbox.put(run)
-
-
 def start_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
     """Runs `work` in a daemon thread, which cannot keep the process from exiting when a disk or a tool hangs."""
     loop = asyncio.get_running_loop()
@@ -83,7 +56,7 @@ def start_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
         with suppress(RuntimeError):  # the loop has closed, so nobody waits
             loop.call_soon_threadsafe(lambda: future.done() or settle())
 
-    _on_idle_thread(run)
+    threading.Thread(target=run, daemon=True).start()
     return future
 
 
