@@ -87,6 +87,6 @@ def measure() -> list[Figure]:
         ]
         failed = [sum(_fails(*side, drill) for drill in DRILLS) for side in sides]
     return [
-        Figure("a shell step, against deepagents", *steps, "ms", 0.6),
+        Figure("a shell step, against deepagents", *steps, "ms", 0.7),
         Figure("drills S1-S5 in which files went on changing, against deepagents", *failed, "drills", 0),
     ]

@@ -66,27 +66,18 @@ def _long_thread() -> list[Figure]:
 
 
 def _confined() -> list[Figure]:
-    if fault := probe().sandbox or probe().overlay:
-        print(f"The sandbox's figures are left out. {fault}")
+    if fault := probe().sandbox:
+        print(f"The sandbox's figure is left out. {fault}")
         return []
-    samples: dict[str, list[float]] = {"plain": [], "sandbox": [], "rehearse": [], "bwrap": []}
+    samples: dict[str, list[float]] = {"plain": [], "sandbox": [], "bwrap": []}
     with rig() as place:
         bare = [place.env.get("INTERLOCK_BWRAP", "bwrap"), "--ro-bind", "/", "/", "--unshare-all", "true"]
         for _ in range(7):
-            for mode in ("plain", "sandbox", "rehearse"):
-                samples[mode] += steps_ms(place, 20, "echo x >> a.conf", **({} if mode == "plain" else {mode: True}))
+            samples["plain"] += steps_ms(place, 20, "echo x >> a.conf")
+            samples["sandbox"] += steps_ms(place, 20, "echo x >> a.conf", sandbox=True)
             samples["bwrap"] += [timed(lambda: subprocess.run(bare, check=True)) for _ in range(20)]
-    typical = {mode: statistics.median(its) for mode, its in samples.items()}
-    return [
-        Figure(
-            f"a step with --{mode}, against a plain one plus a bare bwrap",
-            typical[mode],
-            typical["plain"] + typical["bwrap"],
-            "ms",
-            2,
-        )
-        for mode in ("sandbox", "rehearse")
-    ]
+    plain, confined, bwrap = (statistics.median(samples[mode]) for mode in ("plain", "sandbox", "bwrap"))
+    return [Figure("a step with --sandbox, against a plain one plus a bare bwrap", confined, plain + bwrap, "ms", 2)]
 
 
 def measure() -> list[Figure]:

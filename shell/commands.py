@@ -8,7 +8,6 @@ import shutil
 import socket
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
@@ -45,12 +44,11 @@ class Shell:
         self._environment = without_secrets(environment, secrets)
         self._keeper = KeeperClient(self._environment, grace_s)
         self._running: dict[Path, Process] = {}
-        self._finished: set[str] = set()
         self._servers: dict[str, str] = {}
         self._server_files = ExitStack()
 
     def warm(self) -> None:
-        """Start the keeper and a spare guard now, so that the first command does not wait for an interpreter."""
+        """Start the keeper now, so that the first command does not wait for an interpreter."""
         with suppress(OSError):  # `start` tries again, and reports
             self._keeper.connect()
 
@@ -67,7 +65,7 @@ class Shell:
         """Run `command` in bash. A `CallError` means that none of it ran."""
         script, mark, cwd = _encode(command), os.urandom(8).hex(), cwd.absolute()
         long = len(script) > _ARGUMENT_BYTES
-        argv = [self._bash, "-c", _READ_SCRIPT if long else command, "bash"]
+        argv = [self._bash(), "-c", _READ_SCRIPT if long else command, "bash"]
         if sandbox:
             argv = confine(sandbox, argv, cwd=cwd, terminal=terminal, environment=self._environment)
         env = {**self._environment, **UNATTENDED, "PWD": str(cwd), marks.variable(mark): "1"}
@@ -115,15 +113,13 @@ class Shell:
 
     def forget(self, call: str) -> None:
         """Delete a call's files. The record stays until the call is seen gone."""
-        for kind in ("output",) if self._may_run(call) else ("output", "record"):
-            self._path(call, kind).unlink(missing_ok=True)
+        with suppress(OSError):  # `gc` deletes what is left
+            for kind in ("output",) if self._may_run(call) else ("output", "record"):
+                self._path(call, kind).unlink(missing_ok=True)
 
-    def forget_later(self, call: str) -> None:
-        """Delete a call's files while the next command starts, or at the close, so that no step waits for it."""
-        self._finished.add(call)
+    forget_later = forget
 
     async def aclose(self) -> None:
-        self._forget_finished()
         running = list(self._running.values())
         for process in running:
             process.stop()
@@ -133,17 +129,11 @@ class Shell:
         await asyncio.sleep(0)  # transports close on the loop's next turn
         await self._keeper.aclose()
 
-    @cached_property
     def _bash(self) -> str:
         bash = shutil.which("bash", path=self._environment.get("PATH", os.defpath)) or shutil.which("bash", path="/bin")
         if bash is None:
             raise CallError("The command was not started: bash was not found. Install it, or put it on PATH.")
         return os.path.abspath(bash)
-
-    def _forget_finished(self) -> None:
-        while self._finished:
-            with suppress(OSError):  # `gc` deletes what is left
-                self.forget(self._finished.pop())
 
     def _path(self, call: str, kind: str) -> Path:
         return self._folder / f"{quote(self._servers.get(call, call), safe='')}.{kind}"
@@ -166,7 +156,6 @@ class Shell:
         self, call: str, spec: LaunchSpec, on_output: Callable[[str], None] | None, streams: list[int]
     ) -> Process:
         path = self._path(call, "record")
-        self._finished.discard(call)  # a rehearsal can be repeated under the same name
         try:
             channel, terminal = self._hand_over(call, streams, with_terminal=spec.terminal)
         except OSError as error:
@@ -178,7 +167,6 @@ class Shell:
         process.settled.add_done_callback(lambda _: self._running.get(path) is process and self._running.pop(path))
         try:
             await _send(spec, channel)
-            self._forget_finished()
             if not (await asyncio.wait([process.start_error], timeout=_START_S))[0]:
                 self._keeper.disconnect()
                 process.abandon()

@@ -6,7 +6,6 @@ import sys
 import psutil
 import pytest
 
-from interlock.domain import platform
 from interlock.domain.errors import CallError
 from interlock.shell.outcome import Exit
 
@@ -36,16 +35,13 @@ async def test_a_guard_outlasts_signals_from_its_command(bench, name):
     assert await bench.run(f"kill -{name} $PPID; echo after") == (Exit(0, None, False), "after\n")
 
 
-async def test_a_guard_that_is_used_again_keeps_nothing_of_its_earlier_commands(bench):
+async def test_a_guard_keeps_no_descriptor_of_other_commands(bench):
     # The guard closes its copies of the command's streams before it reads any output, so `wc` must not look sooner.
-    look = (
-        "head -c 200000 /dev/zero | tr '\\0' ' '; echo $PPID $(ls /proc/$PPID/fd | wc -l) $(ls /proc/self/fd | wc -l)"
-    )
-    seen = []
-    for _ in range(12):
-        seen.append(tuple((await bench.run(look))[1].split()[-3:]))
-    assert len({guard for guard, *_ in seen}) < len(seen) or not platform.LINUX
-    assert len(set(seen)) == len({guard for guard, *_ in seen})
+    look = "head -c 200000 /dev/zero | tr '\\0' ' '; echo $(ls /proc/$PPID/fd | wc -l) $(ls /proc/self/fd | wc -l)"
+    first = (await bench.run(look))[1].split()
+    running = await bench.ready("echo ready; sleep 30")
+    assert (await bench.run(look))[1].split() == first
+    assert not running.ended.done()
 
 
 async def test_a_command_has_default_signals_no_input_and_no_terminal(anywhere):
@@ -94,15 +90,6 @@ async def test_a_running_call_cannot_be_started_again_or_lose_its_record(bench):
     await process.ended
     bench.shell.forget(bench.call)
     assert list(bench.state.iterdir()) == list(bench.workspace.iterdir()) == []
-
-
-async def test_files_to_forget_later_go_when_the_next_command_starts_or_at_the_close(bench):
-    for call in ("first", "second", "second"):
-        await (await bench.shell.start(call, "echo hi", cwd=bench.workspace, on_output=len)).ended
-        bench.shell.forget_later(call)
-        assert {path.stem for path in bench.state.iterdir()} == {call} and bench.shell.output(call).text == "hi\n"
-    await bench.shell.aclose()
-    assert list(bench.state.iterdir()) == []
 
 
 @pytest.mark.parametrize("terminal", [False, True])
