@@ -14,7 +14,10 @@ function turn(state, why = "") {
 /** A link's token is this tab's alone until the server accepts it, so that an old link signs no other tab out. */
 let offered = null;
 export const signIn = (token) => (offered = token);
-window.addEventListener("storage", ({ key }) => key?.endsWith(":token") && connection.state === "signed-out" && (offered = null));
+window.addEventListener(
+  "storage",
+  ({ key }) => key?.endsWith(":token") && connection.state === "signed-out" && (offered = null),
+);
 
 class ApiError extends Error {
   /** `status` is 0 when no answer came. */

@@ -12,7 +12,8 @@ function heading(calls) {
   if (calls.some(({ args }) => args.escalate)) return "Run this command outside the sandbox or draft?";
   if (calls.every(({ tool, diff }) => tool === "shell" && diff)) return "Apply what this command changed?";
   if (calls.every(({ tool }) => tool === "shell")) return "Run this command?";
-  if (calls.every(({ diff }) => diff)) return calls.length === 1 ? "Apply this edit?" : `Apply these ${calls.length} edits?`;
+  if (calls.every(({ diff }) => diff))
+    return calls.length === 1 ? "Apply this edit?" : `Apply these ${calls.length} edits?`;
   return `Allow ${calls.length === 1 ? "this call" : counted(calls.length, "call")}?`;
 }
 
@@ -32,14 +33,18 @@ export function approvalCard({ id, calls }, { diffs, totals, stale, unchecked, i
     [box.checked, box.indeterminate] = [out === 0, out > 0 && out < box.ids.length];
   };
   const showRow = (row) => row.classList.toggle("left-out", leftOut.has(row.dataset.hunk));
-  const ticks = parts.length > 1 && !stale && {
-    box(ids, name) {
-      const box = Object.assign(h("input.tick", { type: "checkbox", "aria-label": name && oneLine(name), onchange: tick }), { ids });
-      showTick(box);
-      return box;
-    },
-    mark: (row, hunk) => ((row.dataset.hunk = hunk), showRow(row)),
-  };
+  const ticks = parts.length > 1 &&
+    !stale && {
+      box(ids, name) {
+        const box = Object.assign(
+          h("input.tick", { type: "checkbox", "aria-label": name && oneLine(name), onchange: tick }),
+          { ids },
+        );
+        showTick(box);
+        return box;
+      },
+      mark: (row, hunk) => ((row.dataset.hunk = hunk), showRow(row)),
+    };
 
   function tick({ target }) {
     choose(target.ids, target.checked);
@@ -59,10 +64,16 @@ export function approvalCard({ id, calls }, { diffs, totals, stale, unchecked, i
     remember(`left-out:${id}`, null);
   }
 
-  const approve = brieflyDisabled(action("button.primary", "", () => decide("approve", leftOut.size ? { only: chosen(), reason: reason.value } : {})));
-  const preview = brieflyDisabled(action("button.primary", "Preview again", () => thread.send(`${thread.path}/resume`, {})));
+  const approve = brieflyDisabled(
+    action("button.primary", "", () => decide("approve", leftOut.size ? { only: chosen(), reason: reason.value } : {})),
+  );
+  const preview = brieflyDisabled(
+    action("button.primary", "Preview again", () => thread.send(`${thread.path}/resume`, {})),
+  );
   const reject = brieflyDisabled(action("button", "Reject", () => decide("reject", { reason: reason.value })));
-  const end = brieflyDisabled(action("button.quiet", "Reject and stop", () => decide("reject", { reason: reason.value, cancel: true })));
+  const end = brieflyDisabled(
+    action("button.quiet", "Reject and stop", () => decide("reject", { reason: reason.value, cancel: true })),
+  );
   // With some parts ticked, the reason may be meant for either button, so Enter presses neither.
   const inPart = () => leftOut.size > 0 && leftOut.size < parts.length;
   reason.addEventListener("keydown", (event) => {
@@ -73,7 +84,11 @@ export function approvalCard({ id, calls }, { diffs, totals, stale, unchecked, i
 
   function label() {
     const count = chosen().length;
-    approve.textContent = leftOut.size ? `Approve ${count} of ${parts.length}` : parts.length > 1 ? "Approve all" : "Approve";
+    approve.textContent = leftOut.size
+      ? `Approve ${count} of ${parts.length}`
+      : parts.length > 1
+        ? "Approve all"
+        : "Approve";
     approve.disabled = count === 0;
     reason.placeholder = inPart() ? "Why not the rest?" : "Why not? (optional)";
     warning.textContent = stale ? oneLine(stale) : inPart() ? unchecked : "";
@@ -82,10 +97,20 @@ export function approvalCard({ id, calls }, { diffs, totals, stale, unchecked, i
   function proposal(call) {
     const diff = diffs[call.id];
     const path = typeof call.args.path === "string" && oneLine(call.args.path);
-    const tool = [h("span.tool", oneLine(call.tool)), h("code.grow", path), call.agent && h("span.dim", "from a sub-agent")];
+    const tool = [
+      h("span.tool", oneLine(call.tool)),
+      h("code.grow", path),
+      call.agent && h("span.dim", "from a sub-agent"),
+    ];
     if (diff && isEdit(call)) {
       const fate = diff.files.map(fateOf).find(Boolean);
-      const head = h("summary.file-head", ticks && ticks.box(partsOf(call), call.args.path), tool, fateBadge(fate), diffCounts(diff));
+      const head = h(
+        "summary.file-head",
+        ticks && ticks.box(partsOf(call), call.args.path),
+        tool,
+        fateBadge(fate),
+        diffCounts(diff),
+      );
       // A note is a warning, so it is never folded away.
       return fold("details.file", head, () => callContent(call, diff, ticks), open || Boolean(call.note));
     }
@@ -99,10 +124,23 @@ export function approvalCard({ id, calls }, { diffs, totals, stale, unchecked, i
   const card = h(
     "div.card.request.approval",
     { tabindex: -1, role: "group", "aria-label": "Approval" },
-    h("div.card-head", h("h2.grow", is_draft ? "Apply this draft to your files?" : heading(calls)), calls.some(({ diff }) => diff) && layoutSwitch()),
+    h(
+      "div.card-head",
+      h("h2.grow", is_draft ? "Apply this draft to your files?" : heading(calls)),
+      calls.some(({ diff }) => diff) && layoutSwitch(),
+    ),
     filesBar(shown, tickAll("Tick all", true), tickAll("Tick none", false)),
     calls.map(proposal),
-    h("div.card-foot", totals && h("p.totals", oneLine(totals)), is_draft && checkList(checks), warning, stale ? preview : approve, reason, reject, is_draft ? discardButton(thread) : end),
+    h(
+      "div.card-foot",
+      totals && h("p.totals", oneLine(totals)),
+      is_draft && checkList(checks),
+      warning,
+      stale ? preview : approve,
+      reason,
+      reject,
+      is_draft ? discardButton(thread) : end,
+    ),
   );
   return card;
 }

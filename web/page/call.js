@@ -14,17 +14,27 @@ const ALL_BYTES = 64 << 20;
 export const isEdit = ({ tool }) => EDITS.includes(tool);
 
 export const subject = ({ args }) =>
-  ["command", "pattern", "path", "question", "task", "job", "id", "glob", "summary"].map((key) => args[key]).find((value) => typeof value === "string") ?? "";
+  ["command", "pattern", "path", "question", "task", "job", "id", "glob", "summary"]
+    .map((key) => args[key])
+    .find((value) => typeof value === "string") ?? "";
 
 /** All that a call would do. An edit's diff stands for its arguments. */
 export function callContent({ tool, args, note }, diff, ticks) {
   const isCommand = tool === "shell" && typeof args.command === "string";
-  const listed = Object.entries(args).filter(([name]) => !(isCommand && ["command", "escalate"].includes(name)) && !(diff && EDITS.includes(tool)));
+  const listed = Object.entries(args).filter(
+    ([name]) => !(isCommand && ["command", "escalate"].includes(name)) && !(diff && EDITS.includes(tool)),
+  );
   const value = (given) => visible(typeof given === "string" ? given : JSON.stringify(given, null, 2));
   return [
     isCommand && h("pre.command", highlighted(args.command, "command")),
-    isCommand && args.escalate && h("p.notice.padded.escalation", "The model's reason for running it unconfined: ", value(args.escalate)),
-    listed.length > 0 && h("dl.arguments", listed.map(([name, given]) => [h("dt", oneLine(name)), h("dd", value(given))])),
+    isCommand &&
+      args.escalate &&
+      h("p.notice.padded.escalation", "The model's reason for running it unconfined: ", value(args.escalate)),
+    listed.length > 0 &&
+      h(
+        "dl.arguments",
+        listed.map(([name, given]) => [h("dt", oneLine(name)), h("dd", value(given))]),
+      ),
     note && h("pre.note", output(note)),
     diff && diffView(diff, args.path, ticks),
   ];
@@ -42,7 +52,9 @@ export function callRow({ call, agent }) {
   const whole = h("pre.output.whole", { tabindex: 0, "aria-label": "Whole output" });
   const more = h("button.quiet.more", { hidden: true, onclick: () => (details.open = true) }, "Show the whole output");
   const details = h("details", { ontoggle: load }, summary, body);
-  const download = action("button.quiet", "Save the output", async () => save(`${call}.txt`, (await get(`/calls/${call}?output=${ALL_BYTES}`)).output));
+  const download = action("button.quiet", "Save the output", async () =>
+    save(`${call}.txt`, (await get(`/calls/${call}?output=${ALL_BYTES}`)).output),
+  );
   let printed = "";
   let printing = false;
   let last = null;
@@ -54,8 +66,16 @@ export function callRow({ call, agent }) {
       const found = await get(`/calls/${call}?output=${WHOLE_BYTES}`);
       const told = () => h("pre.output", { tabindex: 0 }, output(found.result));
       const onlyForModel = found.output || !["done", "failed"].includes(found.call.state);
-      const result = found.result && (onlyForModel ? fold("details", h("summary.dim.padded", "What the model was told"), told) : told());
-      put(body, callContent(found.call, found.diff), (found.output || found.call.in_flight) && whole, found.output && download, result);
+      const result =
+        found.result &&
+        (onlyForModel ? fold("details", h("summary.dim.padded", "What the model was told"), told) : told());
+      put(
+        body,
+        callContent(found.call, found.diff),
+        (found.output || found.call.in_flight) && whole,
+        found.output && download,
+        result,
+      );
       showWhole(found.output);
     } catch (error) {
       put(body, h("p.failure", prose(error.message)));
@@ -78,7 +98,12 @@ export function callRow({ call, agent }) {
     const asking = tool === "ask_user" && in_flight;
     const [job, state] = [background && in_flight && !lost && !asking, lost ? "outcome_unknown" : last.state];
     // A result's first line is written for the model. Only that of a failure or a command's end helps a person.
-    const said = state === "failed" ? detail.replace(/^\[failed\] /, "").split(/(?<=\.) /)[0] : tool === "shell" && state === "done" && !background ? detail : "";
+    const said =
+      state === "failed"
+        ? detail.replace(/^\[failed\] /, "").split(/(?<=\.) /)[0]
+        : tool === "shell" && state === "done" && !background
+          ? detail
+          : "";
     printing = in_flight && tool === "shell" && !lost;
     element.dataset.state = state;
     put(
@@ -117,7 +142,8 @@ export function callRow({ call, agent }) {
   async function pollOutput() {
     const unheard = () => printing && !printed;
     const wanted = printing && details.open;
-    const found = (wanted || unheard()) && (await get(`/calls/${call}${wanted ? `?output=${WHOLE_BYTES}` : ""}`).catch(() => null));
+    const found =
+      (wanted || unheard()) && (await get(`/calls/${call}${wanted ? `?output=${WHOLE_BYTES}` : ""}`).catch(() => null));
     if (found && unheard()) showEnd(found.output.slice(-OUTPUT_CHARS));
     if (found && wanted && printing) showWhole(found.output);
   }

@@ -16,10 +16,17 @@ function said(text, label) {
 
 function usage({ requests, input_tokens, output_tokens, cost_usd }) {
   const tokens = `, ${counted(input_tokens, "token")} in, ${output_tokens.toLocaleString("en")} out`;
-  return counted(requests, "model request") + (input_tokens ? tokens : "") + (cost_usd == null ? "" : `, ${dollars(cost_usd)}`);
+  return (
+    counted(requests, "model request") +
+    (input_tokens ? tokens : "") +
+    (cost_usd == null ? "" : `, ${dollars(cost_usd)}`)
+  );
 }
 
-const WAYS_BACK = { rewind: ["Rewind…", "Go back to before this run, or fork from there"], fork: ["Fork…", "Start another thread from before this run"] };
+const WAYS_BACK = {
+  rewind: ["Rewind…", "Go back to before this run, or fork from there"],
+  fork: ["Fork…", "Start another thread from before this run"],
+};
 
 /** `goBack` is given "rewind" or "fork", and the event with which the run started. */
 export function conversation(goBack) {
@@ -37,18 +44,28 @@ export function conversation(goBack) {
   const line = (kind, ...content) => add(h(`p.${kind}`, content));
   const dropReply = () => put(streamed);
   let wayBack = "fork";
-  const labelled = (button) => Object.assign(button, { textContent: WAYS_BACK[wayBack][0], title: WAYS_BACK[wayBack][1] });
+  const labelled = (button) =>
+    Object.assign(button, { textContent: WAYS_BACK[wayBack][0], title: WAYS_BACK[wayBack][1] });
 
   const on = {
     run_started(event) {
       told.set(event.run, (current = []));
-      add((task = event.task.startsWith(NOTICE_MARK) ? h("p.aside", prose(event.task.slice(NOTICE_MARK.length).split(/(?<=\.) /)[0])) : said(event.task)));
+      add(
+        (task = event.task.startsWith(NOTICE_MARK)
+          ? h("p.aside", prose(event.task.slice(NOTICE_MARK.length).split(/(?<=\.) /)[0]))
+          : said(event.task)),
+      );
       const back = h("button.quiet", { "aria-haspopup": "dialog", onclick: () => goBack(wayBack, event) });
       past.append(h("div.run-actions", dated(event.at), labelled(back)));
     },
     rewound({ runs, redo }) {
       for (const entry of runs.flatMap((run) => told.get(run) ?? [])) entry.classList.toggle("rewound", !redo);
-      line("aside", redo ? `The model sees ${counted(runs.length, "run")} again.` : `Rewound: the model no longer sees ${counted(runs.length, "run")}.`);
+      line(
+        "aside",
+        redo
+          ? `The model sees ${counted(runs.length, "run")} again.`
+          : `Rewound: the model no longer sees ${counted(runs.length, "run")}.`,
+      );
     },
     run_changed({ state }) {
       line("aside", { stopping: "Stopping. Nothing more can start.", paused: "Paused." }[state] ?? "Going on.");
@@ -61,7 +78,8 @@ export function conversation(goBack) {
     },
     replied({ agent, text, markdown: tree }) {
       if (!agent) dropReply();
-      if (text.trim()) add(h(agent ? "div.reply.nested" : "div.reply", agent && h("div.label", "Sub-agent"), markdown(tree)));
+      if (text.trim())
+        add(h(agent ? "div.reply.nested" : "div.reply", agent && h("div.label", "Sub-agent"), markdown(tree)));
     },
     retrying({ why, delay_s, attempt }) {
       dropReply();
@@ -69,21 +87,26 @@ export function conversation(goBack) {
     },
     call_changed(event) {
       const refused = ["rejected", "skipped"].includes(event.state);
-      if (!calls.has(event.call)) addBefore(refused ? rejection : null, calls.set(event.call, callRow(event)).get(event.call).element);
+      if (!calls.has(event.call))
+        addBefore(refused ? rejection : null, calls.set(event.call, callRow(event)).get(event.call).element);
       calls.get(event.call).update(event);
     },
     request_changed({ request, kind, state, detail }) {
       if (kind === "question" && state === "pending") {
-        if (!questions.has(request)) add(questions.set(request, h("div.exchange", { hidden: true }, h("p.asked", prose(detail)))).get(request));
+        if (!questions.has(request))
+          add(questions.set(request, h("div.exchange", { hidden: true }, h("p.asked", prose(detail)))).get(request));
       } else if (state === "answered") {
         Object.assign(questions.get(request), { hidden: false }).append(said(detail, "Your answer"));
-      } else if (state === "rejected") add((rejection = h("p.aside", "You rejected the proposal", detail ? `: ${prose(detail)}` : ".")));
+      } else if (state === "rejected")
+        add((rejection = h("p.aside", "You rejected the proposal", detail ? `: ${prose(detail)}` : ".")));
       else if (state === "reviewed") line("aside", "Reviewed", detail ? `: ${oneLine(detail)}` : ".");
     },
     stop_changed({ state, survivors }) {
-      if (state === "unconfirmed") line("failure", `The stop is not confirmed. Still running: ${oneLine(survivors.join("; "))}`);
+      if (state === "unconfirmed")
+        line("failure", `The stop is not confirmed. Still running: ${oneLine(survivors.join("; "))}`);
     },
-    late_result: () => line("aside", "A result came after the stop began. It is kept as evidence, and changes nothing."),
+    late_result: () =>
+      line("aside", "A result came after the stop began. It is kept as evidence, and changes nothing."),
     reverted({ sentences, redo }) {
       if (redo) line("aside", "You asked for a redo.");
       const kinds = { done: "aside", left: "notice", conflict: "failure" };

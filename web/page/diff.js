@@ -36,7 +36,10 @@ function code(row) {
   }
   if (text.length <= LINE_CHARS) return visible(text);
   const onclick = ({ target }) => put(target.parentElement, visible(text));
-  return [visible(text.slice(0, LINE_CHARS)), h("button", { onclick }, `Show ${(text.length - LINE_CHARS).toLocaleString("en")} more characters`)];
+  return [
+    visible(text.slice(0, LINE_CHARS)),
+    h("button", { onclick }, `Show ${(text.length - LINE_CHARS).toLocaleString("en")} more characters`),
+  ];
 }
 
 const number = (value) => h("span.number", { "data-number": value });
@@ -63,7 +66,9 @@ function block(rows, drawRow) {
 /** With `ticks`, the row that starts a file or a hunk has a tick box, and each row says which hunk it is in. */
 function ticked(drawRow, ticks) {
   return (row) => {
-    const element = row.ids?.length ? h(`label.remark.${row.kind}`, ticks.box(row.ids, row.name), visible(row.text)) : drawRow(row);
+    const element = row.ids?.length
+      ? h(`label.remark.${row.kind}`, ticks.box(row.ids, row.name), visible(row.text))
+      : drawRow(row);
     if (row.hunk) ticks.mark(element, row.hunk);
     return element;
   };
@@ -71,7 +76,9 @@ function ticked(drawRow, ticks) {
 
 /** `named` is a path that the reader has just been shown. A diff that goes to any other says so. */
 export function diffView(diff, named, ticks) {
-  const parsed = rowsOf(diff).filter((row) => !(row.kind === "path" && (row.text === named || (ticks && row.path === named))));
+  const parsed = rowsOf(diff).filter(
+    (row) => !(row.kind === "path" && (row.text === named || (ticks && row.path === named))),
+  );
   const element = h("div.diff");
   element.draw = () => {
     const two = sideBySide();
@@ -95,7 +102,13 @@ export function fileFolds(diff, open, ticks) {
     if (!file.path) return draw();
     const ids = [file.id, ...file.hunks.map(({ id }) => id)].filter(Boolean);
     const tick = ticks && ids.length > 0 && ticks.box(ids, file.path);
-    const head = h("summary.file-head", tick, h("code.grow", oneLine(file.path)), fateBadge(fateOf(file)), diffCounts(lineCounts([file])));
+    const head = h(
+      "summary.file-head",
+      tick,
+      h("code.grow", oneLine(file.path)),
+      fateBadge(fateOf(file)),
+      diffCounts(lineCounts([file])),
+    );
     return Object.assign(fold("details.file", head, draw, open), { path: file.path });
   });
 }
@@ -105,7 +118,16 @@ export function layoutSwitch() {
   const name = `layout-${switches++}`;
   const option = (value, label) => {
     const onchange = () => (remember("layout", value), redraw());
-    return h("label", h("input", { type: "radio", name, checked: recall("layout", "unified") === value, onchange }), label);
+    return h(
+      "label",
+      h("input", { type: "radio", name, checked: recall("layout", "unified") === value, onchange }),
+      label,
+    );
   };
-  return h("span.switch.layout", { role: "radiogroup", "aria-label": "Diff layout" }, option("unified", "Unified"), option("split", "Side by side"));
+  return h(
+    "span.switch.layout",
+    { role: "radiogroup", "aria-label": "Diff layout" },
+    option("unified", "Unified"),
+    option("split", "Side by side"),
+  );
 }

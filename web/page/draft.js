@@ -11,7 +11,8 @@ const GAP_MS = 1000;
 
 export function checkList(checks) {
   if (checks.length === 0) return h("p.dim", "No command ran in this draft.");
-  const row = ({ command, text, passed }) => h("li", { "data-passed": String(passed) }, h("code", oneLine(command)), " ", h("span", text));
+  const row = ({ command, text, passed }) =>
+    h("li", { "data-passed": String(passed) }, h("code", oneLine(command)), " ", h("span", text));
   return h("ul.checks", { "aria-label": "Checks", tabindex: 0 }, checks.toReversed().map(row));
 }
 
@@ -29,11 +30,22 @@ export function draftPanel(thread) {
     const unfolded = new Set([...element.querySelectorAll("details[open]")].map(({ path }) => path));
     const folds = diff ? fileFolds(diff, false) : [];
     for (const one of folds) if (unfolded.has(one.path)) one.unfold?.();
-    const empty = found?.error ?? (!found ? "Loading the diff…" : found.draft.diff === null ? "Its diff can be read only on its own host." : "It holds no change yet.");
+    const empty =
+      found?.error ??
+      (!found
+        ? "Loading the diff…"
+        : found.draft.diff === null
+          ? "Its diff can be read only on its own host."
+          : "It holds no change yet.");
     return h(
       "div.card.draft",
       { role: "group", "aria-label": "Draft" },
-      h("div.card-head", h("h2.grow", "Draft"), h("span.dim", "not applied to your files"), canDiscard && discardButton(thread)),
+      h(
+        "div.card-head",
+        h("h2.grow", "Draft"),
+        h("span.dim", "not applied to your files"),
+        canDiscard && discardButton(thread),
+      ),
       diff ? [filesBar([diff]), folds] : h("p.dim.padded", prose(empty)),
       checks.length > 0 && h("div.card-foot", checkList(checks)),
     );

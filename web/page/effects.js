@@ -12,11 +12,18 @@ const RETRY_MS = 2000;
 
 /** A conflict is tried again in the direction in which it was met. */
 function retryButton({ run, effect, redo }, name, thread, label = "Try again") {
-  return action("button", label, async () => {
-    const { revert } = await (redo ? thread.send(`${thread.path}/redo`, { run }) : thread.send(`${thread.path}/review`, { revert: [effect.id] }));
-    const why = revert?.conflicts[effect.path ?? effect.id];
-    if (why) warn(`${name} was left as it is: ${why}`);
-  }, { title: `${redo ? "Redo" : "Revert"} ${name}` });
+  return action(
+    "button",
+    label,
+    async () => {
+      const { revert } = await (redo
+        ? thread.send(`${thread.path}/redo`, { run })
+        : thread.send(`${thread.path}/review`, { revert: [effect.id] }));
+      const why = revert?.conflicts[effect.path ?? effect.id];
+      if (why) warn(`${name} was left as it is: ${why}`);
+    },
+    { title: `${redo ? "Redo" : "Revert"} ${name}` },
+  );
 }
 
 /** The conflicts of runs before the latest. */
@@ -28,7 +35,12 @@ export function conflictsCard(conflicts, thread) {
     const why = `Not ${redo ? "redone" : "reverted"} for “${oneLine(task)}”: ${oneLine(effect.note ?? "")}.`;
     return h("div.file.effect", verdict, h("div.file-head", h("code.grow", name)), h("p.dim.padded", why));
   }
-  return h("div.card.conflicts", { role: "group", "aria-label": "Earlier conflicts" }, h("div.card-head", h("h2", "Conflicts of earlier runs")), paged(conflicts, row));
+  return h(
+    "div.card.conflicts",
+    { role: "group", "aria-label": "Earlier conflicts" },
+    h("div.card-head", h("h2", "Conflicts of earlier runs")),
+    paged(conflicts, row),
+  );
 }
 
 export function effectsCard({ effects, pending, run, receipt, presentation, takebacks, inFlight }, thread) {
@@ -43,21 +55,38 @@ export function effectsCard({ effects, pending, run, receipt, presentation, take
   let [diffs, open] = [null, null];
 
   async function decide() {
-    await thread.send(`${thread.path}/review`, { request: review, ...(reverting.size ? { revert: [...reverting] } : { keep_all: true }) });
+    await thread.send(`${thread.path}/review`, {
+      request: review,
+      ...(reverting.size ? { revert: [...reverting] } : { keep_all: true }),
+    });
     remember(`reverting:${review}`, null);
   }
 
   function choose(ids, revert) {
     for (const id of ids) reverting[revert ? "add" : "delete"](id);
     if (review) remember(`reverting:${review}`, reverting.size ? [...reverting] : null);
-    for (const radio of card.querySelectorAll("input[data-effect]")) radio.checked = (radio.value === "Revert") === reverting.has(radio.name);
-    apply.textContent = reverting.size ? `Revert ${reverting.size}, keep ${effects.length - reverting.size}` : "Keep all";
+    for (const radio of card.querySelectorAll("input[data-effect]"))
+      radio.checked = (radio.value === "Revert") === reverting.has(radio.name);
+    apply.textContent = reverting.size
+      ? `Revert ${reverting.size}, keep ${effects.length - reverting.size}`
+      : "Keep all";
   }
 
   function choice({ id }, name) {
     const option = (value) => {
       const checked = (value === "Revert") === reverting.has(id);
-      return h("label", h("input", { type: "radio", name: id, value, checked, "data-effect": true, onchange: () => choose([id], value === "Revert") }), value);
+      return h(
+        "label",
+        h("input", {
+          type: "radio",
+          name: id,
+          value,
+          checked,
+          "data-effect": true,
+          onchange: () => choose([id], value === "Revert"),
+        }),
+        value,
+      );
     };
     return h("span.switch", { role: "radiogroup", "aria-label": name }, option("Keep"), option("Revert"));
   }
@@ -67,7 +96,11 @@ export function effectsCard({ effects, pending, run, receipt, presentation, take
     const mine = (diffs ??= get(`${thread.path}/diff`).then((status) => status.presentation.diffs));
     mine.then(use, (error) => {
       if (diffs === mine) diffs = null;
-      if (place) put(place, h("p.failure.padded", "The diff did not load. Trying again. ", error.status ? prose(error.message) : ""));
+      if (place)
+        put(
+          place,
+          h("p.failure.padded", "The diff did not load. Trying again. ", error.status ? prose(error.message) : ""),
+        );
       setTimeout(() => card.isConnected && withDiffs(place, use), RETRY_MS);
     });
     return place;
@@ -75,7 +108,12 @@ export function effectsCard({ effects, pending, run, receipt, presentation, take
 
   function content(effect) {
     const body = h("div", h("p.dim.padded", "Loading the diff…"));
-    return withDiffs(body, (found) => put(body, found[effect.id] ? diffView(found[effect.id], effect.path) : h("p.dim.padded", "There is no diff to show.")));
+    return withDiffs(body, (found) =>
+      put(
+        body,
+        found[effect.id] ? diffView(found[effect.id], effect.path) : h("p.dim.padded", "There is no diff to show."),
+      ),
+    );
   }
 
   function row(effect) {
@@ -84,7 +122,9 @@ export function effectsCard({ effects, pending, run, receipt, presentation, take
     const remark = presentation.remarks[effect.id] ?? (review && presentation.origins[effect.id]);
     const advice = conflict && " Settle it by hand, or clear the cause and try again.";
     const free = takebacks && inFlight.length === 0 && revertible.has(effect.id);
-    const control = conflict ? conflicts.has(effect.id) && retryButton(conflicts.get(effect.id), name, thread) : retryButton({ effect }, name, thread, "Revert");
+    const control = conflict
+      ? conflicts.has(effect.id) && retryButton(conflicts.get(effect.id), name, thread)
+      : retryButton({ effect }, name, thread, "Revert");
     const verdict = h(
       "span.verdict",
       effect.state !== "undecided" && badge(effect.state, presentation.states[effect.id]),
@@ -92,7 +132,10 @@ export function effectsCard({ effects, pending, run, receipt, presentation, take
     );
     const counts = h("span");
     const head = [h("span.tool", { "data-change": effect.change }, effect.change), h("code.grow", name), counts];
-    const shown = effect.change === "remote" || effect.folder ? h("div.file-head", head) : fold("details", h("summary.file-head", head), () => content(effect));
+    const shown =
+      effect.change === "remote" || effect.folder
+        ? h("div.file-head", head)
+        : fold("details", h("summary.file-head", head), () => content(effect));
     if (review && !caches.has(effect.id)) {
       withDiffs(null, (found) => {
         put(counts, diffCounts(found[effect.id]));
@@ -107,19 +150,33 @@ export function effectsCard({ effects, pending, run, receipt, presentation, take
   const card = h(
     review ? "div.card.request.effects" : "div.card.effects",
     { tabindex: -1, role: "group", "aria-label": review ? "Review" : "Effects" },
-    h("div.card-head", h("h2.grow", review ? "Keep or revert what changed?" : `This run left ${counted(effects.length, "effect")}`), layoutSwitch()),
+    h(
+      "div.card-head",
+      h("h2.grow", review ? "Keep or revert what changed?" : `This run left ${counted(effects.length, "effect")}`),
+      layoutSwitch(),
+    ),
     !receipt && run.not_covered.length > 0 && h("p.dim.padded", `Not covered: ${oneLine(run.not_covered.join(", "))}`),
     review && withDiffs(bar, (found) => put(bar, filesBar(listed(found)))),
-    paged(effects.filter(({ id }) => !caches.has(id)), row),
-    caches.size > 0 && fold("details", h("summary.file-head.dim", presentation.caches_line), () => paged(effects.filter(({ id }) => caches.has(id)), row)),
-    !review && presentation.left_to_name.length > 0 && h("div.card-foot", theseToo({ presentation }, thread)),
-    review && h(
-      "div.card-foot",
-      apply,
-      h("span.grow"),
-      h("button.quiet", { onclick: () => choose([...reverting], false) }, "Mark all to keep"),
-      h("button.quiet", { onclick: () => choose(all, true) }, "Mark all to revert"),
+    paged(
+      effects.filter(({ id }) => !caches.has(id)),
+      row,
     ),
+    caches.size > 0 &&
+      fold("details", h("summary.file-head.dim", presentation.caches_line), () =>
+        paged(
+          effects.filter(({ id }) => caches.has(id)),
+          row,
+        ),
+      ),
+    !review && presentation.left_to_name.length > 0 && h("div.card-foot", theseToo({ presentation }, thread)),
+    review &&
+      h(
+        "div.card-foot",
+        apply,
+        h("span.grow"),
+        h("button.quiet", { onclick: () => choose([...reverting], false) }, "Mark all to keep"),
+        h("button.quiet", { onclick: () => choose(all, true) }, "Mark all to revert"),
+      ),
   );
   choose([], false);
   return card;

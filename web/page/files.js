@@ -8,7 +8,10 @@ const HEADS = ".card summary.file-head";
 /** Several files start folded if together they are long, so that the list of them is what is seen first. */
 export function startsOpen(diffs) {
   const files = diffs.flatMap((diff) => diff.files);
-  const rows = files.reduce((sum, file) => sum + 3 + file.hunks.reduce((lines, hunk) => lines + hunk.lines.length, 0), 0);
+  const rows = files.reduce(
+    (sum, file) => sum + 3 + file.hunks.reduce((lines, hunk) => lines + hunk.lines.length, 0),
+    0,
+  );
   return files.length <= 1 || rows <= UNFOLDED_ROWS;
 }
 
@@ -29,7 +32,14 @@ export function lineCounts(files) {
 }
 
 export function diffCounts(diff) {
-  return diff && h("span.counts", h("span.plus", `+${diff.added.toLocaleString("en")}`), h("span.minus", `−${diff.removed.toLocaleString("en")}`));
+  return (
+    diff &&
+    h(
+      "span.counts",
+      h("span.plus", `+${diff.added.toLocaleString("en")}`),
+      h("span.minus", `−${diff.removed.toLocaleString("en")}`),
+    )
+  );
 }
 
 /** The bar above a card's files, if it has several. `more` are further buttons. */
@@ -41,11 +51,26 @@ export function filesBar(diffs, ...more) {
     const count = files.filter((file) => fateOf(file) === fate).length;
     return count > 0 && h("span.badge", { "data-state": fate }, `${count.toLocaleString("en")} ${fate}`);
   };
-  const setAll = (open) => () => bar.closest(".card").querySelectorAll("details").forEach((one) => (one.open = open));
+  const setAll = (open) => () =>
+    bar
+      .closest(".card")
+      .querySelectorAll("details")
+      .forEach((one) => (one.open = open));
   const bar = h(
     "div.files-bar",
-    h("span.row.grow", h("strong", counted(paths.size, "file")), diffCounts(lineCounts(files)), tally("new"), tally("deleted")),
-    h("span.buttons", h("button.quiet", { onclick: setAll(false) }, "Fold all"), h("button.quiet", { onclick: setAll(true) }, "Unfold all"), more),
+    h(
+      "span.row.grow",
+      h("strong", counted(paths.size, "file")),
+      diffCounts(lineCounts(files)),
+      tally("new"),
+      tally("deleted"),
+    ),
+    h(
+      "span.buttons",
+      h("button.quiet", { onclick: setAll(false) }, "Fold all"),
+      h("button.quiet", { onclick: setAll(true) }, "Unfold all"),
+      more,
+    ),
   );
   return bar;
 }
@@ -56,7 +81,15 @@ function step(stops, by) {
   const top = document.querySelector(".scroller")?.getBoundingClientRect().top;
   const inCard = focused.closest(".card details");
   const side = (stop) =>
-    stop.contains(focused) ? 0 : inCard ? (focused.compareDocumentPosition(stop) & Node.DOCUMENT_POSITION_FOLLOWING ? 1 : -1) : stop.getBoundingClientRect().top >= top ? 1 : -1;
+    stop.contains(focused)
+      ? 0
+      : inCard
+        ? focused.compareDocumentPosition(stop) & Node.DOCUMENT_POSITION_FOLLOWING
+          ? 1
+          : -1
+        : stop.getBoundingClientRect().top >= top
+          ? 1
+          : -1;
   const next = by > 0 ? stops.find((stop) => side(stop) > 0) : stops.findLast((stop) => side(stop) < 0);
   if (!next) return;
   const isHead = next.matches("summary");
@@ -66,7 +99,10 @@ function step(stops, by) {
   (next.querySelector("input") ?? next).focus({ preventScroll: true, focusVisible: true });
 }
 
-const shown = (selector) => [...document.querySelectorAll(selector)].filter((one) => !one.parentElement.parentElement.closest("details:not([open])"));
+const shown = (selector) =>
+  [...document.querySelectorAll(selector)].filter(
+    (one) => !one.parentElement.parentElement.closest("details:not([open])"),
+  );
 
 export const stepFile = (by) => step(shown(HEADS), by);
 

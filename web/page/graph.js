@@ -14,7 +14,10 @@ const ROWS = [
   ["review", "revert"],
   ["__end__"],
 ];
-const MAIN_PATH = "__start__>plan plan>stage stage>approve approve>write approve>shell shell>cancel cancel>review review>revert revert>__end__".split(" ");
+const MAIN_PATH =
+  "__start__>plan plan>stage stage>approve approve>write approve>shell shell>cancel cancel>review review>revert revert>__end__".split(
+    " ",
+  );
 const MEANINGS = {
   plan: "The model is asked what to do next.",
   stage: "The next calls are checked and previewed.",
@@ -38,7 +41,9 @@ const [WIDTH, ROW, BOX_WIDTH, BOX_HEIGHT] = [272, 56, 60, 24];
 function places(nodes) {
   const others = nodes.filter((node) => !ROWS.flat().includes(node)).map((node) => [node]);
   const rows = [...ROWS.map((row) => row.filter((node) => nodes.includes(node))), ...others];
-  return new Map(rows.flatMap((row, y) => row.map((node, x) => [node, [(WIDTH * (x + 0.5)) / row.length, y * ROW + BOX_HEIGHT]])));
+  return new Map(
+    rows.flatMap((row, y) => row.map((node, x) => [node, [(WIDTH * (x + 0.5)) / row.length, y * ROW + BOX_HEIGHT]])),
+  );
 }
 
 /** From the rim of one box to the rim of the other. */
@@ -63,12 +68,23 @@ function picture({ nodes, edges }, current) {
     svg(
       "g",
       { class: "node", "aria-current": name === current && "step" },
-      svg("rect", { x: x - BOX_WIDTH / 2, y: y - BOX_HEIGHT / 2, width: BOX_WIDTH, height: BOX_HEIGHT, rx: name[0] === "_" ? 12 : 6 }),
+      svg("rect", {
+        x: x - BOX_WIDTH / 2,
+        y: y - BOX_HEIGHT / 2,
+        width: BOX_WIDTH,
+        height: BOX_HEIGHT,
+        rx: name[0] === "_" ? 12 : 6,
+      }),
       svg("text", { x, y }, name.replaceAll("__", "")),
     );
   const height = Math.max(...[...at.values()].map(([, y]) => y)) + BOX_HEIGHT;
   const label = current ? `The graph. The run is at ${current}.` : "The graph. No run is in it.";
-  return svg("svg", { viewBox: `0 0 ${WIDTH} ${height}`, role: "img", "aria-label": label }, edges.map(edge), [...at].map(node));
+  return svg(
+    "svg",
+    { viewBox: `0 0 ${WIDTH} ${height}`, role: "img", "aria-label": label },
+    edges.map(edge),
+    [...at].map(node),
+  );
 }
 
 let graph = null;
@@ -95,7 +111,12 @@ export function graphPanel() {
     const found = await graph.catch(() => (graph = null));
     if (!found || drawn === current) return;
     drawn = current;
-    put(element, h("h2", "Graph"), picture(found, current), h("p.dim", current ? MEANINGS[current] : "No run is in the graph."));
+    put(
+      element,
+      h("h2", "Graph"),
+      picture(found, current),
+      h("p.dim", current ? MEANINGS[current] : "No run is in the graph."),
+    );
   }
 
   // Where it would cover the conversation, it is shown only when asked for.

@@ -9,14 +9,24 @@ import { badge, dollars, oneLine } from "./text.js";
 export function header(thread, graphToggle) {
   const [state, where, heading] = [slot("span"), slot("span"), h("h1", oneLine(thread.name))];
   let shown;
-  const control = (name, label, verb, title, body) => action(name, label, () => thread.send(`${thread.path}/${verb}`, body?.()), { title, hidden: true });
-  const back = (label) => action("button", label, () => takeBack(label, thread, shown.takebacks[label.toLowerCase()]), { hidden: true });
+  const control = (name, label, verb, title, body) =>
+    action(name, label, () => thread.send(`${thread.path}/${verb}`, body?.()), { title, hidden: true });
+  const back = (label) =>
+    action("button", label, () => takeBack(label, thread, shown.takebacks[label.toLowerCase()]), { hidden: true });
   const [undo, redo] = [back("Undo"), back("Redo")];
   const pause = control("button", "Pause", "pause", "Let the running call finish, then pause the run");
   const resume = control("button", "Resume", "resume", "Go on with the latest run's task");
-  const stop = control("button.danger.stop-run", "Stop", "cancel", "Stop the run and its jobs, then review what changed", () => ({ run: shown.run.id }));
+  const stop = control(
+    "button.danger.stop-run",
+    "Stop",
+    "cancel",
+    "Stop the run and its jobs, then review what changed",
+    () => ({ run: shown.run.id }),
+  );
   const mode = modePicker(async (wanted) => {
-    const now = await thread.send(`${thread.path}/configure`, { mode: wanted }).catch((error) => ({ note: error.message }));
+    const now = await thread
+      .send(`${thread.path}/configure`, { mode: wanted })
+      .catch((error) => ({ note: error.message }));
     if (now.note && now.note !== shown.note) warn(now.note);
   });
   const controls = h("div.controls", mode, undo, redo, pause, resume, stop, graphToggle);
@@ -29,11 +39,18 @@ export function header(thread, graphToggle) {
     state.show(now, () => badge(now));
     const cost = status.cost_usd != null && `${dollars(status.cost_usd)} so far`;
     where.show([status.workspace, status.model, cost], () =>
-      h("span", { title: oneLine(status.workspace) }, oneLine([status.title && thread.name, folder, status.model, cost].filter(Boolean).join(" · "))),
+      h(
+        "span",
+        { title: oneLine(status.workspace) },
+        oneLine([status.title && thread.name, folder, status.model, cost].filter(Boolean).join(" · ")),
+      ),
     );
     heading.textContent = heading.title = oneLine(status.title || thread.name);
     mode.show(status.mode);
-    for (const [button, verb, does] of [[undo, "undo", "Revert the run"], [redo, "redo", "Take back the revert of the run"]]) {
+    for (const [button, verb, does] of [
+      [undo, "undo", "Revert the run"],
+      [redo, "redo", "Take back the revert of the run"],
+    ]) {
       const touched = allows(verb) && status.inFlight.length === 0 && status.takebacks?.[verb];
       button.hidden = !touched;
       button.title = touched ? `${does} “${oneLine(touched.task)}”` : "";
@@ -43,6 +60,15 @@ export function header(thread, graphToggle) {
     stop.hidden = !allows("cancel");
   }
 
-  const title = h("div.title", h("div.row", heading, h("span.run-state", { role: "status" }, state)), h("div.where", where));
-  return { element: h("header.top", listButton(), title, controls), show, explainModes: (meanings) => shown && mode.show(shown.mode, meanings), hideControls: () => (controls.hidden = true) };
+  const title = h(
+    "div.title",
+    h("div.row", heading, h("span.run-state", { role: "status" }, state)),
+    h("div.where", where),
+  );
+  return {
+    element: h("header.top", listButton(), title, controls),
+    show,
+    explainModes: (meanings) => shown && mode.show(shown.mode, meanings),
+    hideControls: () => (controls.hidden = true),
+  };
 }

@@ -11,33 +11,56 @@ const MAX_IMAGES = 20;
 export function attachments(field) {
   let files = [];
   const list = h("div.attached");
-  const picker = h("input", { type: "file", accept: TYPES.join(), multiple: true, hidden: true, onchange: () => (take(picker.files), (picker.value = "")) });
-  const button = h("button.quiet", { "aria-label": "Attach images", title: "Attach images", onclick: () => picker.click() }, "Image…");
+  const picker = h("input", {
+    type: "file",
+    accept: TYPES.join(),
+    multiple: true,
+    hidden: true,
+    onchange: () => (take(picker.files), (picker.value = "")),
+  });
+  const button = h(
+    "button.quiet",
+    { "aria-label": "Attach images", title: "Attach images", onclick: () => picker.click() },
+    "Image…",
+  );
 
   function show(now) {
     files = now;
-    const remove = (file) => h("button.quiet", { "aria-label": `Remove ${oneLine(file.name)}`, onclick: () => show(files.filter((one) => one !== file)) }, "×");
-    put(list, files.map((file) => h("span.chip", h("span", oneLine(file.name)), remove(file))));
+    const remove = (file) =>
+      h(
+        "button.quiet",
+        { "aria-label": `Remove ${oneLine(file.name)}`, onclick: () => show(files.filter((one) => one !== file)) },
+        "×",
+      );
+    put(
+      list,
+      files.map((file) => h("span.chip", h("span", oneLine(file.name)), remove(file))),
+    );
   }
 
   function take(given) {
     for (const file of given) {
       if (!TYPES.includes(file.type)) warn(`${file.name} is not a PNG, JPEG, GIF or WebP image.`);
-      else if (file.size > MAX_BYTES) warn(`${file.name} is larger than ${MAX_BYTES / 1e6} MB. Scale it down, or save it as a JPEG.`);
+      else if (file.size > MAX_BYTES)
+        warn(`${file.name} is larger than ${MAX_BYTES / 1e6} MB. Scale it down, or save it as a JPEG.`);
       else if (files.length === MAX_IMAGES) warn(`A task can have ${MAX_IMAGES} images at most.`);
       else show([...files, file]);
     }
   }
 
   // Text copied from an office program comes with a picture of itself.
-  const carried = (event, data) => data.files.length > 0 && !data.getData("text/plain") && (event.preventDefault(), take(data.files));
+  const carried = (event, data) =>
+    data.files.length > 0 && !data.getData("text/plain") && (event.preventDefault(), take(data.files));
   field.addEventListener("paste", (event) => carried(event, event.clipboardData));
   field.addEventListener("drop", (event) => carried(event, event.dataTransfer));
 
   async function upload() {
     const ids = [];
     for (const file of files) {
-      const response = await open(`/images?name=${encodeURIComponent(file.name.toWellFormed())}`, { method: "POST", body: file });
+      const response = await open(`/images?name=${encodeURIComponent(file.name.toWellFormed())}`, {
+        method: "POST",
+        body: file,
+      });
       ids.push((await response.json()).id);
     }
     return ids;

@@ -10,21 +10,32 @@ const title = (call) => oneLine(subject(call).slice(0, 300));
 
 /** If the call ends first, the reason moves to the message box. */
 function interruptDialog(call, thread, keep) {
-  const reason = drafted(h("textarea", { rows: 3, "aria-label": "Reason", placeholder: "Optional. The model is told.", autofocus: true }), call.id);
+  const reason = drafted(
+    h("textarea", { rows: 3, "aria-label": "Reason", placeholder: "Optional. The model is told.", autofocus: true }),
+    call.id,
+  );
   const interrupt = action("button.danger", "Interrupt", async () => {
     dialog.close();
-    await thread.send(`/calls/${call.id}/stop`, { reason: reason.value }).catch((error) => (error.status === 409 ? ended() : Promise.reject(error)));
+    await thread
+      .send(`/calls/${call.id}/stop`, { reason: reason.value })
+      .catch((error) => (error.status === 409 ? ended() : Promise.reject(error)));
     reason.sent();
   });
   function ended() {
     dialog.close();
-    warn(`The call ended before it could be interrupted.${reason.value ? " What you wrote is in the message box." : ""}`);
+    warn(
+      `The call ended before it could be interrupted.${reason.value ? " What you wrote is in the message box." : ""}`,
+    );
     keep(reason.value);
     reason.sent();
   }
   const dialog = h(
     "dialog",
-    { "aria-labelledby": "why", onclose: () => dialog.remove(), onkeydown: (event) => isSubmit(event) && interrupt.click() },
+    {
+      "aria-labelledby": "why",
+      onclose: () => dialog.remove(),
+      onkeydown: (event) => isSubmit(event) && interrupt.click(),
+    },
     h("h2", { id: "why" }, "Why interrupt?"),
     h("pre.command", title(call) || oneLine(call.tool)),
     h("p.dim", "Only this call ends. The run goes on."),
@@ -54,13 +65,20 @@ export function inFlightList(thread, keep) {
       h("code.grow", title(call)),
       h("time.dim", { datetime: call.started_at }),
       !call.background && MOVABLE.includes(call.tool) && action("button.quiet", "Background", move),
-      h("button", { "aria-haspopup": "dialog", onclick: () => (tellDialog = interruptDialog(call, thread, keep)) }, "Interrupt…"),
+      h(
+        "button",
+        { "aria-haspopup": "dialog", onclick: () => (tellDialog = interruptDialog(call, thread, keep)) },
+        "Interrupt…",
+      ),
     );
   }
 
   function show(status) {
     const inFlight = status.run?.state === "stopping" ? [] : status.inFlight.filter((call) => call.tool !== "ask_user");
-    element.show(inFlight.map((call) => [call.id, call.background]), () => inFlight.map(row));
+    element.show(
+      inFlight.map((call) => [call.id, call.background]),
+      () => inFlight.map(row),
+    );
     tick();
     tellDialog?.(inFlight);
   }

@@ -3,7 +3,23 @@ import { h } from "./dom.js";
 import { highlighted } from "./syntax.js";
 import { prose } from "./text.js";
 
-const PLAIN = new Set(["p", "ul", "ol", "li", "blockquote", "em", "strong", "s", "code", "table", "thead", "tbody", "tr", "th", "td"]);
+const PLAIN = new Set([
+  "p",
+  "ul",
+  "ol",
+  "li",
+  "blockquote",
+  "em",
+  "strong",
+  "s",
+  "code",
+  "table",
+  "thead",
+  "tbody",
+  "tr",
+  "th",
+  "td",
+]);
 
 function draw(node) {
   if (typeof node === "string") return prose(node);

@@ -10,7 +10,11 @@ export function modePicker(onchange) {
   select.show = (mode, given = meanings, offersAll = mode === "all") => {
     meanings = given;
     const modes = Object.keys(NAMES).filter((one) => one !== "all" || offersAll);
-    if (select.length !== modes.length) put(select, modes.map((value) => h("option", { value }, NAMES[value])));
+    if (select.length !== modes.length)
+      put(
+        select,
+        modes.map((value) => h("option", { value }, NAMES[value])),
+      );
     if (select.dataset.mode !== mode || select.value !== mode) select.value = select.dataset.mode = mode;
     select.title = meanings[mode] ? `Mode: ${meanings[mode]}` : "Mode";
   };

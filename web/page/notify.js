@@ -7,7 +7,12 @@ import { oneLine } from "./text.js";
 
 const LONG_RUN_MS = 30e3;
 const WAITS = { approval: "An approval waits", question: "A question waits", review: "A review waits" };
-const ENDS = { completed: "The run is complete", failed: "The run failed", cancelled: "The run was stopped", orphaned: "The run lost its process" };
+const ENDS = {
+  completed: "The run is complete",
+  failed: "The run failed",
+  cancelled: "The run was stopped",
+  orphaned: "The run lost its process",
+};
 
 const allowed = () => window.Notification?.permission === "granted" && recall("notify", true);
 const known = new Map();
@@ -18,7 +23,8 @@ export function notifyButton() {
   async function onclick() {
     const wanted = !allowed();
     remember("notify", wanted);
-    if (wanted && (await Notification.requestPermission()) !== "granted") warn("The browser does not allow notifications here. Allow them in its site settings.");
+    if (wanted && (await Notification.requestPermission()) !== "granted")
+      warn("The browser does not allow notifications here. Allow them in its site settings.");
     label();
   }
   const button = h("button.quiet", { onclick, hidden: !window.Notification });
@@ -35,7 +41,10 @@ export function notifyOfChanges(threads) {
     const news = now.request && now.request !== before?.request ? WAITS[now.waits_for] : ended;
     if (first || !news || document.hasFocus() || !allowed()) continue;
     // Tabs that see the same news give it the same tag, so it shows once.
-    const shown = new Notification(news, { body: oneLine(now.title || now.thread), tag: `${now.thread}:${now.request ?? now.started_at}` });
+    const shown = new Notification(news, {
+      body: oneLine(now.title || now.thread),
+      tag: `${now.thread}:${now.request ?? now.started_at}`,
+    });
     shown.onclick = () => (window.focus(), (location.hash = threadLink(now.thread)), shown.close());
   }
   first = false;

@@ -8,11 +8,17 @@ const COMPARED_WORDS = 120;
 export function rowsOf({ files }) {
   return files.flatMap(({ header, path, title, hunks, id }) => {
     const ids = [id, ...hunks.map((hunk) => hunk.id)].filter(Boolean);
-    const remarks = (path ? header.slice(0, -2) : header).filter(Boolean).map((text) => ({ kind: "remark", text, hunk: id }));
+    const remarks = (path ? header.slice(0, -2) : header)
+      .filter(Boolean)
+      .map((text) => ({ kind: "remark", text, hunk: id }));
     // Where the lines are hunks of their own, the file's id is that of its change of mode, which is its last remark.
     if (id && ids.length > 1) remarks.at(-1).ids = [id];
     const named = { kind: "path", text: title, path, ids, hunk: ids.length === 1 ? ids[0] : null };
-    return [path ? named : [], remarks, ...hunks.map((hunk) => hunkRows(hunk, path, hunk.id ?? id, ids.length > 1))].flat();
+    return [
+      path ? named : [],
+      remarks,
+      ...hunks.map((hunk) => hunkRows(hunk, path, hunk.id ?? id, ids.length > 1)),
+    ].flat();
   });
 }
 
@@ -21,7 +27,14 @@ function hunkRows({ header, old_start, new_start, lines }, path, hunk, alone) {
   const rows = lines.map((line) => {
     const [kind, text] = [KINDS[line[0]], line.slice(1)];
     if (kind === "remark") return { kind, text: text.trim(), hunk };
-    const row = { kind, text, path, hunk, old: kind === "added" ? null : oldAt++, new: kind === "removed" ? null : newAt++ };
+    const row = {
+      kind,
+      text,
+      path,
+      hunk,
+      old: kind === "added" ? null : oldAt++,
+      new: kind === "removed" ? null : newAt++,
+    };
     if (kind === "same" || (kind === "removed" && paired)) [removed, paired] = [[], 0];
     if (kind === "removed") removed.push(row);
     else if (kind === "added" && paired < removed.length) (row.partner = removed[paired++]).partner = row;

@@ -20,7 +20,11 @@ export function questionCard({ id, text, options }, thread) {
     "div.card.request.question",
     { tabindex: -1, role: "group", "aria-label": "Question" },
     h("div.card-head", h("h2", prose(text))),
-    options.length > 0 && h("div.options", options.map((option) => brieflyDisabled(action("button", prose(option), () => answer(option))))),
+    options.length > 0 &&
+      h(
+        "div.options",
+        options.map((option) => brieflyDisabled(action("button", prose(option), () => answer(option)))),
+      ),
     h("div.card-foot", field, button),
   );
 }

@@ -8,7 +8,11 @@ export function receiptCard(status, thread) {
   const { receipt, run, presentation } = status;
   const final = presentation.layers.every(({ state }) => state === "confirmed");
   const stuck = presentation.actions.includes("abandon");
-  const unfinished = isOver(status) ? "The stop was never confirmed" : stuck ? "The stop is not confirmed" : "Stopping…";
+  const unfinished = isOver(status)
+    ? "The stop was never confirmed"
+    : stuck
+      ? "The stop is not confirmed"
+      : "Stopping…";
   const cancel = (body) => async () => {
     const now = await thread.send(`${thread.path}/cancel`, body);
     if (!isOver(now)) warn(now.presentation.note ?? "The stop is still not confirmed.");
@@ -23,10 +27,24 @@ export function receiptCard(status, thread) {
     "div.card.receipt",
     { role: "group", "aria-label": "Receipt" },
     h("div.card-head", h("h2", final ? (run.cause?.short ?? "Stopped") : unfinished)),
-    h("ol.layers", presentation.layers.map(({ name, state, text }, index) =>
-      h("li", { "data-state": state }, h("span.lamp", { "aria-hidden": "true" }, state === "confirmed" ? "✓" : `${index + 1}`), h("strong", name), h("span", text)),
-    )),
+    h(
+      "ol.layers",
+      presentation.layers.map(({ name, state, text }, index) =>
+        h(
+          "li",
+          { "data-state": state },
+          h("span.lamp", { "aria-hidden": "true" }, state === "confirmed" ? "✓" : `${index + 1}`),
+          h("strong", name),
+          h("span", text),
+        ),
+      ),
+    ),
     h("div.limits", limits),
-    stuck && h("div.card-foot", action("button", "Try again", cancel({})), action("button.quiet", "Abandon it unconfirmed", cancel({ abandon: true }))),
+    stuck &&
+      h(
+        "div.card-foot",
+        action("button", "Try again", cancel({})),
+        action("button.quiet", "Abandon it unconfirmed", cancel({ abandon: true })),
+      ),
   );
 }

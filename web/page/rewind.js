@@ -4,13 +4,22 @@ import { get, post, threadLink } from "./api.js";
 import { h, paged, put } from "./dom.js";
 import { oneLine, prose } from "./text.js";
 
-const SCOPES = { "Files and conversation": {}, "Files only": { files_only: true }, "Conversation only": { conversation_only: true } };
+const SCOPES = {
+  "Files and conversation": {},
+  "Files only": { files_only: true },
+  "Conversation only": { conversation_only: true },
+};
 const FORKING = "Start another thread from this point of the conversation. No file is touched.";
 const TONES = { plain: "p", warning: "p.notice", failure: "p.failure" };
 
 function open(title, ...content) {
   document.querySelector("dialog")?.close();
-  const dialog = h("dialog.going-back", { "aria-label": title, onclose: () => dialog.remove() }, h("h2", title), content);
+  const dialog = h(
+    "dialog.going-back",
+    { "aria-label": title, onclose: () => dialog.remove() },
+    h("h2", title),
+    content,
+  );
   document.body.append(dialog);
   dialog.showModal();
 }
@@ -18,13 +27,19 @@ function open(title, ...content) {
 const close = () => document.querySelector("dialog[open]")?.close();
 const dismiss = (label) => h("button", { onclick: close, autofocus: true }, label);
 const taskOf = (task) => h("pre.command", oneLine(task.slice(0, 300)));
-const names = (items) => h("div.names", paged(items, (name) => h("div", h("code", oneLine(name)))));
-const groups = (status) => status.presentation.rewind.map((one) => [h(TONES[one.tone], one.heading), one.names.length > 0 && names(one.names)]);
+const names = (items) =>
+  h(
+    "div.names",
+    paged(items, (name) => h("div", h("code", oneLine(name)))),
+  );
+const groups = (status) =>
+  status.presentation.rewind.map((one) => [h(TONES[one.tone], one.heading), one.names.length > 0 && names(one.names)]);
 
 /** The dialog closes first, so that a refusal is not hidden behind it. */
 const confirm = (name, label, work) => brieflyDisabled(action(name, label, () => (close(), work())));
 
-export const ask = (title, content, label, work) => open(title, content, h("div.row", dismiss("Cancel"), confirm("button.danger", label, work)));
+export const ask = (title, content, label, work) =>
+  open(title, content, h("div.row", dismiss("Cancel"), confirm("button.danger", label, work)));
 
 export function theseToo({ presentation }, thread) {
   const ids = presentation.left_to_name;
@@ -35,7 +50,9 @@ export function theseToo({ presentation }, thread) {
 /** The effects card shows only the latest run, so what is left of another one is offered here. */
 function offerTheRest(status, thread) {
   if (status.presentation.left_to_name.length === 0) return;
-  const left = Object.entries((status.rewind ?? status.revert).left).map(([key, why]) => `${status.revert?.titles[key] ?? key}: ${why}`);
+  const left = Object.entries((status.rewind ?? status.revert).left).map(
+    ([key, why]) => `${status.revert?.titles[key] ?? key}: ${why}`,
+  );
   open("Some changes were left in place", names(left), h("div.row", dismiss("Leave them"), theseToo(status, thread)));
 }
 
@@ -45,16 +62,27 @@ export async function takeBack(verb, thread, { run, task, names: changed }) {
   const earlier = verb === "Undo" && (await get(`${thread.path}/undo-reaches-back`));
   if (earlier?.id !== run) return send();
   const why = "The latest run has nothing to undo. This earlier one has:";
-  ask(`${verb} an earlier run?`, [h("p.dim", why), taskOf(task), names(changed)], `${verb} that run`, async () => offerTheRest(await send(), thread));
+  ask(`${verb} an earlier run?`, [h("p.dim", why), taskOf(task), names(changed)], `${verb} that run`, async () =>
+    offerTheRest(await send(), thread),
+  );
 }
 
 function forkButton(name, label, thread, at) {
-  return confirm(name, label, async () => (location.hash = threadLink((await thread.send(`${thread.path}/fork`, { at })).thread)));
+  return confirm(
+    name,
+    label,
+    async () => (location.hash = threadLink((await thread.send(`${thread.path}/fork`, { at })).thread)),
+  );
 }
 
 export function forkDialog(thread, { run, task }) {
   const why = `${FORKING} A rewind has to wait until this thread has no run, job or draft open.`;
-  open("Fork from before this run?", taskOf(task), h("p.dim", why), h("div.row", dismiss("Cancel"), forkButton("button.primary", "Fork", thread, run)));
+  open(
+    "Fork from before this run?",
+    taskOf(task),
+    h("p.dim", why),
+    h("div.row", dismiss("Cancel"), forkButton("button.primary", "Fork", thread, run)),
+  );
 }
 
 export function rewindDialog(thread, { run, task }, latest) {
@@ -73,7 +101,11 @@ export function rewindDialog(thread, { run, task }, latest) {
   }
 
   const option = ([label, scope], index) =>
-    h("label", h("input", { type: "radio", name: "scope", checked: index === 0, onchange: () => choose(scope) }), label);
+    h(
+      "label",
+      h("input", { type: "radio", name: "scope", checked: index === 0, onchange: () => choose(scope) }),
+      label,
+    );
   const rewind = confirm("button.danger", "Rewind", async () => offerTheRest(await thread.send(path, body), thread));
   const fork = Object.assign(forkButton("button.quiet", "Fork instead", thread, run), { title: FORKING });
   open(

@@ -35,7 +35,12 @@ export function threadItem({ thread, title, state, waits_for, workspace, updated
     "a.thread",
     { href: threadLink(thread), "aria-current": thread === current && "page" },
     h("span.task", oneLine(title || thread)),
-    h("span.meta", waits_for ? badge("waiting", waits_for) : badge(state ?? "new"), h("span.name", oneLine(thread)), dated(updated_at)),
+    h(
+      "span.meta",
+      waits_for ? badge("waiting", waits_for) : badge(state ?? "new"),
+      h("span.name", oneLine(thread)),
+      dated(updated_at),
+    ),
     workspace !== here && h("span.name", oneLine(workspace)),
   );
 }
@@ -43,7 +48,13 @@ export function threadItem({ thread, title, state, waits_for, workspace, updated
 export function sidebar(onOverview) {
   const list = slot("div", { keepsFocus: true });
   const everywhere = h("input", { type: "checkbox", checked: recall("everywhere", false), onchange: toggled });
-  const words = h("input", { type: "search", "aria-label": "Search threads", placeholder: "Search", maxlength: 200, oninput: () => refresh() });
+  const words = h("input", {
+    type: "search",
+    "aria-label": "Search threads",
+    placeholder: "Search",
+    maxlength: 200,
+    oninput: () => refresh(),
+  });
   let overview = null;
   let matches = null;
   let again = false;
@@ -65,9 +76,13 @@ export function sidebar(onOverview) {
     const key = all.map((one) => [one.thread, one.title, one.state, one.waits_for, one.updated_at.slice(0, 16)]);
     list.show([current, Boolean(matches), new Date().getDate(), key], () => [
       group("Waiting for you", all.filter(needsPerson)),
-      group("Threads", all.filter((one) => !needsPerson(one))),
+      group(
+        "Threads",
+        all.filter((one) => !needsPerson(one)),
+      ),
       !all.length && h("p.empty", matches ? "No thread matches." : "No threads yet."),
-      all.length >= limit && h("button.quiet", { onclick: () => ((limit = all.length + PAGE), refresh()) }, "Show older"),
+      all.length >= limit &&
+        h("button.quiet", { onclick: () => ((limit = all.length + PAGE), refresh()) }, "Show older"),
     ]);
     if (focused) [...list.querySelectorAll("a")].find((link) => link.getAttribute("href") === focused)?.focus();
     const waiting = overview.threads.filter(needsPerson).length;
@@ -80,7 +95,10 @@ export function sidebar(onOverview) {
     if ((again = loading)) return;
     loading = true;
     const [path, search] = [`/overview?all=${everywhere.checked}&limit=${limit}`, words.value.trim().toWellFormed()];
-    const [found, narrowed] = await Promise.all([get(path), search && get(`${path}&search=${encodeURIComponent(search)}`)]).catch(() => []);
+    const [found, narrowed] = await Promise.all([
+      get(path),
+      search && get(`${path}&search=${encodeURIComponent(search)}`),
+    ]).catch(() => []);
     loading = false;
     if (found) {
       [overview, matches] = [found, narrowed?.threads];
@@ -107,7 +125,12 @@ export function sidebar(onOverview) {
   const element = put(
     h("nav.sidebar", { "aria-label": "Threads" }),
     h("div.brand", h("img", { src: "/page/icon.svg", alt: "" }), "Interlock"),
-    h("a.button", { href: "#new", onclick: () => document.body.classList.remove("listing") }, "New task", h("kbd", { "aria-hidden": "true" }, "N")),
+    h(
+      "a.button",
+      { href: "#new", onclick: () => document.body.classList.remove("listing") },
+      "New task",
+      h("kbd", { "aria-hidden": "true" }, "N"),
+    ),
     words,
     h("div.threads", list),
     h("footer", h("label", everywhere, "All workspaces"), notifyButton(), themeButton()),

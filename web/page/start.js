@@ -24,7 +24,10 @@ const KEYS = [
 export function startView() {
   const where = h("code");
   const task = drafted(h("textarea", { rows: 5, "aria-label": "Task", placeholder: "Describe the task" }), "new");
-  const name = drafted(h("input", { type: "text", "aria-label": "Thread name", placeholder: "Thread name (optional)" }), "new-name");
+  const name = drafted(
+    h("input", { type: "text", "aria-label": "Thread name", placeholder: "Thread name (optional)" }),
+    "new-name",
+  );
   const images = attachments(task);
   const [waiting, meaning] = [slot("div.waiting"), h("p.dim.meaning")];
   const mode = modePicker((chosen) => (remember("new-mode", chosen === known.mode ? null : chosen), overview(known)));
@@ -33,7 +36,13 @@ export function startView() {
     const text = task.value;
     if (!text.trim()) return task.focus();
     const { workspace } = known ?? (await get("/overview?limit=1"));
-    const status = await post("/runs", { task: text, thread: name.value.trim() || null, workspace, mode: recall("new-mode"), images: await images.upload() });
+    const status = await post("/runs", {
+      task: text,
+      thread: name.value.trim() || null,
+      workspace,
+      mode: recall("new-mode"),
+      images: await images.upload(),
+    });
     remember("new-mode", null);
     if (status.note) window.addEventListener("hashchange", () => warn(status.note), { once: true });
     task.sent(text);
@@ -46,9 +55,18 @@ export function startView() {
     waiting,
     h("h1", "What should be done?"),
     h("p.dim", "In ", where),
-    h("div.composer", { onkeydown: (event) => isSubmit(event) && start.click() }, images.list, task, h("div.row", name, images.button, mode, h("kbd", SUBMIT_KEYS), start)),
+    h(
+      "div.composer",
+      { onkeydown: (event) => isSubmit(event) && start.click() },
+      images.list,
+      task,
+      h("div.row", name, images.button, mode, h("kbd", SUBMIT_KEYS), start),
+    ),
     meaning,
-    h("dl.keys", KEYS.map(([key, meaning]) => h("div", h("dt", h("kbd", key)), h("dd", meaning)))),
+    h(
+      "dl.keys",
+      KEYS.map(([key, meaning]) => h("div", h("dt", h("kbd", key)), h("dd", meaning))),
+    ),
   );
   function overview(found) {
     known = found;
@@ -56,7 +74,10 @@ export function startView() {
     mode.show(recall("new-mode", found.mode), found.modes, found.mode === "all");
     meaning.textContent = `${mode.title}.`;
     const asking = found.threads.filter(needsPerson);
-    waiting.show(asking.length > 0 && asking.map((one) => [one.thread, one.request]), () => [h("h2", "Waiting for you"), asking.map((one) => threadItem(one, found.workspace))]);
+    waiting.show(asking.length > 0 && asking.map((one) => [one.thread, one.request]), () => [
+      h("h2", "Waiting for you"),
+      asking.map((one) => threadItem(one, found.workspace)),
+    ]);
   }
   return { element, overview, focus: () => task.focus(), close() {} };
 }

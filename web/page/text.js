@@ -39,13 +39,15 @@ export const prose = (text) => spelledOut(text.replaceAll("\r\n", "\n"), JOINERS
 export const output = (text) => prose(text.replace(ESCAPE_CODE, "").replace(/\r\n?/g, "\n"));
 
 /** The server says which end of a text is `advice` for the command line. The page has buttons for that. */
-export const withoutAdvice = (text, advice = "") => (advice && text.endsWith(advice) ? text.slice(0, -advice.length).trimEnd() : text);
+export const withoutAdvice = (text, advice = "") =>
+  advice && text.endsWith(advice) ? text.slice(0, -advice.length).trimEnd() : text;
 
 /** A time of day for today, and otherwise a date. */
 export function dated(stamp) {
   const [then, now] = [new Date(stamp), new Date()];
   const year = then.getFullYear() === now.getFullYear() ? undefined : "numeric";
-  const format = then.toDateString() === now.toDateString() ? { timeStyle: "short" } : { year, month: "short", day: "numeric" };
+  const format =
+    then.toDateString() === now.toDateString() ? { timeStyle: "short" } : { year, month: "short", day: "numeric" };
   return h("time", { datetime: stamp, title: then.toLocaleString() }, then.toLocaleString(undefined, format));
 }
 

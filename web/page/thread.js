@@ -23,15 +23,26 @@ const LOST = "The process that drove this run is gone.";
 const LOST_CALL = `${LOST} What became of its call is not known, and it will not be run again. Press Stop to end what is left of it and review what changed.`;
 
 function noteOf({ run, calls, presentation: { note, actions }, node, owned }) {
-  if (run?.state === "orphaned") return calls.some(({ in_flight }) => in_flight) ? LOST_CALL : `${LOST} Press Resume to go on, or Stop to end it.`;
+  if (run?.state === "orphaned")
+    return calls.some(({ in_flight }) => in_flight) ? LOST_CALL : `${LOST} Press Resume to go on, or Stop to end it.`;
   if (node === "revert" && !owned && actions.includes("resume")) return `${note ?? ""} Press Resume to finish it.`;
   return note;
 }
 
 function planCard(task, thread, start) {
-  const carryOut = (name, label, mode) => action(name, label, async () => (await thread.send(`${thread.path}/configure`, { mode }), start(task)));
-  const buttons = [carryOut("button.primary", "Yes, and ask me", "ask"), carryOut("button", "Yes, in a draft", "draft"), carryOut("button", "Yes, and accept edits", "edits")];
-  return h("div.card.plan", { role: "group", "aria-label": "Plan" }, h("div.card-head", h("h2", "Carry out this plan?")), h("div.options", buttons));
+  const carryOut = (name, label, mode) =>
+    action(name, label, async () => (await thread.send(`${thread.path}/configure`, { mode }), start(task)));
+  const buttons = [
+    carryOut("button.primary", "Yes, and ask me", "ask"),
+    carryOut("button", "Yes, in a draft", "draft"),
+    carryOut("button", "Yes, and accept edits", "edits"),
+  ];
+  return h(
+    "div.card.plan",
+    { role: "group", "aria-label": "Plan" },
+    h("div.card-head", h("h2", "Carry out this plan?")),
+    h("div.options", buttons),
+  );
 }
 
 export function threadView(name, { changed, reopen }) {
@@ -48,14 +59,27 @@ export function threadView(name, { changed, reopen }) {
   const send = (path, body) => post(path, body).finally(() => (refresh(), changed()));
   const thread = { name, path: threadPath(name), send };
 
-  const log = conversation((way, started) => (way === "fork" ? forkDialog(thread, started) : rewindDialog(thread, started, status.run.id)));
+  const log = conversation((way, started) =>
+    way === "fork" ? forkDialog(thread, started) : rewindDialog(thread, started, status.run.id),
+  );
   const graph = graphPanel();
   const top = header(thread, graph.toggle);
   const box = composer(thread, () => pin(true));
   const flight = inFlightList(thread, box.keep);
   const draft = draftPanel(thread);
   const [note, receipt, effects, conflicts, plan, request, questions] = Array.from({ length: 7 }, () => slot());
-  const column = h("div.column", log.element, note, receipt, effects, conflicts, draft.element, plan, request, questions);
+  const column = h(
+    "div.column",
+    log.element,
+    note,
+    receipt,
+    effects,
+    conflicts,
+    draft.element,
+    plan,
+    request,
+    questions,
+  );
   const scroller = h("div.scroller", { tabindex: 0, role: "region", "aria-label": "Conversation" }, column);
   const dock = h("div.dock", flight.element, box.element);
   const element = h("div.thread-view", top.element, h("div.panes", h("div.center", scroller, dock), graph.element));
@@ -104,16 +128,35 @@ export function threadView(name, { changed, reopen }) {
     note.show(noteOf(status), () => h("p.notice", { role: "status" }, prose(noteOf(status))));
     const earlier = status.takebacks?.conflicts.filter((one) => one.run !== run.id) ?? [];
     conflicts.show(!pending && earlier.length > 0 && earlier, () => conflictsCard(earlier, thread));
-    plan.show(status.presentation.carry_out && run.id, () => planCard(status.presentation.carry_out, thread, box.start));
+    plan.show(status.presentation.carry_out && run.id, () =>
+      planCard(status.presentation.carry_out, thread, box.start),
+    );
     const effectsKey = status.effects.map((effect) => effect.id + effect.state).join();
-    receipt.show(status.receipt && [status.receipt, run.state, status.presentation.layers, status.presentation.actions], () => receiptCard(status, thread));
-    effects.show(over && effectsKey && [run.id, effectsKey, pending?.id, status.revert, status.inFlight.length, status.takebacks?.conflicts.map(({ redo }) => redo)], () => effectsCard(status, thread));
-    request.show(pending?.kind === "approval" && [pending.id, status.presentation.stale], () => approvalCard(pending, status.presentation, thread));
+    receipt.show(
+      status.receipt && [status.receipt, run.state, status.presentation.layers, status.presentation.actions],
+      () => receiptCard(status, thread),
+    );
+    effects.show(
+      over &&
+        effectsKey && [
+          run.id,
+          effectsKey,
+          pending?.id,
+          status.revert,
+          status.inFlight.length,
+          status.takebacks?.conflicts.map(({ redo }) => redo),
+        ],
+      () => effectsCard(status, thread),
+    );
+    request.show(pending?.kind === "approval" && [pending.id, status.presentation.stale], () =>
+      approvalCard(pending, status.presentation, thread),
+    );
     questions.show(open.length > 0 && open.map(({ id }) => id), () => open.map((one) => questionCard(one, thread)));
     const card = column.querySelector(".card.request");
     if (card !== reading) {
       if (reading) pin(true);
-      if (document.activeElement === document.body) (card ?? scroller).focus({ preventScroll: true, focusVisible: Boolean(card) });
+      if (document.activeElement === document.body)
+        (card ?? scroller).focus({ preventScroll: true, focusVisible: Boolean(card) });
     }
   }
 
@@ -166,8 +209,16 @@ export function threadView(name, { changed, reopen }) {
     if (closed) return;
     top.explainModes(modes);
     const summary = threads.find((one) => one.thread === name);
-    const known = status && [status.run?.state, status.owned, status.last_event, Boolean(status.pending?.stale), status.mode].join();
-    if (failed || !summary || summary.state === "stopping" || known !== [summary.state, summary.owned, summary.last_event, summary.stale, summary.mode].join()) refresh();
+    const known =
+      status &&
+      [status.run?.state, status.owned, status.last_event, Boolean(status.pending?.stale), status.mode].join();
+    if (
+      failed ||
+      !summary ||
+      summary.state === "stopping" ||
+      known !== [summary.state, summary.owned, summary.last_event, summary.stale, summary.mode].join()
+    )
+      refresh();
     if (!document.hidden && status?.owned) log.pollOutput();
   }
 
