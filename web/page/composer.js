@@ -1,7 +1,7 @@
 // The box for the next task, or for a message to a busy thread, and the messages that are not yet delivered.
 import { action, warn } from "./actions.js";
 import { get } from "./api.js";
-import { SUBMIT_KEYS, h, isSubmit, put, slot } from "./dom.js";
+import { h, isSubmit, put, SUBMIT_KEYS, slot } from "./dom.js";
 import { attachments } from "./images.js";
 import { isOver } from "./states.js";
 import { drafted, recall, remember } from "./storage.js";

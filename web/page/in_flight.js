@@ -1,7 +1,7 @@
 // Calls in flight and jobs, each of which can be interrupted alone.
 import { action, warn } from "./actions.js";
 import { subject } from "./call.js";
-import { SUBMIT_KEYS, h, isSubmit, slot } from "./dom.js";
+import { h, isSubmit, SUBMIT_KEYS, slot } from "./dom.js";
 import { drafted } from "./storage.js";
 import { badge, duration, oneLine } from "./text.js";
 

@@ -1,7 +1,7 @@
 // The view for a new task.
 import { action, warn } from "./actions.js";
 import { get, post, threadLink } from "./api.js";
-import { SUBMIT_KEYS, h, isSubmit, slot } from "./dom.js";
+import { h, isSubmit, SUBMIT_KEYS, slot } from "./dom.js";
 import { attachments } from "./images.js";
 import { modePicker } from "./modes.js";
 import { listButton, threadItem } from "./sidebar.js";
