@@ -14,10 +14,9 @@ function turn(state, why = "") {
 /** A link's token is this tab's alone until the server accepts it, so that an old link signs no other tab out. */
 let offered = null;
 export const signIn = (token) => (offered = token);
-window.addEventListener(
-  "storage",
-  ({ key }) => key?.endsWith(":token") && connection.state === "signed-out" && (offered = null),
-);
+window.addEventListener("storage", ({ key }) => {
+  if (key?.endsWith(":token") && connection.state === "signed-out") offered = null;
+});
 
 class ApiError extends Error {
   /** `status` is 0 when no answer came. */
@@ -38,7 +37,10 @@ export async function open(path, { headers, ...options } = {}) {
     turn("offline");
     throw new ApiError(0, "The server did not answer, so this may not have been done. Check, then try again.");
   }
-  if (token === offered && ![401, 403].includes(response.status)) remember("token", token), (offered = null);
+  if (token === offered && ![401, 403].includes(response.status)) {
+    remember("token", token);
+    offered = null;
+  }
   const { error } = response.ok ? {} : await response.json().catch(() => ({}));
   const advice = decodeURIComponent(response.headers.get("Interlock-Advice") ?? "");
   const why = withoutAdvice(error ?? `The server answered ${response.status}.`, advice);

@@ -33,18 +33,21 @@ export function approvalCard({ id, calls }, { diffs, totals, stale, unchecked, i
     [box.checked, box.indeterminate] = [out === 0, out > 0 && out < box.ids.length];
   };
   const showRow = (row) => row.classList.toggle("left-out", leftOut.has(row.dataset.hunk));
-  const ticks = parts.length > 1 &&
-    !stale && {
-      box(ids, name) {
-        const box = Object.assign(
-          h("input.tick", { type: "checkbox", "aria-label": name && oneLine(name), onchange: tick }),
-          { ids },
-        );
-        showTick(box);
-        return box;
-      },
-      mark: (row, hunk) => ((row.dataset.hunk = hunk), showRow(row)),
-    };
+  const ticking = {
+    box(ids, name) {
+      const box = Object.assign(
+        h("input.tick", { type: "checkbox", "aria-label": name && oneLine(name), onchange: tick }),
+        { ids },
+      );
+      showTick(box);
+      return box;
+    },
+    mark: (row, hunk) => {
+      row.dataset.hunk = hunk;
+      showRow(row);
+    },
+  };
+  const ticks = parts.length > 1 && !stale ? ticking : null;
 
   function tick({ target }) {
     choose(target.ids, target.checked);
@@ -106,7 +109,7 @@ export function approvalCard({ id, calls }, { diffs, totals, stale, unchecked, i
       const fate = diff.files.map(fateOf).find(Boolean);
       const head = h(
         "summary.file-head",
-        ticks && ticks.box(partsOf(call), call.args.path),
+        ticks?.box(partsOf(call), call.args.path),
         tool,
         fateBadge(fate),
         diffCounts(diff),
@@ -115,7 +118,7 @@ export function approvalCard({ id, calls }, { diffs, totals, stale, unchecked, i
       return fold("details.file", head, () => callContent(call, diff, ticks), open || Boolean(call.note));
     }
     if (is_draft) return [call.note && h("p.notice.padded", prose(call.note)), diff && fileFolds(diff, open, ticks)];
-    const head = h("label.file-head", ticks && ticks.box(partsOf(call)), tool, diffCounts(diff));
+    const head = h("label.file-head", ticks?.box(partsOf(call)), tool, diffCounts(diff));
     return [h("div.file", head, callContent(call)), diff && fileFolds(diff, open, ticks)];
   }
 

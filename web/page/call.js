@@ -126,7 +126,10 @@ export function callRow({ call, agent }) {
   /** What only a status knows: that the call works in a draft, or that its owner is gone. */
   function mark(drafted, lost) {
     const now = { drafted: drafted || marks.drafted, lost: lost && last.in_flight };
-    if (now.drafted !== marks.drafted || now.lost !== marks.lost) (marks = now), draw();
+    if (now.drafted !== marks.drafted || now.lost !== marks.lost) {
+      marks = now;
+      draw();
+    }
   }
 
   function showEnd(text) {
@@ -135,8 +138,14 @@ export function callRow({ call, agent }) {
     live.hidden = more.hidden = !end;
   }
 
-  const print = (text) => showEnd((printed = (printed + text).slice(-OUTPUT_CHARS)));
-  const dropOutput = () => showEnd((printed = ""));
+  const print = (text) => {
+    printed = (printed + text).slice(-OUTPUT_CHARS);
+    showEnd(printed);
+  };
+  const dropOutput = () => {
+    printed = "";
+    showEnd(printed);
+  };
 
   /** Deltas come only from a run that this server drives. Another owner's output has to be asked for. */
   async function pollOutput() {

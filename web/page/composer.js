@@ -14,7 +14,7 @@ const PLACEHOLDERS = {
   queue: "The task for the next run",
 };
 
-/** The ways in which a text can be sent now, each with the request or run that it is about. The first is the usual one. */
+/** The ways to send a text now, each with the request or run that it is about. The first is the usual one. */
 function waysFor(status, chosen) {
   const { run, pending } = status;
   const question = pending?.kind === "question" ? pending : status.questions.find(({ state }) => state === "pending");
@@ -57,7 +57,8 @@ export function composer(thread, sent) {
   let [status, ways, way] = [null, [], null];
 
   function choose(picked) {
-    remember(`how:${thread.name}`, (chosen = picked));
+    chosen = picked;
+    remember(`how:${thread.name}`, chosen);
     if (status) show(status);
   }
 
@@ -129,7 +130,10 @@ export function composer(thread, sent) {
     // Once it is withdrawn, the box is the only place for its text.
     const instead = (work) => async () => {
       await withdraw();
-      await work().catch((error) => (keep(text), Promise.reject(error)));
+      await work().catch((error) => {
+        keep(text);
+        throw error;
+      });
     };
     async function edit() {
       await withdraw();

@@ -39,8 +39,14 @@ export function conversation(goBack) {
   let current = null;
   /** Two entries whose events come before those of what happened first: a run's task, and a rejection. */
   let [task, rejection] = [null, null];
-  const addBefore = (later, entry) => (add(entry), later?.before(entry));
-  const add = (...entries) => (past.append(...entries), current?.push(...entries));
+  const addBefore = (later, entry) => {
+    add(entry);
+    later?.before(entry);
+  };
+  const add = (...entries) => {
+    past.append(...entries);
+    current?.push(...entries);
+  };
   const line = (kind, ...content) => add(h(`p.${kind}`, content));
   const dropReply = () => put(streamed);
   let wayBack = "fork";
@@ -49,12 +55,12 @@ export function conversation(goBack) {
 
   const on = {
     run_started(event) {
-      told.set(event.run, (current = []));
-      add(
-        (task = event.task.startsWith(NOTICE_MARK)
-          ? h("p.aside", prose(event.task.slice(NOTICE_MARK.length).split(/(?<=\.) /)[0]))
-          : said(event.task)),
-      );
+      current = [];
+      told.set(event.run, current);
+      task = event.task.startsWith(NOTICE_MARK)
+        ? h("p.aside", prose(event.task.slice(NOTICE_MARK.length).split(/(?<=\.) /)[0]))
+        : said(event.task);
+      add(task);
       const back = h("button.quiet", { "aria-haspopup": "dialog", onclick: () => goBack(wayBack, event) });
       past.append(h("div.run-actions", dated(event.at), labelled(back)));
     },
@@ -97,9 +103,10 @@ export function conversation(goBack) {
           add(questions.set(request, h("div.exchange", { hidden: true }, h("p.asked", prose(detail)))).get(request));
       } else if (state === "answered") {
         Object.assign(questions.get(request), { hidden: false }).append(said(detail, "Your answer"));
-      } else if (state === "rejected")
-        add((rejection = h("p.aside", "You rejected the proposal", detail ? `: ${prose(detail)}` : ".")));
-      else if (state === "reviewed") line("aside", "Reviewed", detail ? `: ${oneLine(detail)}` : ".");
+      } else if (state === "rejected") {
+        rejection = h("p.aside", "You rejected the proposal", detail ? `: ${prose(detail)}` : ".");
+        add(rejection);
+      } else if (state === "reviewed") line("aside", "Reviewed", detail ? `: ${oneLine(detail)}` : ".");
     },
     stop_changed({ state, survivors }) {
       if (state === "unconfirmed")
@@ -132,13 +139,18 @@ export function conversation(goBack) {
     },
     show(status) {
       const way = status.presentation.actions.includes("rewind") && status.inFlight.length === 0 ? "rewind" : "fork";
-      if (way !== wayBack) (wayBack = way), past.querySelectorAll(".run-actions button").forEach(labelled);
+      if (way !== wayBack) {
+        wayBack = way;
+        past.querySelectorAll(".run-actions button").forEach(labelled);
+      }
       thinking.hidden = !(status.run?.state === "running" && status.owned && status.node === "plan");
       const drafted = new Set(status.calls.filter((call) => call.drafted).map(({ id }) => id));
       for (const [id, row] of calls) row.mark(drafted.has(id), !status.owned && status.run.state !== "stopping");
       if (!status.owned) dropReply();
     },
-    pollOutput: () => calls.forEach((row) => row.pollOutput()),
+    pollOutput: () => {
+      for (const row of calls.values()) row.pollOutput();
+    },
     /** A new connection begins with all that the deltas have added up to. */
     dropDeltas() {
       dropReply();

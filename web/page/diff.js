@@ -15,7 +15,9 @@ const SIGNS = { added: "+", removed: "−", same: "" };
 
 const narrow = matchMedia("(max-width: 760px)");
 const sideBySide = () => recall("layout") === "split" && !narrow.matches;
-const redraw = () => document.querySelectorAll(".diff").forEach((diff) => diff.draw());
+const redraw = () => {
+  for (const diff of document.querySelectorAll(".diff")) diff.draw();
+};
 narrow.addEventListener("change", redraw);
 
 const waiting = [];
@@ -117,7 +119,10 @@ let switches = 0;
 export function layoutSwitch() {
   const name = `layout-${switches++}`;
   const option = (value, label) => {
-    const onchange = () => (remember("layout", value), redraw());
+    const onchange = () => {
+      remember("layout", value);
+      redraw();
+    };
     return h(
       "label",
       h("input", { type: "radio", name, checked: recall("layout", "unified") === value, onchange }),

@@ -37,7 +37,10 @@ export function slot(name = "div", { keepsFocus = false } = {}) {
     clearTimeout(later);
     if (now === shown) return;
     // A browser drops the click if its target is replaced between press and release.
-    if (element.querySelector(":is(a, button):active")) return void (later = setTimeout(element.show, 50, key, build));
+    if (element.querySelector(":is(a, button):active")) {
+      later = setTimeout(element.show, 50, key, build);
+      return;
+    }
     shown = now;
     const label = element.contains(document.activeElement) && document.activeElement.textContent;
     put(element, key && build());
@@ -52,7 +55,10 @@ export function fold(name, summary, build, open = false) {
   const element = h(name, { open }, summary, body);
   const fill = () => element.open && !body.firstChild && put(body, build());
   element.addEventListener("toggle", fill);
-  element.unfold = () => ((element.open = true), fill());
+  element.unfold = () => {
+    element.open = true;
+    fill();
+  };
   fill();
   return element;
 }

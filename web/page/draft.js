@@ -53,10 +53,16 @@ export function draftPanel(thread) {
 
   async function load() {
     [loading, asked] = [true, status.last_event];
-    found = await get(`${thread.path}/diff`).catch((error) => ((asked = null), { error: error.message }));
+    found = await get(`${thread.path}/diff`).catch((error) => {
+      asked = null;
+      return { error: error.message };
+    });
     if (!found.error && !found.draft) found = null;
     show(status);
-    setTimeout(() => ((loading = false), element.isConnected && show(status)), GAP_MS);
+    setTimeout(() => {
+      loading = false;
+      if (element.isConnected) show(status);
+    }, GAP_MS);
   }
 
   function show(now) {

@@ -93,7 +93,8 @@ export function effectsCard({ effects, pending, run, receipt, presentation, take
 
   /** Calls `use` with the diffs. If they fail to load, it says so in `place`, and asks again. */
   function withDiffs(place, use) {
-    const mine = (diffs ??= get(`${thread.path}/diff`).then((status) => status.presentation.diffs));
+    diffs ??= get(`${thread.path}/diff`).then((status) => status.presentation.diffs);
+    const mine = diffs;
     mine.then(use, (error) => {
       if (diffs === mine) diffs = null;
       if (place)
@@ -139,7 +140,9 @@ export function effectsCard({ effects, pending, run, receipt, presentation, take
     if (review && !caches.has(effect.id)) {
       withDiffs(null, (found) => {
         put(counts, diffCounts(found[effect.id]));
-        if (effect.path !== null && (open ??= startsOpen(listed(found)))) shown.unfold?.();
+        if (effect.path === null) return;
+        open ??= startsOpen(listed(found));
+        if (open) shown.unfold?.();
       });
     }
     return h("div.file.effect", verdict, shown, remark && h("p.dim.padded", `${oneLine(remark)}.`, advice));

@@ -55,7 +55,9 @@ export function filesBar(diffs, ...more) {
     bar
       .closest(".card")
       .querySelectorAll("details")
-      .forEach((one) => (one.open = open));
+      .forEach((one) => {
+        one.open = open;
+      });
   const bar = h(
     "div.files-bar",
     h(

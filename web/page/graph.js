@@ -7,17 +7,15 @@ import { recall, remember } from "./storage.js";
 const ROWS = [
   ["__start__"],
   ["compact", "plan", "finish"],
-  ["pause", "stage", "rehearse"],
+  ["pause", "stage"],
   ["ask", "approve", "wait"],
   ["read", "write", "shell", "job"],
   ["delegate", "cancel", "remote"],
   ["review", "revert"],
   ["__end__"],
 ];
-const MAIN_PATH =
-  "__start__>plan plan>stage stage>approve approve>write approve>shell shell>cancel cancel>review review>revert revert>__end__".split(
-    " ",
-  );
+const MAIN_PATH = `__start__>plan plan>stage stage>approve approve>write approve>shell shell>cancel cancel>review
+  review>revert revert>__end__`.split(/\s+/);
 const MEANINGS = {
   plan: "The model is asked what to do next.",
   stage: "The next calls are checked and previewed.",
@@ -26,7 +24,6 @@ const MEANINGS = {
   read: "Files are being read.",
   write: "The approved bytes are being written.",
   shell: "A command is running.",
-  rehearse: "A command is tried first, to preview its changes.",
   job: "A job is being read, written to or stopped.",
   wait: "The model waits for a job or an answer.",
   delegate: "A sub-agent is at work.",

@@ -16,7 +16,10 @@ export function attachments(field) {
     accept: TYPES.join(),
     multiple: true,
     hidden: true,
-    onchange: () => (take(picker.files), (picker.value = "")),
+    onchange: () => {
+      take(picker.files);
+      picker.value = "";
+    },
   });
   const button = h(
     "button.quiet",
@@ -49,8 +52,11 @@ export function attachments(field) {
   }
 
   // Text copied from an office program comes with a picture of itself.
-  const carried = (event, data) =>
-    data.files.length > 0 && !data.getData("text/plain") && (event.preventDefault(), take(data.files));
+  const carried = (event, data) => {
+    if (data.files.length === 0 || data.getData("text/plain")) return;
+    event.preventDefault();
+    take(data.files);
+  };
   field.addEventListener("paste", (event) => carried(event, event.clipboardData));
   field.addEventListener("drop", (event) => carried(event, event.dataTransfer));
 

@@ -45,7 +45,11 @@ export function notifyOfChanges(threads) {
       body: oneLine(now.title || now.thread),
       tag: `${now.thread}:${now.request ?? now.started_at}`,
     });
-    shown.onclick = () => (window.focus(), (location.hash = threadLink(now.thread)), shown.close());
+    shown.onclick = () => {
+      window.focus();
+      location.hash = threadLink(now.thread);
+      shown.close();
+    };
   }
   first = false;
 }

@@ -1,10 +1,10 @@
 // Lays the server's hunks out as numbered rows, and finds the words that changed within a line.
 
 const KINDS = { "+": "added", "-": "removed", " ": "same", "\\": "remark" };
-const WORD = /[\p{L}\p{N}\p{M}_]+|\s+|[^]/gu;
+const WORD = /[\p{L}\p{N}\p{M}_]+|\s+|./gsu;
 const COMPARED_WORDS = 120;
 
-/** Rows are {kind, text, old, new, path, partner, hunk}. A removed line's partner is the added line that replaces it. */
+/** Rows are {kind, text, old, new, path, partner, hunk}. A removed line's partner is the line that replaces it. */
 export function rowsOf({ files }) {
   return files.flatMap(({ header, path, title, hunks, id }) => {
     const ids = [id, ...hunks.map((hunk) => hunk.id)].filter(Boolean);
@@ -37,7 +37,10 @@ function hunkRows({ header, old_start, new_start, lines }, path, hunk, alone) {
     };
     if (kind === "same" || (kind === "removed" && paired)) [removed, paired] = [[], 0];
     if (kind === "removed") removed.push(row);
-    else if (kind === "added" && paired < removed.length) (row.partner = removed[paired++]).partner = row;
+    else if (kind === "added" && paired < removed.length) {
+      row.partner = removed[paired++];
+      row.partner.partner = row;
+    }
     return row;
   });
   return [{ kind: "hunk", text: header, hunk, ids: alone && [hunk], name: `${path}, line ${old_start}` }, ...rows];
@@ -48,7 +51,10 @@ export function changedWords(text, other) {
   const [ours, theirs] = [text.match(WORD) ?? [], other.match(WORD) ?? []];
   let [start, end, otherEnd] = [0, ours.length, theirs.length];
   while (start < end && start < otherEnd && ours[start] === theirs[start]) start++;
-  while (end > start && otherEnd > start && ours[end - 1] === theirs[otherEnd - 1]) end--, otherEnd--;
+  while (end > start && otherEnd > start && ours[end - 1] === theirs[otherEnd - 1]) {
+    end--;
+    otherEnd--;
+  }
   const shared = commonWords(ours.slice(start, end), theirs.slice(start, otherEnd));
   const ranges = [];
   let [at, changed] = [0, 0];
@@ -76,8 +82,10 @@ function commonWords(ours, theirs) {
     }
   }
   for (let i = 0, j = 0; i < ours.length && j < theirs.length; ) {
-    if (ours[i] === theirs[j]) shared.add(i++), j++;
-    else if (best[(i + 1) * width + j] >= best[i * width + j + 1]) i++;
+    if (ours[i] === theirs[j]) {
+      shared.add(i++);
+      j++;
+    } else if (best[(i + 1) * width + j] >= best[i * width + j + 1]) i++;
     else j++;
   }
   return shared;

@@ -36,7 +36,13 @@ const groups = (status) =>
   status.presentation.rewind.map((one) => [h(TONES[one.tone], one.heading), one.names.length > 0 && names(one.names)]);
 
 /** The dialog closes first, so that a refusal is not hidden behind it. */
-const confirm = (name, label, work) => brieflyDisabled(action(name, label, () => (close(), work())));
+const confirm = (name, label, work) =>
+  brieflyDisabled(
+    action(name, label, () => {
+      close();
+      return work();
+    }),
+  );
 
 export const ask = (title, content, label, work) =>
   open(title, content, h("div.row", dismiss("Cancel"), confirm("button.danger", label, work)));
@@ -56,7 +62,7 @@ function offerTheRest(status, thread) {
   open("Some changes were left in place", names(left), h("div.row", dismiss("Leave them"), theseToo(status, thread)));
 }
 
-/** An undo or a redo. An undo that reaches an earlier run shows that run first. The page may not know of a later one yet. */
+/** An undo or a redo. An undo of an earlier run shows that run first. The page may not know the latest run yet. */
 export async function takeBack(verb, thread, { run, task, names: changed }) {
   const send = () => thread.send(`${thread.path}/${verb.toLowerCase()}`, { run });
   const earlier = verb === "Undo" && (await get(`${thread.path}/undo-reaches-back`));
@@ -91,7 +97,8 @@ export function rewindDialog(thread, { run, task }, latest) {
   let body;
 
   async function choose(scope) {
-    const asked = (body = { to: run, run: latest, ...scope });
+    const asked = { to: run, run: latest, ...scope };
+    body = asked;
     rewind.disabled = true;
     put(preview, h("p.dim", "Working out what would change…"));
     const expected = await post(path, { ...asked, dry_run: true }).catch((error) => error);

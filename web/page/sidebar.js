@@ -22,7 +22,8 @@ export function listButton() {
 function themeButton() {
   const button = h("button.quiet");
   const apply = (theme) => {
-    remember("theme", (document.documentElement.dataset.theme = theme));
+    document.documentElement.dataset.theme = theme;
+    remember("theme", theme);
     button.textContent = `Theme: ${theme}`;
   };
   button.addEventListener("click", () => apply(THEMES[(THEMES.indexOf(recall("theme")) + 1) % THEMES.length]));
@@ -82,7 +83,16 @@ export function sidebar(onOverview) {
       ),
       !all.length && h("p.empty", matches ? "No thread matches." : "No threads yet."),
       all.length >= limit &&
-        h("button.quiet", { onclick: () => ((limit = all.length + PAGE), refresh()) }, "Show older"),
+        h(
+          "button.quiet",
+          {
+            onclick: () => {
+              limit = all.length + PAGE;
+              refresh();
+            },
+          },
+          "Show older",
+        ),
     ]);
     if (focused) [...list.querySelectorAll("a")].find((link) => link.getAttribute("href") === focused)?.focus();
     const waiting = overview.threads.filter(needsPerson).length;
@@ -92,7 +102,8 @@ export function sidebar(onOverview) {
 
   /** A search narrows the list alone: what waits is still counted, and notified. */
   async function refresh() {
-    if ((again = loading)) return;
+    again = loading;
+    if (loading) return;
     loading = true;
     const [path, search] = [`/overview?all=${everywhere.checked}&limit=${limit}`, words.value.trim().toWellFormed()];
     const [found, narrowed] = await Promise.all([
@@ -135,6 +146,9 @@ export function sidebar(onOverview) {
     h("div.threads", list),
     h("footer", h("label", everywhere, "All workspaces"), notifyButton(), themeButton()),
   );
-  const search = () => (document.body.classList.add("listing"), words.focus());
+  const search = () => {
+    document.body.classList.add("listing");
+    words.focus();
+  };
   return { element, refresh, select, step, search };
 }

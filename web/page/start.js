@@ -30,7 +30,10 @@ export function startView() {
   );
   const images = attachments(task);
   const [waiting, meaning] = [slot("div.waiting"), h("p.dim.meaning")];
-  const mode = modePicker((chosen) => (remember("new-mode", chosen === known.mode ? null : chosen), overview(known)));
+  const mode = modePicker((chosen) => {
+    remember("new-mode", chosen === known.mode ? null : chosen);
+    overview(known);
+  });
   let known = null;
   const start = action("button.primary", "Start", async () => {
     const text = task.value;

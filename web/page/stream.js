@@ -38,7 +38,8 @@ export function follow(thread, { connected, heard, lost }) {
   async function connect() {
     disconnect();
     if (document.hidden) return;
-    const mine = (attempt = new AbortController());
+    const mine = new AbortController();
+    attempt = mine;
     await read(mine).catch(() => {});
     if (attempt !== mine) return;
     retry = setTimeout(connect, Math.min(250 * 2 ** failures++, 3000));

@@ -8,41 +8,43 @@ const NUMBER = /\b(?:0x[\da-fA-F_]+|\d[\d_]*(?:\.\d+)?)\b/.source;
 const HASH = /(?<![^\s])#.*/.source;
 const SLASHES = /(?<!:)\/\/.*|\/\*.*?(?:\*\/|$)/.source;
 
-const words = (list) => `\\b(?:${list.replaceAll(" ", "|")})\\b`;
+const words = (list) => `\\b(?:${list.replace(/\s+/g, "|")})\\b`;
 const grammar = (comment, keyword, flags = "") =>
   new RegExp(
-    `(?<comment>${comment})|(?<string>${STRING})|(?<keyword>${keyword})|(?<number>${NUMBER})|(?<name>\\b[A-Za-z_]\\w*(?=\\())`,
+    `(?<comment>${comment})|(?<string>${STRING})|(?<keyword>${keyword})|` +
+      `(?<number>${NUMBER})|(?<name>\\b[A-Za-z_]\\w*(?=\\())`,
     `gm${flags}`,
   );
 
-const SHELL = `${words("case do done elif else esac export fi for function if in local then until while")}|&&|\\|\\|?|\\$\\{?\\w+\\}?`;
+const SHELL_WORDS = words("case do done elif else esac export fi for function if in local then until while");
+const SHELL = `${SHELL_WORDS}|&&|\\|\\|?|\\$\\{?\\w+\\}?`;
 const FAMILIES = {
   "py pyi python": grammar(
     HASH,
-    words(
-      "and as assert async await break case class continue def del elif else except False finally for from global if import in is lambda match None nonlocal not or pass raise return True try while with yield",
-    ),
+    words(`and as assert async await break case class continue def del elif else except False finally for from global
+      if import in is lambda match None nonlocal not or pass raise return True try while with yield`),
   ),
   "js mjs cjs jsx ts tsx javascript typescript json java kt scala swift cs php dart": grammar(
     SLASHES,
-    words(
-      "abstract async await break case catch class const continue default do else enum export extends false final finally for from fun func function if implements import in instanceof interface let new null of override package private protected public return static super switch this throw true try type typeof undefined val var void while yield",
-    ),
+    words(`abstract async await break case catch class const continue default do else enum export extends false final
+      finally for from fun func function if implements import in instanceof interface let new null of override
+      package private protected public return static super switch this throw true try type typeof undefined val
+      var void while yield`),
   ),
   "c h cc cpp hpp go rs rust zig": grammar(
     SLASHES,
-    words(
-      "as async auto await bool break case chan char class const continue default defer define do double else enum extern false float fn for func go if impl import in include int interface let long loop match mod mut namespace nil nullptr package pub range return self sizeof static struct switch template trait true type typedef unsafe unsigned use var void while",
-    ),
+    words(`as async auto await bool break case chan char class const continue default defer define do double else
+      enum extern false float fn for func go if impl import in include int interface let long loop match mod mut
+      namespace nil nullptr package pub range return self sizeof static struct switch template trait true type
+      typedef unsafe unsigned use var void while`),
   ),
   "sh bash zsh shell dockerfile makefile": grammar(HASH, SHELL),
   // Nothing in a command is dimmed as a comment: a wrong guess would hide a part that runs.
   command: grammar("(?!)", SHELL),
   "rb ruby ex exs pl": grammar(
     HASH,
-    words(
-      "begin class def defmodule do else elsif end ensure false if module my nil require rescue return self sub true unless use when while yield",
-    ),
+    words(`begin class def defmodule do else elsif end ensure false if module my nil require rescue return self sub
+      true unless use when while yield`),
   ),
   "toml yaml yml ini conf cfg env properties": grammar(
     HASH,
@@ -52,9 +54,8 @@ const FAMILIES = {
   "html htm xml svg vue svelte": grammar("<!--.*?(?:-->|$)", "</?[\\w:-]+|/?>"),
   sql: grammar(
     "--.*",
-    words(
-      "alter and as by create delete drop from group having in index insert into is join key left limit not null on or order primary select set table update values where",
-    ),
+    words(`alter and as by create delete drop from group having in index insert into is join key left limit not null
+      on or order primary select set table update values where`),
     "i",
   ),
 };
@@ -70,7 +71,9 @@ function tokens(text, language) {
   let at = 0;
   for (const match of rules ? text.matchAll(rules) : []) {
     const kind = Object.keys(match.groups).find((name) => match.groups[name] !== undefined);
-    found.push([at, match.index, null], [match.index, (at = match.index + match[0].length), kind]);
+    const end = match.index + match[0].length;
+    found.push([at, match.index, null], [match.index, end, kind]);
+    at = end;
   }
   return [...found, [at, text.length, null]];
 }

@@ -1,7 +1,8 @@
 // Keeps other people's text from looking like what it is not.
 import { h } from "./dom.js";
 
-const HIDDEN = /(?![\t\n])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\u034f\u115f\u1160\u3164\uffa0]/gu;
+const HIDDEN = /(?![\t\n])[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\u115f\u1160\u3164\uffa0]|\u034f/gu;
+// biome-ignore lint/suspicious/noControlCharactersInRegex: escape codes are made of control characters
 const ESCAPE_CODE = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))/g;
 const JOINERS = "\u200c\u200d";
 const MARKED = 500;

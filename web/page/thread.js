@@ -20,7 +20,9 @@ import { prose } from "./text.js";
 const REFRESH_GAP_MS = 60;
 
 const LOST = "The process that drove this run is gone.";
-const LOST_CALL = `${LOST} What became of its call is not known, and it will not be run again. Press Stop to end what is left of it and review what changed.`;
+const LOST_CALL =
+  `${LOST} What became of its call is not known, and it will not be run again. ` +
+  "Press Stop to end what is left of it and review what changed.";
 
 function noteOf({ run, calls, presentation: { note, actions }, node, owned }) {
   if (run?.state === "orphaned")
@@ -31,7 +33,10 @@ function noteOf({ run, calls, presentation: { note, actions }, node, owned }) {
 
 function planCard(task, thread, start) {
   const carryOut = (name, label, mode) =>
-    action(name, label, async () => (await thread.send(`${thread.path}/configure`, { mode }), start(task)));
+    action(name, label, async () => {
+      await thread.send(`${thread.path}/configure`, { mode });
+      return start(task);
+    });
   const buttons = [
     carryOut("button.primary", "Yes, and ask me", "ask"),
     carryOut("button", "Yes, in a draft", "draft"),
@@ -56,7 +61,11 @@ export function threadView(name, { changed, reopen }) {
   let untold = [];
 
   /** Sends a control. Whatever comes of it, the page then shows how things stand. */
-  const send = (path, body) => post(path, body).finally(() => (refresh(), changed()));
+  const send = (path, body) =>
+    post(path, body).finally(() => {
+      refresh();
+      return changed();
+    });
   const thread = { name, path: threadPath(name), send };
 
   const log = conversation((way, started) =>
@@ -91,7 +100,7 @@ export function threadView(name, { changed, reopen }) {
     if (pinned) scroller.scrollTop = Math.min(start, scroller.scrollHeight);
     followed = scroller.scrollTop;
   }
-  // The browser scrolls too: to keep a line in place, which is off while the view follows, and when the content shrinks.
+  // The browser scrolls too: when the content shrinks, and to keep a line in place (not while the view follows).
   function pin(wanted) {
     pinned = wanted;
     scroller.style.overflowAnchor = wanted ? "none" : "auto";
