@@ -2,7 +2,6 @@
 
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -38,8 +37,7 @@ def build_app(service: Service, token: str) -> ASGIApp:
         if status == 500:
             text = service.harness.settings.masked(text)
             service.warn(text)
-        advice = error.advice if isinstance(error, InterlockError) else ""
-        return refusal(status, text, {"Interlock-Advice": quote(advice, errors="replace")} if advice else None)
+        return refusal(status, text, advice=error.advice if isinstance(error, InterlockError) else "")
 
     app = FastAPI(
         title="Interlock",
@@ -67,8 +65,7 @@ def build_app(service: Service, token: str) -> ASGIApp:
     async def openapi(_: Request) -> Response:
         return Json(app.openapi())
 
-    for path in ("/openapi.json", "/api/openapi.json"):
-        app.add_route(path, openapi, include_in_schema=False)
+    app.add_route("/api/openapi.json", openapi, include_in_schema=False)
 
     files = _page_files()
 
@@ -93,7 +90,7 @@ async def _http_error(request: Request, error: HTTPException) -> Response:
     if error.status_code == 400:
         return refusal(400, "The body cannot be read as JSON in UTF-8.")
     text = f"There is no route {request.method} {request.scope['path'][:200]}. See /api/openapi.json."
-    return refusal(error.status_code, text, error.headers)
+    return refusal(error.status_code, text, headers=error.headers)
 
 
 async def _malformed(_: Request, error: RequestValidationError) -> Response:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from ..domain.errors import BusyError, SpentError, UnknownIdError
+from ..domain.errors import BusyError, SpentError, UnknownIdError, UsageError
 from ..domain.records import Status
 from ..domain.tasks import start_thread
 from . import bodies
@@ -104,15 +104,16 @@ def add_controls(api: APIRouter, service: Service) -> None:
         return await service.control(harness.withdraw(id, message))
 
     @post("/threads/{id}/review")
-    async def review(id: str, body: bodies.Review | None = None) -> Response:
-        """Decides the effects of a stopped run. With no decision, shows them with their diffs."""
-        given = body or bodies.Review()
+    async def review(id: str, body: bodies.Review) -> Response:
+        """Decides the effects of a stopped run."""
+        if not (body.keep_all or body.revert_all or body.revert):
+            raise UsageError("Give one of keep_all, revert_all and revert. To see the effects, GET the thread's /diff.")
 
         async def decide() -> Status:
             pending = (await harness.status(id)).pending
-            if given.request is not None and given.request != (pending and pending.id):
+            if body.request is not None and body.request != (pending and pending.id):
                 raise SpentError("That review is no longer pending, so nothing was decided.")
-            return await harness.review(id, keep_all=given.keep_all, revert_all=given.revert_all, revert=given.revert)
+            return await harness.review(id, keep_all=body.keep_all, revert_all=body.revert_all, revert=body.revert)
 
         return await service.control(decide())
 

@@ -21,8 +21,8 @@ class Json(JSONResponse):
         return encoded(content).encode()
 
 
-def refusal(status: int, text: str, headers: Mapping[str, str] | None = None) -> Json:
-    return Json({"error": text}, status, headers)
+def refusal(status: int, text: str, *, advice: str = "", headers: Mapping[str, str] | None = None) -> Json:
+    return Json({"error": text} | ({"advice": advice} if advice else {}), status, headers)
 
 
 def status_of(error: Exception) -> int:

@@ -72,7 +72,7 @@ class SecurityMiddleware:
         signed_in = scheme.lower() == "bearer" and secrets.compare_digest(token.strip().encode(), self._token)
         if not signed_in and not (scope["method"] in ("GET", "HEAD") and scope["path"] in self._public):
             text = "The token is missing or wrong. Send `Authorization: Bearer TOKEN`, as `interlock serve` printed it."
-            return refusal(401, text, {"www-authenticate": "Bearer"})
+            return refusal(401, text, headers={"www-authenticate": "Bearer"})
         return refusal(413, _TOO_LARGE) if int(headers.get("content-length", 0)) > MAX_BODY else None
 
 

@@ -58,12 +58,6 @@ def add_views(api: APIRouter, service: Service) -> None:
         """The thread's runs, oldest first, each with what it changed."""
         return Json([one.to_json() for one in await harness.runs(id)])
 
-    @api.get("/threads/{id}/undo-reaches-back", response_model=shape(RunSummary | None))
-    async def undo_reaches_back(id: str) -> Response:
-        """The run that `undo` would revert, if that is not the latest. Otherwise null."""
-        earlier = await harness.undo_reaches_back(id)
-        return Json(earlier and earlier.to_json())
-
     @api.get("/threads/{id}/takebacks", response_model=shape(Takebacks))
     async def takebacks(id: str) -> Response:
         """The runs that `undo` and `redo` would act on, and the conflicts of all runs that can be tried again."""

@@ -2,7 +2,6 @@ import asyncio
 import json
 import os
 import signal
-from urllib.parse import unquote
 
 import jsonschema
 import pytest
@@ -28,18 +27,19 @@ async def test_a_request_is_decided_once_however_many_decide_at_once(shop, serve
     assert status["run"] == shop.cli("status", "t")["run"]
     refused = await server.http.post(f"/requests/{request}/reject")
     assert refused.status_code == 409
-    assert refused.json() == {"error": f"Request {request} was already approved. See: interlock status t"}
-    assert unquote(refused.headers["interlock-advice"]) == "See: interlock status t"
+    advice = "See: interlock status t"
+    assert refused.json() == {"error": f"Request {request} was already approved. {advice}", "advice": advice}
 
 
 async def test_every_route_does_what_its_command_does_and_answers_as_openapi_says(shop, serve):
     server, seen = serve(), set()
     document = await server.get("/openapi.json")
-    assert await server.get(f"{server.url}/openapi.json") == document
 
     async def use(method, route, *ids, code=200, **body):
         path = route.replace("{id}", "{}").replace("{message}", "{}").format(*ids)
-        reply = await getattr(server, method)(path, code, **body)
+        response = await server.http.request(method, path, json=body or None)
+        assert response.status_code == code, response.text
+        reply = response.json()
         described = document["paths"][f"/api{route}"][method]["responses"][str(code)]["content"]["application/json"]
         jsonschema.validate(reply, described["schema"] | {"components": document["components"]})
         seen.add(f"/api{route}")
@@ -86,7 +86,7 @@ async def test_every_route_does_what_its_command_does_and_answers_as_openapi_say
     assert effects(await use("post", "/threads/{id}/review", "t", keep_all=True)) == {"b.conf": "kept"}
     await use("post", "/threads/{id}/review", "t", code=409, revert=["b.conf"], request=stopped["pending"]["id"])
     [run] = await use("get", "/threads/{id}/runs", "t")
-    assert [run] == shop.cli("runs", "t") and await use("get", "/threads/{id}/undo-reaches-back", "t") is None
+    assert [run] == shop.cli("runs", "t")
     for verb, body in (("undo", {}), ("cancel", {}), ("send", {"text": "no"}), ("rewind", {"to": run["id"]})):
         await use("post", f"/threads/{{id}}/{verb}", "t", code=409, run="another", **body)
     await use("post", "/threads/{id}/rewind", "t", code=404, to="another")
@@ -112,7 +112,7 @@ async def test_every_route_does_what_its_command_does_and_answers_as_openapi_say
 
 async def test_no_route_answers_without_the_token_or_for_another_site(shop, serve):
     server = serve()
-    paths = (await server.get("/openapi.json"))["paths"] | {"/openapi.json": ["get"], "/api/openapi.json": ["get"]}
+    paths = (await server.get("/openapi.json"))["paths"] | {"/api/openapi.json": ["get"]}
     wrong = [
         (401, {"authorization": ""}),
         (401, {"authorization": f"Bearer {server.token[:-1]}"}),
@@ -155,6 +155,8 @@ async def test_bad_input_gets_a_clear_refusal_and_changes_nothing(shop, serve):
         (422, "/threads/t/send", b'{"text": "hi", "mode": "shout"}'),
         (409, "/threads/t/send", b'{"text": "hi", "mode": "reject"}'),
         (422, "/threads/t/cancel", b'{"abandon": "no"}'),
+        (422, "/threads/t/review", b""),
+        (400, "/threads/t/review", b"{}"),
         (400, "/threads/t/review", b'{"keep_all": true, "revert_all": true}'),
         (400, f"/requests/{request}/answer", b'{"text": "yes"}'),
         (413, approve, b" " * 10_000_000),
@@ -164,7 +166,7 @@ async def test_bad_input_gets_a_clear_refusal_and_changes_nothing(shop, serve):
     ]
     for code, path, body in refused:
         reply = await server.http.post(path, content=body, headers={"connection": "close"})
-        assert (reply.status_code, list(reply.json())) == (code, ["error"]), (path, reply.text)
+        assert (reply.status_code, reply.json().keys() - {"advice"}) == (code, {"error"}), (path, reply.text)
     await server.get("/threads?limit=0", 422)
     await server.get("/threads/t/events", 422, headers={"last-event-id": "soon"})
     [status] = await server.get("/threads")

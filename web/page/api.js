@@ -41,8 +41,7 @@ export async function open(path, { headers, ...options } = {}) {
     remember("token", token);
     offered = null;
   }
-  const { error } = response.ok ? {} : await response.json().catch(() => ({}));
-  const advice = decodeURIComponent(response.headers.get("Interlock-Advice") ?? "");
+  const { error, advice } = response.ok ? {} : await response.json().catch(() => ({}));
   const why = withoutAdvice(error ?? `The server answered ${response.status}.`, advice);
   if (response.status === 503) turn("unavailable", why);
   else turn(response.status === 401 ? "signed-out" : "online");
