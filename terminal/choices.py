@@ -117,33 +117,28 @@ class Approval(Menu):
         request: Request,
         workspace: str,
         *,
-        piped: bool = False,
+        can_edit: bool = True,
         mode: ApproveMode | None = None,
     ) -> None:
-        """In a pipe, `some` numbers the calls if there are several: a script cannot foresee their hunks."""
         from ..tools.rules import suggestions
 
         self._harness, self.request, self._workspace = harness, request, workspace
         calls = request.calls
         self._rules = suggestions(calls[0].args["command"], workspace) if calls[0].tool == "shell" else []
         hunks = [hunk for call in calls for hunk in call.hunks]
-        by_call = not hunks or (piped and len(calls) > 1)
-        self._ids = {
-            Choice.SOME: [one.id for one in (calls if by_call else hunks)],
-            Choice.HUNKS: [h.id for h in hunks],
-        }
+        self._ids = [one.id for one in hunks or calls]
         picks: dict[Choice, Pick | Walk] = {}
         if request.stale:
             super().__init__("Stale. Approve?", [Choice.PREVIEW, Choice.YES, Choice.NO], picks)
             return
-        if self._ids[Choice.SOME][1:]:
-            labels = [call.title for call in calls] if by_call else list(map(_label, hunks))
+        if self._ids[1:]:
+            labels = list(map(_label, hunks)) or [call.title for call in calls]
             warning = UNCHECKED if request.checks else ""
             picks[Choice.SOME] = Pick("Approve which?", labels, takes_reason=True, warning=warning)
             picks |= {Choice.HUNKS: Walk(hunks, warning)} if hunks else {}
         if self._rules:
             picks[Choice.ALWAYS] = Pick("Always allow which?", [label for label, _ in self._rules], several=False)
-        editable = not piped and any(call.tool in ("edit_file", "write_file") for call in calls)
+        editable = can_edit and any(call.tool in ("edit_file", "write_file") for call in calls)
         switches = mode is ApproveMode.ASK and all(call.tool in EDIT_TOOLS for call in calls)
         choices = [Choice.YES, Choice.NO, *[Choice.EDIT] * editable, *[Choice.EDITS] * switches]
         super().__init__("Approve?", choices, picks)
@@ -163,7 +158,7 @@ class Approval(Menu):
         if choice is Choice.EDITS:  # first, or the next edit could still ask
             await self._harness.configure(self.request.thread, mode=ApproveMode.EDITS)
             told = [[("dim", f"The mode is now edits: {MEANINGS[ApproveMode.EDITS]}.")]]
-        only = [self._ids[choice][index] for index in picked] if choice in self._ids else None
+        only = [self._ids[index] for index in picked] if choice in (Choice.SOME, Choice.HUNKS) else None
         try:
             await self._harness.approve(self.request.id, only=only, reason=reason, edits=edits, wait=True, follow=False)
         except UsageError:

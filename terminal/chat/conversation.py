@@ -188,12 +188,10 @@ class Conversation:
 
     async def send(self, entry: Entry, *, typed: Entry | None = None) -> None:
         """If it cannot be sent, the text goes back on the input line; or what was `typed`, if a command made it."""
-        strict, interactive = not (entry.is_block or typed), self.console.interactive
+        strict = not (entry.is_block or typed)
         self.sending = True
         try:
-            said = await run_or_send(
-                self.harness, self.thread, self.bounds, entry, strict=strict, interactive=interactive
-            )
+            said = await run_or_send(self.harness, self.thread, self.bounds, entry, strict=strict)
         except (InterlockError, OSError):
             self.console.restore_input(typed or entry)
             raise
@@ -218,6 +216,6 @@ class Conversation:
 
     def refuse_images(self, entry: Entry) -> None:
         """For an answer, a reason or a steer, which are only text."""
-        if self.console.interactive and names_image(self.bounds, entry.text):
+        if names_image(self.bounds, entry.text):
             self.console.restore_input(entry)
             raise UsageError(f"Not sent, since {IMAGE_TOO_LATE}")

@@ -130,7 +130,7 @@ class Decisions:
             heading, *rest = views.request_lines(request, ids=False)
             self._transcript.show_wrapped([[], heading])
             self._transcript.show(rest)
-        approval = Approval(self._harness, request, workspace, piped=not self._console.interactive, mode=self._mode)
+        approval = Approval(self._harness, request, workspace, can_edit=self._console.interactive, mode=self._mode)
         self._offer_menu(request.id, request.kind, approval)
 
     async def _offer_review(self, request: Request) -> None:

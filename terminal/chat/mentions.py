@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass, field
 
 from ...domain.errors import CallError
+from ...domain.names import quoted
 from ...tools.policy import reading_bounds
 from ...workspace import images
 from ...workspace.listing import list_files
-from ...workspace.names import quoted
 from ...workspace.paths import Bounds
 from ...workspace.reading import TextReader
 

@@ -15,24 +15,18 @@ from .mentions import attachments
 IMAGE_TOO_LATE = "an image can only go with a message that starts a run. Wait for this run to end, or take the @ away."
 
 
-async def run_or_send(
-    harness: Harness, thread: str, bounds: Bounds, entry: Entry, *, strict: bool, interactive: bool
-) -> list[Line]:
-    """Returns what to say about the attachments. One that fails refuses the message only if a person can correct it."""
+async def run_or_send(harness: Harness, thread: str, bounds: Bounds, entry: Entry, *, strict: bool) -> list[Line]:
+    """Returns what to say about the attachments. One that fails refuses the message."""
     text = entry.text.strip("\n")
     attached = await start_thread(partial(attachments, bounds, text, strict=strict))
-    if attached.problems and interactive:
+    if attached.problems:
         raise UsageError(f"Not sent, since {attached.problems[0]}")
     try:  # checking first whether the thread is busy would race with the end of its run
         await harness.run(text, thread=thread, follow=False, images=[*attached.images.values()], attached=attached.text)
     except BusyError:
-        if attached.images and interactive:
+        if attached.images:
             raise UsageError(f"Not sent, since {IMAGE_TOO_LATE}") from None
-        attached.problems += [IMAGE_TOO_LATE] if attached.images else []
-        attached.images.clear()
         mode = SendMode.QUEUE if entry.queue else SendMode.STEER
         await harness.send(thread, "\n\n".join([text, *attached.texts.values()]), mode=mode)
-    said: list[Line] = [[("yellow", one_line(f"  Sent as text, since {why}"))] for why in attached.problems[:10]]
-    if names := [*attached.texts, *attached.images]:
-        said.append([("dim", f"  Attached: {one_line(some_of(names, 10))}")])
-    return said
+    names = [*attached.texts, *attached.images]
+    return [[("dim", f"  Attached: {one_line(some_of(names, 10))}")]] if names else []

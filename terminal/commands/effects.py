@@ -44,15 +44,10 @@ async def review(
     revert: Annotated[
         list[str] | None, typer.Option(metavar="PATH", help="Revert this file or folder; others are kept. Repeats.")
     ] = None,
-    more: Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)] = None,
 ) -> int:
     """Show or decide the effects of a stopped run."""
-    if more and not revert:
-        raise typer.BadParameter(f"got an extra argument, {more[0]!r}. Did you mean --revert {more[0]}?")
     async with invocation.harness(_notices(invocation)) as harness:
-        status = await harness.review(
-            thread, keep_all=keep_all, revert_all=revert_all, revert=[*(revert or ()), *(more or ())]
-        )
+        status = await harness.review(thread, keep_all=keep_all, revert_all=revert_all, revert=revert or ())
         if keep_all or revert_all or revert:
             return await _reverted(invocation, harness, status)
         if invocation.interactive and status.pending and status.pending.kind is RequestKind.REVIEW:

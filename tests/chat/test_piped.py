@@ -1,6 +1,6 @@
 import subprocess
 
-from kit import NEW, OLD, PATIENCE_S, edit, gate, shell, three_hunks, wait_until
+from kit import NEW, OLD, PATIENCE_S, edit, gate, shell, three_hunks, wait_until, with_changed
 
 from interlock import call, calls, say
 
@@ -34,14 +34,14 @@ def test_other_lines_never_approve_and_the_end_of_input_leaves_the_request_pendi
     assert shop.read("a.conf") == NEW
 
 
-def test_a_piped_line_is_sent_as_text_if_it_names_no_command_or_nothing_that_can_be_attached(shop):
+def test_a_piped_line_is_refused_if_it_names_no_command_or_nothing_that_can_be_attached(shop):
     shop.write(".env", "TOKEN=QUINCE")
     shop.write("broken.png", "no picture")
-    lines = ["add @types/node", "what is @.env for?", "see @broken.png", "/tmp: clean it"]
-    shop.model.will(*[say("Fine.")] * 5)
-    printed = piped(shop, "\n".join(lines), "use @pytest.fixture")
-    assert shop.model.heard().split("\n") == ["use @pytest.fixture", *lines]
-    assert printed.count("Sent as text") == 4
+    shop.model.will(say("Fine."))
+    printed = piped(shop, "add @types/node\nwhat is @.env for?\nsee @broken.png\n/tmp: clean it\nadd `@types/node`")
+    assert printed.count("Not sent") == 3
+    assert "Unknown command /tmp:" in printed
+    assert shop.model.heard() == "add `@types/node`"
 
 
 def test_a_piped_undo_reaches_an_earlier_run_without_a_question(shop):
@@ -51,11 +51,10 @@ def test_a_piped_undo_reaches_an_earlier_run_without_a_question(shop):
     assert shop.read("a.conf") == OLD
 
 
-def test_a_pipe_picks_calls_by_number_however_many_hunks_they_have(shop):
+def test_a_pipe_picks_hunks_by_number(shop):
     shop.model.will(calls(*three_hunks(shop).calls, edit("a.conf")), say("Set."))
-    before = shop.read("list")
     piped(shop, "set them\ns\n2\n")
-    assert (shop.read("list"), shop.read("a.conf")) == (before, NEW)
+    assert (shop.read("list"), shop.read("a.conf")) == (with_changed(25), OLD)
 
 
 def test_a_script_is_warned_that_its_thread_works_in_another_folder(shop):

@@ -39,9 +39,6 @@ async def run_command(chat: Conversation, text: str) -> None:
         if path := own.get(name.lower()):
             await _send_project_command(chat, path, "".join(rest).strip())
             return
-        if ":" in name and not chat.console.interactive:  # as in: /tmp: clean it up
-            await chat.send(chat.entry)
-            return
         from difflib import get_close_matches
 
         guess = "".join(f" Did you mean {close}?" for close in get_close_matches(name[:40], [*COMMANDS, *own], 1, 0.7))
