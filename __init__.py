@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from .domain.records import Call, Effect, Receipt, Request, Rewind, Run, RunSummary, Status
     from .domain.settings import Settings, load_settings
     from .domain.states import CallState, EffectState, Outcome, RunState
-    from .graph.build import build_graph
     from .harness.api import Harness
     from .harness.create_graph import create_graph
     from .model.loopback import Failure, Held, Raw, ScriptedEndpoint
@@ -37,8 +36,8 @@ __all__ = [
     "Allow", "Ask", "BusyError", "Call", "CallState", "Cause", "CauseCode", "Deny", "Effect", "EffectState", "Event",
     "Failure", "Harness", "Held", "InterlockError", "NotAppliedError", "Operation", "Outcome", "Proposed", "Raw",
     "Receipt", "Request", "Rewind", "Rule", "Run", "RunFailedError", "RunState", "RunSummary", "ScriptedEndpoint",
-    "ScriptedModel", "Settings", "SpentError", "Status", "StoreError", "UnknownIdError", "UsageError", "build_graph",
-    "call", "calls", "create_graph", "load_settings", "say", "tool",
+    "ScriptedModel", "Settings", "SpentError", "Status", "StoreError", "UnknownIdError", "UsageError", "call",
+    "calls", "create_graph", "load_settings", "say", "tool",
 ]  # fmt: skip
 
 _HOMES = {
@@ -56,7 +55,6 @@ _HOMES = {
     "domain.records": ("Call", "Effect", "Receipt", "Request", "Rewind", "Run", "RunSummary", "Status"),
     "domain.settings": ("Settings", "load_settings"),
     "domain.states": ("CallState", "EffectState", "Outcome", "RunState"),
-    "graph.build": ("build_graph",),
     "harness.api": ("Harness",),
     "harness.create_graph": ("create_graph",),
     "tools.gate": ("Allow", "Ask", "Deny", "Proposed"),

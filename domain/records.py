@@ -95,11 +95,6 @@ class Run:
     rewound: bool = False
     """A rewind has taken it out of the model's view."""
 
-    @property
-    def hold(self) -> Pause | None:
-        """The name that `pause` has in the first release."""
-        return self.pause
-
 
 @dataclass(frozen=True)
 class ProposedHunk:
@@ -126,7 +121,7 @@ class Call:
     started_at: str | None
     exit_status: int | None
     note: str | None
-    """What a person should know before deciding, such as the output of a rehearsal."""
+    """What a person should know before deciding, such as a syntax error that an edit brings."""
     in_flight: bool
     confinement: str | None
     """For a command that ran in the sandbox: `offline`, or `networked`."""

@@ -3,6 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
+from ..domain.names import quoted
 from ..domain.records import Check, DraftView, Thread
 from ..domain.settings import Settings
 from ..domain.states import CallState
@@ -12,7 +13,6 @@ from ..ledger.database import Database
 from ..workspace.blobs import Blobs
 from ..workspace.draft_state import State, UnsupportedError
 from ..workspace.drafts import Draft, folder_of
-from ..workspace.names import quoted
 from ..workspace.paths import Bounds
 from . import edits
 

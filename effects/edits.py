@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..domain.errors import CallError, StoreError
 from ..domain.files import Change
+from ..domain.names import quoted
 from ..domain.text import some_of
 from ..ledger import effects
 from ..ledger.changes import FileStep, Proposal
@@ -15,7 +16,6 @@ from ..tools.builtin import DeleteFile, EditFile, Tool, WriteFile
 from ..workspace import disk
 from ..workspace.blobs import Blobs
 from ..workspace.diff import remark_on, render
-from ..workspace.names import quoted
 from ..workspace.previews import Preview, Previewer
 from ..workspace.rewind import ConflictError, rewind
 from ..workspace.syntax import broken_files

@@ -13,11 +13,11 @@ from ..domain.diffs import Block, Part, parts_of
 from ..domain.encoding import UTF8, detect
 from ..domain.errors import CallError
 from ..domain.files import Change, Entry
+from ..domain.names import quoted
 from ..domain.records import Call
 from ..ledger.changes import Proposal
 from ..ledger.effects import folders_above
 from ..workspace.blobs import Blobs
-from ..workspace.names import quoted
 from ..workspace.text import split_lines
 from .edits import net_changes
 

@@ -49,16 +49,12 @@ class CallRecord:
     @property
     def rebooted(self) -> bool:
         """Whether the system has restarted since the guard started."""
-        if self.guard and self.boot.isdigit():
-            # On macOS, version 0.1.0 recorded the boot's time, which a clock correction moves. Start times
-            # there are hundredths of a second since the epoch, so the guard's shows which boot it ran in.
-            return platform.boot_time() > self.guard[1] / 100
         return self.boot.partition("/")[0] != platform.boot_id().partition("/")[0]
 
     @property
     def pids_are_local(self) -> bool:
         """Whether the recorded pids belong to this boot and this pid namespace."""
-        return not self.rebooted if self.boot.isdigit() else self.boot == platform.boot_id()
+        return self.boot == platform.boot_id()
 
     def parse_line(self, line: str) -> None:
         match line.split():

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..domain.errors import CallError
+from ..domain.names import quoted
 from ..domain.states import Action, ApproveMode
 from ..shell.sandbox import credential_paths
-from ..workspace.names import quoted
 from ..workspace.paths import Bounds, as_written
 from .builtin import JobInput, ListFiles, ReadFile, Search, Shell, Tool
 from .external import External

@@ -5,7 +5,7 @@ import re
 from typing import cast
 
 from ..domain.errors import CallError
-from ..workspace.names import quoted
+from ..domain.names import quoted
 from ..workspace.paths import Bounds, open_regular
 from ..workspace.reading import TextReader
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from ..domain.encoding import detect
 from ..domain.errors import CallError
+from ..domain.names import quoted
 from ..domain.tasks import start_thread
 from ..tools.results import bounded
 from ..workspace.diff import between
-from ..workspace.names import quoted
 from ..workspace.paths import Bounds, holds_private_key
 from ..workspace.text import Document, normalize_newlines
 

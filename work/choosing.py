@@ -8,6 +8,7 @@ from pathlib import Path
 from ..domain.causes import Cause, CauseCode
 from ..domain.diffs import parts_of
 from ..domain.errors import CallError
+from ..domain.names import quoted
 from ..domain.records import Call, ProposedHunk, Request, Run
 from ..domain.states import CallState
 from ..domain.tasks import start_thread
@@ -17,7 +18,6 @@ from ..effects.hunks import Choice
 from ..effects.stale import shared_inode
 from ..ledger import calls, changes, requests
 from ..ledger.changes import Proposal
-from ..workspace.names import quoted
 from ..workspace.paths import Bounds, holds_private_key
 from .context import Context
 

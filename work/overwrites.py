@@ -10,11 +10,11 @@ from contextlib import suppress
 from ..domain.errors import CallError, StoreError
 from ..domain.files import Change, Entry
 from ..domain.messages import AssistantMessage
+from ..domain.names import quoted
 from ..domain.records import Call
 from ..ledger import calls, changes, messages
 from ..tools.builtin import EditFile, ReadFile, WriteFile
 from ..workspace.align import changed_blocks
-from ..workspace.names import quoted
 from ..workspace.paths import Bounds
 from ..workspace.reading import MAX_LINE_CHARACTERS
 from ..workspace.text import text_of

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from ..domain.messages import AssistantMessage, UserMessage
+from ..domain.names import quoted
 from ..domain.records import MAIN, Run
 from ..domain.states import ApproveMode
 from ..domain.tasks import in_thread
@@ -15,7 +16,6 @@ from ..tools.prompt import SUB_AGENT, system_prompt
 from ..tools.skills import skills_section
 from ..workspace.git import Git
 from ..workspace.instructions import folder_instructions
-from ..workspace.names import quoted
 from ..workspace.overview import date_and_branch, overview
 from . import drafting
 from .context import Context

@@ -7,6 +7,7 @@ from functools import partial
 
 from ..domain.causes import Cause, CauseCode
 from ..domain.errors import AbortedError, CallError, StoreError
+from ..domain.names import quoted
 from ..domain.records import MAIN, Call, Check, Run
 from ..domain.settings import MASK
 from ..domain.states import Action, ApproveMode, CallState, RequestKind
@@ -24,7 +25,6 @@ from ..tools.prefix_limits import secrets_among
 from ..tools.results import bounded
 from ..tools.rules import DenyRules, Rules
 from ..workspace.disk import observe
-from ..workspace.names import quoted
 from ..workspace.paths import Bounds
 from ..workspace.previews import Previewer
 from ..workspace.text import text_of

@@ -7,9 +7,9 @@ from ..domain.diffs import ENCODING_CHANGED, MODE_CHANGED, Block
 from ..domain.encoding import UTF8, Encoding, detect
 from ..domain.errors import StoreError
 from ..domain.files import PIPE, Change, Entry
+from ..domain.names import quoted
 from .align import changed_blocks
 from .blobs import Blobs
-from .names import quoted
 from .text import MAX_TEXT_BYTES, split_lines
 
 CONTEXT_LINES = 3

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 from ..domain.caches import CACHE_FOLDERS
 from ..domain.encoding import BINARY_CHECK_LENGTH
 from ..domain.files import MAX_FILE_BYTES, Change, Entry
+from ..domain.names import quoted
 from ..domain.plain import plain
 from . import layers, masks
 from .blobs import Batch, Blobs, digest_of
 from .entries import Stat, entry_of, lstat, read_entry, read_locked_entry
-from .names import quoted
 from .paths import Bounds, holds_secrets
 from .survey import HEAVY_NAMES, MAX_HEAVY_BYTES, MAX_HEAVY_ENTRIES, settled_at
 from .walk import is_ignored

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 
 from ..domain.caches import is_cache
 from ..domain.errors import CallError
+from ..domain.names import quoted
 from .git import repository_root
-from .names import quoted
 from .paths import Bounds, open_regular
 from .reading import TextReader
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
-from .names import quoted
+from ..domain.names import quoted
 from .paths import Bounds
 from .walk import Kind, Walk
 

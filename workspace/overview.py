@@ -4,9 +4,9 @@ from datetime import datetime
 
 from ..domain.caches import is_cache
 from ..domain.errors import CallError
+from ..domain.names import quoted
 from ..domain.text import some_of
 from .git import Git
-from .names import quoted
 from .paths import Bounds
 from .walk import Walk
 

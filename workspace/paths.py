@@ -11,8 +11,8 @@ from typing import BinaryIO
 
 from ..domain import platform
 from ..domain.errors import CallError
+from ..domain.names import quoted, unquoted
 from . import layers
-from .names import quoted, unquoted
 
 MAX_NAME_BYTES = 255
 MAX_PATH_BYTES = 4000

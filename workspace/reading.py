@@ -15,8 +15,8 @@ from typing import BinaryIO
 from ..domain.encoding import BINARY_CHECK_LENGTH, UTF8, Encoding, detect
 from ..domain.errors import CallError
 from ..domain.messages import Image
+from ..domain.names import quoted
 from .images import MAX_BYTES, SUFFIXES, checked_image
-from .names import quoted
 from .paths import Bounds
 from .text import MAX_TEXT_BYTES
 

@@ -11,7 +11,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from ..domain.errors import CallError
-from .names import quoted
+from ..domain.names import quoted
 from .paths import Bounds, holds_private_key, holds_secrets
 from .reading import TextReader
 from .text import MAX_TEXT_BYTES

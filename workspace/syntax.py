@@ -12,8 +12,8 @@ from pathlib import PurePosixPath
 
 from ..domain.errors import CallError, StoreError
 from ..domain.files import Change
+from ..domain.names import quoted
 from .blobs import Blobs
-from .names import quoted
 from .text import text_of
 
 _PYTHON = f"Python {sys.version_info.major}.{sys.version_info.minor}"

@@ -9,9 +9,9 @@ from typing import Literal
 
 from ..domain.caches import is_cache
 from ..domain.errors import AbortedError, CallError
+from ..domain.names import quoted
 from . import layers
 from .globs import IgnoreRules, matcher
-from .names import quoted
 from .paths import Bounds, git_folder, open_regular
 from .reading import TextReader, missing
 

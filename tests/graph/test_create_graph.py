@@ -14,7 +14,8 @@ from langchain_core.messages import AIMessageChunk, HumanMessage, ToolMessage
 from langchain_core.tools import tool
 from PIL import Image
 
-from interlock import BusyError, Failure, RunFailedError, ScriptedModel, UsageError, build_graph, call, calls, say
+from interlock import BusyError, Failure, RunFailedError, ScriptedModel, UsageError, call, calls, say
+from interlock.graph.build import build_graph
 
 
 async def _streamed(graph, given):

@@ -10,8 +10,9 @@ from langgraph.types import Command, interrupt
 from pydantic import ValidationError
 from typing_extensions import TypedDict
 
-from interlock import build_graph, calls, say
+from interlock import calls, say
 from interlock.domain.states import OwnerMode
+from interlock.graph.build import build_graph
 from interlock.ledger.owned import OwnedThread
 from interlock.owner.engine import Engine
 

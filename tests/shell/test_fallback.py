@@ -6,10 +6,8 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
-import pytest
 
 from interlock.domain import platform
-from interlock.shell.record import CallRecord
 
 DETACHED = "(setsid /bin/bash -c 'echo ready; sleep 30' &); sleep 30"
 
@@ -83,12 +81,3 @@ def test_a_clock_correction_changes_no_identity(monkeypatch):
     before = platform.boot_id(), platform.read_process(pid).identity
     monkeypatch.setattr(psutil._psplatform, "boot_time", lambda: corrected)
     assert (platform.boot_id(), platform.read_process(pid).identity) == before
-
-
-@pytest.mark.parametrize(("boot_time", "same_boot"), [(1_000_000, True), (1_000_090, True), (1_005_060, False)])
-def test_a_released_record_outlasts_a_clock_correction_but_not_a_restart(monkeypatch, boot_time, same_boot):
-    monkeypatch.setattr(platform, "boot_time", lambda: boot_time)
-    facts = CallRecord()
-    facts.parse_line("started 77:100500000 1000000 mark 5 0")
-    assert facts.pids_are_local == same_boot
-    assert facts.rebooted != same_boot

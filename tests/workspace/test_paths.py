@@ -1,7 +1,7 @@
 import pytest
 
 from interlock.domain.errors import CallError
-from interlock.workspace.names import quoted
+from interlock.domain.names import quoted
 from interlock.workspace.paths import Bounds, holds_secrets
 
 
