@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from itertools import count
 from typing import Any, TypeVar
 
@@ -24,7 +23,6 @@ _LOCK_WAIT_S = IDLE_S + 5
 """Longer than the server lets a frozen host keep a row locked."""
 
 
-@lru_cache(maxsize=512)
 def _numbered(sql: str) -> bytes:
     numbers = count(1)
     return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()

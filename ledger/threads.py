@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import islice
 
 from ..domain.clock import stamp
@@ -46,18 +45,13 @@ def from_row(row: Row) -> Thread:
         id=row["thread_id"],
         workspace=row["thread_workspace"],
         host_name=row["host_name"] or row["host"],
-        options=_options(row["options"]),
+        options=Options.from_json(json.loads(row["options"])),
         owner_heard=row["owner_silence"] is not None and row["owner_silence"] < SILENCE_S,
         worker_heard=row["worker_silence"] is not None and row["worker_silence"] < SILENCE_S,
         start_next=bool(row["start_next"]),
         compact=bool(row["compact"]),
         deleting=bool(row["deleting"]),
     )
-
-
-@lru_cache(maxsize=64)
-def _options(stored: str) -> Options:
-    return Options.from_json(json.loads(stored))
 
 
 def find(db: Database, name: str) -> Thread | None:

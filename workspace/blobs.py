@@ -8,7 +8,7 @@ import sqlite3
 import threading
 import time
 import zlib
-from collections.abc import Callable, Container, Generator, Iterator, Sequence
+from collections.abc import Callable, Container, Generator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -77,8 +77,6 @@ class Blobs:
         self._file = folder / "blobs.db"
         self._mutex = threading.Lock()
         self._db: sqlite3.Connection | None = None
-        self.preloaded: dict[str, bytes] = {}
-        """Verified bytes that `get` need not read again. A revert's plan fills it, and its write empties it."""
 
     def put(self, data: bytes) -> str:
         """Save `data` durably, and return its digest."""
@@ -103,8 +101,6 @@ class Blobs:
 
     def get(self, digest: str) -> bytes:
         """The bytes with this digest. They are verified, so damage never reaches a workspace."""
-        if (data := self.preloaded.get(digest)) is not None:
-            return data
         try:
             key = bytes.fromhex(digest)
         except ValueError:
@@ -119,8 +115,9 @@ class Blobs:
             )
         return data
 
-    def get_many(self, digests: Sequence[str]) -> Iterator[tuple[str, bytes]]:
-        """Those that are there and undamaged, with their bytes. It reads hundreds at once, so they should be small."""
+    def intact(self, digests: Sequence[str]) -> set[str]:
+        """Those that are there and undamaged. It reads hundreds at once, so they should be small."""
+        found: set[str] = set()
         for start in range(0, len(digests), 500):
             keys = [bytes.fromhex(digest) for digest in digests[start : start + 500]]
             sql = f"SELECT digest, codec, CAST(data AS BLOB) FROM blobs WHERE digest IN ({','.join('?' * len(keys))})"
@@ -128,7 +125,8 @@ class Blobs:
                 rows = db.execute(sql, keys).fetchall()
             for key, codec, packed in rows:
                 if (data := _unpack(codec, packed)) is not None and digest_of(data) == key.hex():
-                    yield key.hex(), data
+                    found.add(key.hex())
+        return found
 
     def note(self, key: str) -> str | None:
         with self._connected() as db:
@@ -173,7 +171,6 @@ class Blobs:
 
     def close(self) -> None:
         """Close the file. A later use opens it again."""
-        self.preloaded.clear()
         with self._mutex:
             if self._db is not None:
                 self._db.close()

@@ -5,7 +5,6 @@ import hashlib
 import os
 import threading
 from contextlib import ExitStack
-from functools import lru_cache
 from pathlib import Path
 
 from .blobs import as_store_error
@@ -50,7 +49,6 @@ class WorkspaceLock:
                 self._held = None
 
 
-@lru_cache
 def _lock_files(folder: Path, root: str) -> tuple[Path, ...]:
     """One for each folder from `/` down to the workspace."""
     folders = (*reversed(Path(root).parents), root)

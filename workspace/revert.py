@@ -3,10 +3,9 @@
 import os
 import stat
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
 from pathlib import Path
 
 from ..domain.files import Change, Entry
@@ -16,7 +15,7 @@ from .entries import ABSENT, Parents, entry_in, listable, parent_of, read_entry,
 from .inplace import changed_all_links
 from .rewind import ConflictError, rewind
 
-_MANY, _SMALL_BYTES, _PRELOADED_BYTES = 32, 64 << 10, 64 << 20
+_MANY, _SMALL_BYTES = 32, 64 << 10
 _ENTER_AND_WRITE = stat.S_IWUSR | stat.S_IXUSR
 _ENTER_AND_LIST = stat.S_IRUSR | stat.S_IXUSR
 
@@ -74,7 +73,7 @@ class _Planner:
                 self._skip(path, "the workspace is gone; make its folder again first")
             return Plan(conflicts=self._conflicts)
         if len(self._steps) >= _MANY:
-            self._read_saved_copies()
+            self._check_saved_copies()
         self._observe()
         self._choose_targets()
         for path in sorted(self._wanted, reverse=True):
@@ -85,16 +84,11 @@ class _Planner:
         self._batch.flush()
         return Plan(changes, self._conflicts, self._merged - self._conflicts.keys(), self._left)
 
-    def _read_saved_copies(self) -> None:
-        """Checks what the steps left, so that it need not be saved again, and preloads what they go back to."""
-
-        def small(entries: Iterable[Entry | None]) -> dict[str, int]:
-            return {one.digest: one.size for one in entries if one and one.digest and one.size <= _SMALL_BYTES}
-
-        left, wanted = small(step.after for step in self._steps), small(step.before for step in self._steps)
-        self._intact = {digest for digest, _ in self._blobs.get_many(list(left))}
-        fitting = [d for d, total in zip(wanted, accumulate(wanted.values()), strict=True) if total <= _PRELOADED_BYTES]
-        self._blobs.preloaded = dict(self._blobs.get_many(fitting))
+    def _check_saved_copies(self) -> None:
+        """Checks the saved copies of what the steps left, so that those files need not be saved again."""
+        left = (step.after for step in self._steps)
+        small = {entry.digest for entry in left if entry and entry.digest and entry.size <= _SMALL_BYTES}
+        self._intact = self._blobs.intact(list(small))
 
     def _observe(self) -> None:
         with Parents(self._root) as parents:

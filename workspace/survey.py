@@ -220,7 +220,6 @@ class Survey:
         )
 
 
-@lru_cache(maxsize=64)
 def _has_exact_folder_times(device: int) -> bool:
     """Whether a new name is sure to change its folder's stat. Network and FUSE file systems do not promise that."""
     return platform.file_system_type(device) in _EXACT_FILE_SYSTEMS

@@ -70,4 +70,3 @@ def write(root: Path, blobs: Blobs, steps: Sequence[Change], done: Written, *, a
             }
             due = [change for change in changes if change.path not in done.failed]
             git_writes.write(root, blobs, due, done, after_crash=after_crash)
-    blobs.preloaded.clear()
