@@ -67,7 +67,6 @@ class RequestWriter(ABC):
     def __init__(self, options: RequestOptions) -> None:
         self.options = options
         self._threads: dict[str, WrittenThread] = {}
-        self._tools: tuple[tuple[ToolSpec, ...], bytes] = ((), b"")
 
     @abstractmethod
     def request(self, prompt: Prompt) -> Request: ...
@@ -86,11 +85,10 @@ class RequestWriter(ABC):
         return {name: value for name, value in fields.items() if value and name not in self.options.refused_fields}
 
     def _tools_field(self, prompt: Prompt) -> bytes:
-        """The `tools` field with its leading comma, or nothing. It is written again only when the tools change."""
-        if (tools := sent_tools(prompt, self.options)) != self._tools[0]:
-            listed = [self._tool({"name": tool_name(t.name), "description": clean(t.description)}, t) for t in tools]
-            self._tools = tools, b',"tools":' + dump(listed) if tools else b""
-        return self._tools[1]
+        """The `tools` field with its leading comma, or nothing."""
+        tools = sent_tools(prompt, self.options)
+        listed = [self._tool({"name": tool_name(t.name), "description": clean(t.description)}, t) for t in tools]
+        return b',"tools":' + dump(listed) if tools else b""
 
     def _body(self, prompt: Prompt, head: Json, name: str, items: Iterable[bytes]) -> bytes:
         """The request's bytes. The user's extra fields override `head`, and a null removes a field."""
