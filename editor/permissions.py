@@ -14,6 +14,7 @@ from ..domain.errors import SpentError
 from ..domain.records import Request
 from ..domain.states import CallState, RequestState
 from ..domain.text import one_line
+from ..harness import internals
 from ..harness.api import Harness
 from ..present.diffs import totals
 from ..present.words import MAX_LISTED
@@ -33,7 +34,7 @@ async def ask(client: Client, harness: Harness, request: Request) -> Answer:
     """Only an option that was offered for this very request approves it."""
     first = request.calls[0]
     command = first.args["command"] if first.tool == "shell" and not first.args.get("escalate") else None
-    offers = await asyncio.to_thread(suggestions, command, harness.workspace) if command else []
+    offers = await asyncio.to_thread(suggestions, command, internals.workspace(harness)) if command else []
     always = {f"always-{number}": offer for number, offer in enumerate(offers, 1)}
     allow = "Apply the draft" if request.is_draft else f"Allow all {len(request.calls)}" if request.calls[1:] else None
     options = [
@@ -71,7 +72,8 @@ def option(key: str, name: str, kind: Any) -> schema.PermissionOption:
 
 async def _stage(harness: Harness, request: Request) -> schema.ToolCallUpdate:
     """The protocol asks about one call, so the stage's first call carries them all."""
-    headings = [calls.heading(call, harness.workspace, CallState.PROPOSED) for call in request.calls]
+    workspace = internals.workspace(harness)
+    headings = [calls.heading(call, workspace, CallState.PROPOSED) for call in request.calls]
     fields: dict[str, Any] = headings[0] | {
         "content": [part for call in request.calls for part in await calls.proposal(harness, call)],
         "locations": [location for heading in headings for location in heading["locations"]],
@@ -80,7 +82,7 @@ async def _stage(harness: Harness, request: Request) -> schema.ToolCallUpdate:
         checks = markdown.check_list(request.checks) or "\n\nNo command ran in the draft."
         fields["content"].insert(0, calls.text_content(markdown.escaped(totals(request)) + checks))
         paths = dict.fromkeys(hunk.path for call in request.calls for hunk in call.hunks)
-        fields["locations"] = [schema.ToolCallLocation(path=str(harness.workspace / p)) for p in paths][:MAX_LISTED]
+        fields["locations"] = [schema.ToolCallLocation(path=str(workspace / p)) for p in paths][:MAX_LISTED]
     if request.calls[1:]:
         titles = one_line(", ".join(call.title for call in request.calls), 200)
         fields["title"] = markdown.label(f"{len(request.calls)} calls: {titles}")

@@ -15,6 +15,7 @@ from ..domain.errors import UnknownIdError
 from ..domain.events import Event
 from ..domain.records import MAIN, Call
 from ..domain.states import CallState
+from ..harness import internals
 from ..harness.api import Harness
 from ..present.effects import revert_sentences
 from ..present.words import REPLY_DROPPED, retry_words, rewound_words
@@ -176,7 +177,7 @@ class Relay:
         if call_id in self._started:
             return
         call = await self._harness.call(call_id)
-        fields = calls.heading(call, self._harness.workspace, call.state if past else CallState.PROPOSED)
+        fields = calls.heading(call, internals.workspace(self._harness), call.state if past else CallState.PROPOSED)
         fields |= (
             await calls.outcome(self._harness, call) if past and call.answered else {"content": calls.command(call)}
         )
@@ -186,7 +187,7 @@ class Relay:
     async def _change(self, event: events.CallChanged) -> None:
         await self._start(event.call, past=False)
         call, state = await self._harness.call(event.call), CallState(event.state)
-        fields = calls.heading(call, self._harness.workspace, state)
+        fields = calls.heading(call, internals.workspace(self._harness), state)
         if state is not CallState.RUNNING:
             self._outputs.pop(call.id, None)
             fields |= await calls.outcome(self._harness, call)

@@ -14,6 +14,7 @@ from ..domain import events, markdown
 from ..domain.errors import BusyError, InterlockError, SpentError, UnknownIdError, UsageError
 from ..domain.records import Question, Request, Status
 from ..domain.states import RequestKind, RunState
+from ..harness import internals
 from ..harness.api import Harness
 from ..present.actions import answer_in, open_questions
 from ..present.modes import CARRY_OUT, offers_plan
@@ -52,7 +53,7 @@ class Session:
 
     async def open(self, name: str | None) -> None:
         if name is not None:
-            await self.check(name, self._harness.workspace)
+            await self.check(name, internals.workspace(self._harness))
         status = await self._harness.hold(name)
         self.thread, self._relay = status.thread, Relay(self._client, self._harness, status.thread)
         self.options, self._open = Options(self._harness, self._relay, status), True
@@ -116,7 +117,7 @@ class Session:
     async def prompt(self, blocks: Sequence[Block]) -> StopReason:
         if self._turn:
             raise BusyError(f"Thread {self.thread} is busy with an earlier prompt. Wait for it, steer it or cancel it.")
-        message = message_in(blocks, self._harness.workspace)
+        message = message_in(blocks, internals.workspace(self._harness))
         turn = Turn(self._client, self._harness, self.thread, self._relay)
         answering = self._begin(turn, self._handle_prompt(turn, message))
         try:
@@ -145,7 +146,7 @@ class Session:
         if command:
             message.refuse_images(f"/{command} takes none")
         if self.thread not in self._harness.owned:  # ownership ended with an error, such as a full disk
-            await self.check(self.thread, self._harness.workspace)
+            await self.check(self.thread, internals.workspace(self._harness))
             await self._harness.hold(self.thread)
         if command not in (None, "answer", "resume"):
             self._relay.say(await commands.run_command(self._harness, self.thread, command, rest, turn.choose))
@@ -219,7 +220,7 @@ class Session:
         This process is the owner, and nothing is awaited for real between the look and the record. So the run cannot
         complete in between, and the message never starts a run that no prompt follows.
         """
-        message = message_in(blocks, self._harness.workspace)
+        message = message_in(blocks, internals.workspace(self._harness))
         await asyncio.sleep(0)  # a prompt that came just before starts its run first
         run = (await self._harness.status(self.thread)).run
         heard = (RunState.RUNNING, RunState.WAITING) if self._turn else (RunState.RUNNING,)

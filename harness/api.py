@@ -14,7 +14,7 @@ from ..domain.events import Event
 from ..domain.messages import Model
 from ..domain.records import Call, FileChange, Request, Run, RunSummary, Status
 from ..domain.settings import Settings
-from ..domain.states import ApproveMode, OwnerMode, RequestKind, RunState, SendMode
+from ..domain.states import OwnerMode, RequestKind, RunState, SendMode
 from ..domain.tasks import start_thread
 from ..effects import orders, rewinding
 from ..ledger import calls, changes, effects, events, forks, lifecycle, requests, reverts, runs, stops, threads
@@ -96,7 +96,6 @@ class Harness:
             home=home,
             settings=settings,
         )
-        self.settings = config.settings
         self._controls = Controls(replace(config, read_buffer=read_buffer), on_event)
 
     async def __aenter__(self) -> Self:
@@ -112,6 +111,23 @@ class Harness:
     @property
     def _db(self) -> Database:
         return self._controls.ledger.db
+
+    @property
+    def _settings(self) -> Settings:
+        return self._controls.settings
+
+    @property
+    def _workspace(self) -> Path:
+        """Where a new thread works, and whose threads `threads` and `last` mean."""
+        return Path(self._controls.config.here())
+
+    @property
+    def _home(self) -> Path:
+        return self._controls.ledger.home
+
+    def _preload(self) -> None:
+        config = self._controls.config
+        preload(None if config.model else config.api_of(config.flags))
 
     def _name(self, thread: str) -> str:
         return self._controls.thread(thread).id
@@ -143,13 +159,13 @@ class Harness:
         `images` are files, or bytes. The model gets `attached` after the task, but it is not shown as part of it.
         `mode` first switches the thread, as `configure` does.
         """
-        task = inputs.storable(self.settings, task, "task")
-        attached = attached and "\n\n" + inputs.storable(self.settings, attached, "attached text")
+        task = inputs.storable(self._settings, task, "task")
+        attached = attached and "\n\n" + inputs.storable(self._settings, attached, "attached text")
         if timeout is not None and not 0 < timeout < 1e9:
             raise UsageError("--timeout must be a number of seconds above 0.")
         if detach and wait:
             raise UsageError("--detach returns at once, so it cannot --wait. To watch: interlock log THREAD --follow")
-        stored = await start_thread(partial(inputs.store_images, self.home, images)) if images else ()
+        stored = await start_thread(partial(inputs.store_images, self._home, images)) if images else ()
         owning, note = _driving_mode(wait), None
         if mode is not None:
             wanted = modes.checked(mode)
@@ -183,12 +199,15 @@ class Harness:
 
         The model is told what was left out, and the `reason`.
         """
-        found, why = requests.get_pending(self._db, request, RequestKind.APPROVAL), inputs.reason(self.settings, reason)
+        found, why = (
+            requests.get_pending(self._db, request, RequestKind.APPROVAL),
+            inputs.reason(self._settings, reason),
+        )
         left_out, proposals = None if only is None else approving.hunks_left_out(found, only), {}
         if left_out:
             if edits:
                 raise UsageError("Choose hunks, or edit the files, but not both. Nothing was decided.")
-            approving.check(self._db, self.settings, found, left_out)
+            approving.check(self._db, self._settings, found, left_out)
             return await self._drive(
                 found.thread, lambda tx: requests.approve_hunks(tx, found, left_out, why), wait, follow
             )
@@ -196,7 +215,7 @@ class Harness:
         if edits:
             from .amending import amended
 
-            proposals = amended(self._controls.ledger, self.settings, found, edits, only)
+            proposals = amended(self._controls.ledger, self._settings, found, edits, only)
 
         def record(tx: Tx) -> None:
             for call, (proposal, diff) in proposals.items():
@@ -210,13 +229,16 @@ class Harness:
         from .amending import proposed_files
 
         found = requests.get_pending(self._db, request, RequestKind.APPROVAL)
-        return proposed_files(self._controls.ledger, self.settings, found)
+        return proposed_files(self._controls.ledger, self._settings, found)
 
     async def reject(
         self, request: str, reason: str | None = None, *, cancel: bool = False, wait: bool = False, follow: bool = True
     ) -> Status:
         """The model gets the reason, and plans again. With `cancel`, the run is cancelled instead."""
-        found, why = requests.get_pending(self._db, request, RequestKind.APPROVAL), inputs.reason(self.settings, reason)
+        found, why = (
+            requests.get_pending(self._db, request, RequestKind.APPROVAL),
+            inputs.reason(self._settings, reason),
+        )
 
         def record(tx: Tx) -> None:
             requests.reject(tx, found, why)
@@ -229,7 +251,7 @@ class Harness:
 
     async def answer(self, request: str, text: str, *, wait: bool = False, follow: bool = True) -> Status:
         found = requests.get_pending(self._db, request, RequestKind.QUESTION)
-        text = inputs.storable(self.settings, text, "answer")
+        text = inputs.storable(self._settings, text, "answer")
         return await self._drive(found.thread, lambda tx: requests.answer(tx, found, text), wait, follow)
 
     async def resume(self, thread: str = LAST, *, wait: bool = False, follow: bool = True) -> Status:
@@ -282,10 +304,6 @@ class Harness:
         """The threads that this harness owns now."""
         return [name for name, owner in self._controls.owners.items() if not owner.finished.done()]
 
-    def approve_queued_runs_alike(self) -> None:
-        """For a server: `approve="all"` then also covers a run that starts from a message, while this is its owner."""
-        self._controls.config = replace(self._controls.config, serving=True)
-
     async def work(
         self, *, slots: int = SLOTS, stop: asyncio.Event | None = None, say: Callable[[str], None] = lambda text: None
     ) -> None:
@@ -294,8 +312,7 @@ class Harness:
         It drives up to `slots` of this host's runs at once. `say` hears what a person should know of its errors.
         """
         worker = Worker(self._controls, slots, say)
-        self.settings = self._controls.settings
-        await worker.serve(stop or asyncio.Event(), self.preload)
+        await worker.serve(stop or asyncio.Event(), self._preload)
 
     # Stopping and steering
 
@@ -315,7 +332,7 @@ class Harness:
         `hurry` skips the grace. `abandon` closes a run whose stop cannot be confirmed. With `follow=False` it returns
         once the cancel is accepted. With `run`, raises `SpentError` if the latest run is another.
         """
-        why = Cause.of(cause, inputs.reason(self.settings, reason))
+        why = Cause.of(cause, inputs.reason(self._settings, reason))
         return await stopping.cancel(
             self._controls, self._name(thread), why, hurry=hurry, abandon=abandon, follow=follow, expected=run
         )
@@ -326,7 +343,7 @@ class Harness:
         """Records a message. `now` first moves the running command to the background. `run` is as for `cancel`."""
         if mode not in list(SendMode):
             raise UsageError(f"--mode is {mode!r}. It must be one of: {', '.join(SendMode)}.")
-        name, text = self._name(thread), inputs.storable(self.settings, text, "message")
+        name, text = self._name(thread), inputs.storable(self._settings, text, "message")
         return await stopping.send(self._controls, name, text, SendMode(mode), now=now, expected=run)
 
     async def withdraw(self, thread: str, message: str) -> Status:
@@ -339,7 +356,7 @@ class Harness:
 
     async def stop(self, call: str, *, reason: str | None = None) -> Status:
         """Interrupts one call or job, and returns once it has ended, or has failed to in time. Its run goes on."""
-        cause = Cause.of(CauseCode.INTERRUPTED_BY_USER, inputs.reason(self.settings, reason))
+        cause = Cause.of(CauseCode.INTERRUPTED_BY_USER, inputs.reason(self._settings, reason))
         return await stopping.stop_call(self._controls, call, cause)
 
     async def background(self, call: str) -> Status:
@@ -375,11 +392,6 @@ class Harness:
         if run in (None, found.run) or (unfinished and not unfinished.redo) or runs.is_active(self._db, found.run):
             return None
         return self._summary(runs.get(self._db, run or ""))
-
-    async def takebacks(self, thread: str = LAST) -> reviews.Takebacks:
-        """The runs that `undo` and `redo` would act on, and the conflicts that can be tried again."""
-        with self._db.transaction(write=False):
-            return reviews.takebacks(self._controls.ledger, self._name(thread))
 
     async def redo(self, thread: str = LAST, *, run: str | None = None) -> Status:
         """Takes back the latest revert or rewind. With `run`, raises `SpentError` if that was not about this run."""
@@ -434,14 +446,14 @@ class Harness:
             return found
         from ..effects.diffs import with_diffs
 
-        render = partial(with_diffs, self._controls.ledger, self.settings, found.run.id, found.effects)
+        render = partial(with_diffs, self._controls.ledger, self._settings, found.run.id, found.effects)
         return replace(found, effects=await start_thread(render))
 
     async def threads(self, *, everywhere: bool = False, limit: int = 20) -> list[Status]:
         """The latest first: this workspace's, or with `everywhere` the whole store's."""
         if limit < 1:
             raise UsageError("--limit must be at least 1.")
-        workspace = None if everywhere else str(self.workspace)
+        workspace = None if everywhere else str(self._workspace)
         with self._db.transaction(write=False):
             found = threads.latest(self._controls.ledger, workspace, min(limit, 1 << 30))
             return [self._controls.status(thread.id) for thread in found]
@@ -449,14 +461,14 @@ class Harness:
     async def waiting(self) -> list[Status]:
         """This workspace's threads that wait for a person, however old: a request, a pause, or an owner that died."""
         found = [
-            self._controls.status(one.id) for one in threads.unfinished(self._controls.ledger, str(self.workspace))
+            self._controls.status(one.id) for one in threads.unfinished(self._controls.ledger, str(self._workspace))
         ]
         stalled = (RunState.PAUSED, RunState.ORPHANED)
         return [one for one in found if one.pending or (one.run and one.run.state in stalled)]
 
     async def names(self, prefix: str = "", *, limit: int = 200) -> list[str]:
         """The names of this workspace's threads that start with `prefix`, the latest first."""
-        return threads.starting_with(self._db, str(self.workspace), prefix, limit) if prefix.isprintable() else []
+        return threads.starting_with(self._db, str(self._workspace), prefix, limit) if prefix.isprintable() else []
 
     async def full_name(self, name: str) -> str:
         """Completes the start of a name in this workspace. Any other name comes back as it is."""
@@ -474,19 +486,12 @@ class Harness:
 
         found, config = self._controls.thread(thread), self._controls.config
         options = config.with_flags(found.options)
-        return await start_thread(partial(server_configs, self.settings, config.mcp_servers, options, found.workspace))
+        return await start_thread(partial(server_configs, self._settings, config.mcp_servers, options, found.workspace))
 
     async def mcp_states(self, thread: str = LAST) -> "Mapping[str, ServerState]":
         """By name, the MCP servers that this harness has started for the thread. Empty unless it is the owner."""
         name = self._name(thread)
         return self._controls.owners[name].server_states() if name in self.owned else {}
-
-    async def overview(self, *, everywhere: bool = False, limit: int = 20, search: str = "") -> list[Status]:
-        """Every thread that waits or works, then the latest others. `search` looks in names and tasks."""
-        ledger, workspace = self._controls.ledger, None if everywhere else str(self.workspace)
-        with self._db.transaction(write=False):
-            found = threads.waiting_first(ledger, workspace, min(limit, 1 << 30), search)
-            return [self._controls.status(thread.id) for thread in found]
 
     async def runs(self, thread: str = LAST) -> list[RunSummary]:
         """The thread's runs, oldest first, each with what it changed."""
@@ -513,7 +518,7 @@ class Harness:
         """The head and tail of what a command has printed so far, on its workspace's host. Else empty."""
         from ..shell import output
 
-        path = self.home / "calls" / f"{calls.get(self._db, call).id}.output"
+        path = self._home / "calls" / f"{calls.get(self._db, call).id}.output"
         return (await start_thread(partial(output.read, path, 0, limit))).text
 
     async def file_changes(self, call: str) -> list[FileChange]:
@@ -522,7 +527,7 @@ class Harness:
 
         found, proposal = calls.get(self._db, call), changes.proposal(self._db, call)
         made = proposal.changes if proposal else [step.change for step in changes.of_call(self._db, found.thread, call)]
-        return await start_thread(partial(text_changes, self.settings, runs.get(self._db, found.run).workspace, made))
+        return await start_thread(partial(text_changes, self._settings, runs.get(self._db, found.run).workspace, made))
 
     async def ps(self, thread: str | None = None) -> list[Call]:
         """Calls in flight and jobs: of one thread, or of all. Those of an owner that died have ended with it."""
@@ -544,12 +549,12 @@ class Harness:
     async def context_tokens(self, thread: str = LAST) -> int:
         """How many tokens the thread's model takes: the size that is set, else the model's own, else the default."""
         config = self._controls.config
-        if not self.settings.context_tokens_given and config.model is None:
+        if not self._settings.context_tokens_given and config.model is None:
             options = config.complete(self._controls.thread(thread).options)
             with suppress(UsageError, ModelError):
                 async with aclosing(config.endpoint(options)) as endpoint:
-                    return await endpoint.context_tokens() or self.settings.context_tokens
-        return self.settings.context_tokens
+                    return await endpoint.context_tokens() or self._settings.context_tokens
+        return self._settings.context_tokens
 
     async def models(self, thread: str = LAST) -> list[str]:
         """The names that the thread's endpoint lists. Empty if it has no listing, or cannot be reached."""
@@ -563,32 +568,17 @@ class Harness:
 
     # The workspace and the store
 
-    @property
-    def workspace(self) -> Path:
-        """Where a new thread works, and whose threads `threads` and `last` mean."""
-        return Path(self._controls.config.here())
-
-    @property
-    def mode(self) -> ApproveMode:
-        """The mode in which a new thread starts."""
-        return self._controls.config.flags.approve or self.settings.defaults.approve or ApproveMode.ASK
-
-    @property
-    def home(self) -> Path:
-        """The state folder. It is made if it is not there."""
-        return self._controls.ledger.home
-
     def rules(self, workspace: str | None = None) -> "Rules":
         """The commands that always run unasked in a workspace, by default this one."""
         from ..tools.rules import Rules
 
-        return Rules(self.home, Path(workspace) if workspace else self.workspace)
+        return Rules(self._home, Path(workspace) if workspace else self._workspace)
 
     def deny_rules(self, workspace: str | None = None) -> "DenyRules":
         """The commands that never run in a workspace, by default this one."""
         from ..tools.rules import DenyRules
 
-        return DenyRules(self.home, Path(workspace) if workspace else self.workspace)
+        return DenyRules(self._home, Path(workspace) if workspace else self._workspace)
 
     @asynccontextmanager
     async def graph(self) -> "AsyncGenerator[Graph]":
@@ -599,11 +589,6 @@ class Harness:
         with open_checkpointer(self._controls.ledger) as saver:
             yield build_graph(saver)
 
-    def preload(self) -> None:
-        """Imports LangGraph and the model's SDK, which takes seconds. Call it in a thread, to spare the first run."""
-        config = self._controls.config
-        preload(None if config.model else config.api_of(config.flags))
-
     async def doctor(self) -> "list[Check]":
         from .doctor import examine
 
@@ -611,10 +596,10 @@ class Harness:
 
     async def gc(self, *, older_than_days: float | None = None) -> upkeep.Collected:
         """Frees idle checkpoints, and the snapshots of runs older than that (or `keep_days`) or over `store_mb`."""
-        days = self.settings.keep_days if older_than_days is None else older_than_days
+        days = self._settings.keep_days if older_than_days is None else older_than_days
         if older_than_days is not None and not 0 <= days < 1e6:
             raise UsageError("--older-than must be a number of days, 0 or more.")
-        return await start_thread(partial(upkeep.collect, self._controls.ledger, self.settings, days * upkeep.DAY_S))
+        return await start_thread(partial(upkeep.collect, self._controls.ledger, self._settings, days * upkeep.DAY_S))
 
 
 def _driving_mode(wait: bool) -> OwnerMode:

@@ -17,6 +17,7 @@ from ..domain.events import Event
 from ..domain.records import Status
 from ..domain.settings import Settings, load_settings
 from ..domain.text import one_line
+from ..harness import internals
 from ..harness.api import Harness
 from .screen import Line, Screen
 from .signals import STOPPING
@@ -55,7 +56,7 @@ class Invocation:
             return
         with suppress(UnknownIdError):
             theirs = (await harness.status(thread)).workspace
-            if not harness.workspace.is_relative_to(theirs):
+            if not internals.workspace(harness).is_relative_to(theirs):
                 raise UsageError(
                     f"Thread {thread} works in {theirs}, not in this folder, so nothing was started. "
                     f"Choose another name, or to work there add: -C {shlex.quote(theirs)}"

@@ -1,5 +1,7 @@
 """Runs the Python in the README and the manual as it is printed, and checks the README's picture."""
 
+import ast
+import inspect
 import re
 import subprocess
 import sys
@@ -9,7 +11,7 @@ from pathlib import Path
 import pytest
 from kit import NEW, OLD, edit
 
-from interlock import call, calls, create_graph, load_settings, say
+from interlock import Harness, call, calls, create_graph, load_settings, say
 
 ROOT = Path(__file__).parents[1]
 
@@ -70,3 +72,65 @@ def test_the_tool_example_loads_and_answers(shop):
     shop.model.will(calls(call("open_tickets", team="web", limit=1)), say("Done."))
     shop.cli("run", "go", "--tools", str(tools))
     assert "web-0" in shop.model.results()[0]
+
+
+async def test_the_rewind_example_goes_back_and_forks(shop, free):
+    shop.model.will(calls(edit("a.conf")), say("One."), calls(edit("b.conf")), say("Two."))
+    for task in ("first", "second"):
+        await free.run(task, thread="fix")
+    (code,) = blocks("docs/rewind.md")
+    await eval(compile(code, "rewind.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names := {"harness": free})
+    assert shop.confs() == [NEW, OLD, OLD]
+    assert names["other"].thread == "other"
+
+
+async def test_the_scripted_model_example_reads_and_answers(shop):
+    exec(blocks("docs/testing.md")[0], names := {})
+    async with shop.harness(model=names["model"]) as harness:
+        status = await harness.run("what is the timeout?")
+    assert status.run.answer == "The timeout is 10."
+
+
+def test_the_scripted_endpoint_example_fails_once_and_answers(shop):
+    code = blocks("docs/testing.md")[1].replace("...", "status = run_against(server.url)")
+    names = {"run_against": lambda url: shop.cli("run", "go", env=shop.env | {"OPENAI_BASE_URL": url})}
+    exec(code, names)
+    assert names["status"]["run"]["answer"] == "Done."
+
+
+def test_no_python_example_lacks_a_test_in_this_file():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    counted = {page.stem: len(found) for page in pages if (found := blocks(page))}
+    assert counted == {"README": 1, "extending": 1, "langgraph": 3, "python": 1, "rewind": 1, "testing": 2}
+
+
+def names_in_the_python_page(pattern):
+    passages = re.findall(pattern, (ROOT / "docs/python.md").read_text())
+    return set(re.findall(r"`([a-z_]+)`", " ".join(passages)))
+
+
+async def test_the_public_members_of_harness_are_those_that_the_manual_lists(harness):
+    listed = names_in_the_python_page(r"(?m)^\| (`.*?) \|")
+    assert {name for name in dir(harness) if not name.startswith("_")} == listed
+
+
+def test_the_arguments_of_harness_are_those_that_the_manual_lists():
+    listed = names_in_the_python_page(r"(?s)Its arguments are(.*?) may also be")
+    assert set(inspect.signature(Harness).parameters) == {"workspace", *listed}
+
+
+async def test_a_program_finds_a_waiting_thread_and_reads_what_it_proposes(shop, harness):
+    shop.model.will(calls(edit("a.conf")))
+    await harness.run("go", thread="timeout")
+    (status,) = await harness.waiting()
+    (change,) = await harness.file_changes(status.pending.calls[0].id)
+    assert await harness.full_name("time") == status.thread
+    assert (change.path, change.before, change.after) == (str(shop.ws / "a.conf"), OLD, NEW)
+
+
+async def test_a_program_lists_a_threads_mcp_servers_without_starting_them(shop):
+    async with shop.harness(mcp_servers={"notes": {"command": "false"}}) as harness:
+        thread = (await harness.hold()).thread
+        servers, left_out = await harness.mcp_servers(thread)
+        assert ([server.name for server in servers], left_out) == (["notes"], [])
+        assert await harness.mcp_states(thread) == {}

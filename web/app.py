@@ -11,6 +11,7 @@ from starlette.types import ASGIApp
 
 from .. import __version__
 from ..domain.errors import InterlockError
+from ..harness import internals
 from .controls import add_controls
 from .replies import Json, refusal, status_of
 from .security import MAX_BODY, SecurityMiddleware
@@ -35,7 +36,7 @@ def build_app(service: Service, token: str) -> ASGIApp:
     async def failed(_: Request, error: Exception) -> Response:
         status, text = status_of(error), error_text(error)
         if status == 500:
-            text = service.harness.settings.masked(text)
+            text = internals.settings(service.harness).masked(text)
             service.warn(text)
         return refusal(status, text, advice=error.advice if isinstance(error, InterlockError) else "")
 
@@ -45,7 +46,6 @@ def build_app(service: Service, token: str) -> ASGIApp:
         description="Replies may gain fields and values. Clients must tolerate those that they do not know.",
         openapi_url=None,
         redirect_slashes=False,
-        generate_unique_id_function=lambda route: route.name,
         exception_handlers={
             HTTPException: _http_error,
             RequestValidationError: _malformed,
@@ -57,10 +57,17 @@ def build_app(service: Service, token: str) -> ASGIApp:
         status: {"description": text, "model": shape(Error)} for status, text in _ERRORS.items()
     }
     # The middleware checks the token. This dependency only declares it in OpenAPI.
-    api = APIRouter(prefix="/api", dependencies=[Depends(HTTPBearer(auto_error=False))], responses=errors)
+    api = APIRouter(
+        prefix="/api",
+        dependencies=[Depends(HTTPBearer(auto_error=False))],
+        responses=errors,
+        generate_unique_id_function=lambda route: route.name,
+    )
     add_views(api, service)
     add_controls(api, service)
-    app.include_router(api)
+    # `include_router` would build each route again at the first request, with warnings muted in a way that the thread
+    # which loads LangGraph can undo (see owner/loading.py).
+    app.router.routes.extend(api.routes)
 
     async def openapi(_: Request) -> Response:
         return Json(app.openapi())

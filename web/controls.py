@@ -13,6 +13,7 @@ from fastapi import APIRouter, Query, Request, Response
 from ..domain.errors import BusyError, SpentError, UnknownIdError, UsageError
 from ..domain.records import Status
 from ..domain.tasks import start_thread
+from ..harness import internals
 from . import bodies
 from .replies import Json
 from .service import Service
@@ -39,7 +40,7 @@ def add_controls(api: APIRouter, service: Service) -> None:
         return await service.drive(body.thread, start)
 
     async def refuse_elsewhere(thread: str | None, meant: str) -> None:
-        where, what = str(harness.workspace), "A new thread would work"
+        where, what = str(internals.workspace(harness)), "A new thread would work"
         with suppress(UnknownIdError):
             if thread is not None:
                 where, what = (await harness.status(thread)).workspace, f"Thread {thread} exists already, and works"

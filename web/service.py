@@ -1,7 +1,6 @@
 """What the routes share: one harness, and the work that must go on when its client has gone."""
 
 import asyncio
-import warnings
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -10,6 +9,7 @@ from weakref import WeakSet, WeakValueDictionary
 from ..domain.errors import InterlockError, OwnershipLostError
 from ..domain.records import Status
 from ..domain.tasks import start_thread
+from ..harness import internals
 from ..harness.api import Harness
 from .partials import Partials
 from .replies import Json
@@ -33,7 +33,7 @@ def error_text(error: BaseException) -> str:
 class Service:
     def __init__(self, harness: Harness, partials: Partials, warn: Callable[[str], None]) -> None:
         self.harness, self.partials, self.warn = harness, partials, warn
-        harness.approve_queued_runs_alike()
+        internals.approve_queued_runs_alike(harness)
         self.closing, self.uploads = False, Uploads()
         self._streams: WeakSet[asyncio.Task[None]] = WeakSet()
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -44,14 +44,12 @@ class Service:
     def graph(self) -> "asyncio.Future[dict[str, Any]]":
         """The graph's nodes and edges. The first call loads LangGraph in a thread, which spares the first run that."""
         if self._graph is None:
-            # One of its imports mutes this warning, but FastAPI resets the filters meanwhile, from the other thread.
-            warnings.filterwarnings("ignore", message="SOCKS support in urllib3")
             self._graph = start_thread(self._load)
             self._graph.add_done_callback(asyncio.Future[Any].exception)  # a run meets the same error, and reports it
         return self._graph
 
     def _load(self) -> dict[str, Any]:
-        self.harness.preload()
+        internals.preload(self.harness)
         from ..graph.build import build_graph
 
         drawn = build_graph().get_graph()
@@ -92,7 +90,7 @@ class Service:
         except OwnershipLostError:
             pass  # someone abandoned the run or took it over, which its status says
         except Exception as error:
-            text = self.harness.settings.masked(error_text(error))
+            text = internals.settings(self.harness).masked(error_text(error))
             self._failures[thread] = text, error.advice if isinstance(error, InterlockError) else ""
             self.warn(f"Thread {thread}: {text}")
         if thread not in self.harness.owned:
@@ -110,7 +108,7 @@ class Service:
         self.closing = True
         loop = asyncio.get_running_loop()
         await self._release()
-        deadline = loop.time() + _CONTROLS_S + self.harness.settings.grace_s
+        deadline = loop.time() + _CONTROLS_S + internals.settings(self.harness).grace_s
         while self._tasks and loop.time() < deadline:
             await asyncio.wait(self._tasks, timeout=0.05)
             await self._release()  # a decision that was under way may have made this server an owner

@@ -9,6 +9,7 @@ from fastapi.sse import EventSourceResponse
 from ..domain.events import AnyEvent
 from ..domain.plain import plain
 from ..domain.records import Call, Request, RunSummary, Status
+from ..harness import internals
 from ..harness.reviews import Takebacks
 from ..present.diffs import parse_diff
 from .replies import Json
@@ -40,8 +41,9 @@ def add_views(api: APIRouter, service: Service) -> None:
     async def overview(everywhere: Everywhere = False, limit: Limit = 20, search: Search = "") -> Response:
         """Threads in brief: all that wait for a person, then the latest others."""
         everywhere = everywhere or not await harness.threads(limit=1)
-        found = await harness.overview(everywhere=everywhere, limit=limit, search=search)
-        return Json(plain(Overview(str(harness.workspace), tuple(map(Summary.of, found)), harness.mode, MODES)))
+        found = internals.overview(harness, everywhere=everywhere, limit=limit, search=search)
+        workspace, mode = str(internals.workspace(harness)), internals.mode(harness)
+        return Json(plain(Overview(workspace, tuple(map(Summary.of, found)), mode, MODES)))
 
     @api.get("/threads/{id}", response_model=shape(Status))
     async def status(id: str) -> Response:
@@ -61,7 +63,7 @@ def add_views(api: APIRouter, service: Service) -> None:
     @api.get("/threads/{id}/takebacks", response_model=shape(Takebacks))
     async def takebacks(id: str) -> Response:
         """The runs that `undo` and `redo` would act on, and the conflicts of all runs that can be tried again."""
-        return Json(plain(await harness.takebacks(id)))
+        return Json(plain(internals.takebacks(harness, id)))
 
     @api.get("/threads/{id}/log", response_model=list[shape(AnyEvent)])
     async def log(id: str, after: After = 0) -> Response:

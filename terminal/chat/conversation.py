@@ -14,6 +14,7 @@ from ...domain.errors import InterlockError, StoreUnavailableError, UnknownIdErr
 from ...domain.records import Call, Status
 from ...domain.states import ApproveMode, RequestKind, RunState
 from ...domain.tasks import Wakeup, first_of
+from ...harness import internals
 from ...harness.api import Harness
 from ...present.actions import undelivered
 from ...present.modes import CARRY_OUT, MEANINGS, offers_plan
@@ -60,7 +61,7 @@ class Conversation:
         self.showing = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
         self.watching: asyncio.Task[None] | None = None
-        self.context_tokens = harness.settings.context_tokens
+        self.context_tokens = internals.settings(harness).context_tokens
         self._sized_model: str | None = None
         self.own_output: str | None = None
         """What the latest `!command` printed, until the model runs a command."""
@@ -78,7 +79,7 @@ class Conversation:
 
     @property
     def bounds(self) -> Bounds:
-        return Bounds(Path(self.workspace), self.harness.settings.home)
+        return Bounds(Path(self.workspace), internals.settings(self.harness).home)
 
     @property
     def active(self) -> bool:

@@ -10,6 +10,7 @@ from ...domain.errors import InterlockError, UsageError
 from ...domain.records import MAIN
 from ...domain.states import SWITCHABLE_MODES, Action, ApproveMode, RunState
 from ...domain.tasks import first_of
+from ...harness import internals
 from ..screen import Line
 from .console import Entry, is_command, is_shell_command
 from .conversation import Conversation
@@ -164,7 +165,7 @@ class Entries:
         command = self._own_command = OwnCommand()
         try:
             remark = await command.run(
-                text[1:], chat.workspace, chat.harness.settings, partial(chat.transcript.output, "!")
+                text[1:], chat.workspace, internals.settings(chat.harness), partial(chat.transcript.output, "!")
             )
         finally:
             self._own_command, chat.own_output = None, command.output

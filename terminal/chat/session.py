@@ -13,6 +13,7 @@ from ...domain.errors import InterlockError
 from ...domain.records import Status
 from ...domain.settings import load_settings
 from ...domain.states import RunState
+from ...harness import internals
 from ...harness.api import Harness
 from ...harness.inputs import checked_text
 from ..attention import Attention
@@ -86,7 +87,7 @@ def _console(invocation: Invocation, harness: Harness, status: Status) -> "Piped
         return PipedConsole(screen, sys.stdin and sys.stdin.fileno())
     from .input_line import InputLine
 
-    return InputLine(stream, screen, harness.settings, status.workspace)
+    return InputLine(stream, screen, internals.settings(harness), status.workspace)
 
 
 def _preload(chat: Conversation) -> None:
@@ -94,7 +95,7 @@ def _preload(chat: Conversation) -> None:
     with suppress(Exception):
         if chat.console.width:
             import_module(".formatting", __package__)
-        chat.harness.preload()
+        internals.preload(chat.harness)
 
 
 def _on_signal(entries: Entries, output_queue: OutputQueue, number: int) -> None:

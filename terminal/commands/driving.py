@@ -12,6 +12,7 @@ from ...domain.errors import UsageError
 from ...domain.records import Status
 from ...domain.states import RequestKind
 from ...domain.text import one_line
+from ...harness import internals
 from ...harness.api import Harness
 from ...harness.inputs import MAX_TEXT
 from ...present.actions import next_actions, undelivered
@@ -56,7 +57,8 @@ async def run(
 
 
 def _warn_of_kept_model(invocation: Invocation, harness: Harness, status: Status) -> None:
-    if "model" not in invocation.flags and harness.settings.defaults.model not in (None, status.model) and status.model:
+    default = internals.settings(harness).defaults.model
+    if "model" not in invocation.flags and default not in (None, status.model) and status.model:
         words = f"Thread {status.thread} keeps its model, {status.model}. To change that, use --model."
         invocation.err.say(("yellow", one_line(words)))
 

@@ -7,6 +7,7 @@ import typer
 from ...domain.errors import UsageError
 from ...domain.plain import plain
 from ...domain.text import one_line, visible
+from ...harness import internals
 from ...present.words import counted
 from .. import views
 from ..invocation import Invocation
@@ -95,7 +96,7 @@ async def trust(
     from ..prompts import Prompts
 
     async with invocation.harness() as harness:
-        home, workspace = harness.home, harness.workspace
+        home, workspace = internals.home(harness), internals.workspace(harness)
     if revoke:
         store.revoke(home, workspace)
         invocation.report({"trusted": False}, [["This workspace's .mcp.json starts nothing."]])

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ...domain.errors import UsageError
+from ...harness import internals
 from ..invocation import Invocation
 from ..signals import on_signals
 
@@ -25,15 +26,15 @@ async def serve(
 
     partials = Partials()
     harness = invocation.harness(partials.on_event)
-    if not harness.workspace.is_dir():
-        raise UsageError(f"The workspace {harness.workspace} is no folder. Name another with -C.")
+    if not internals.workspace(harness).is_dir():
+        raise UsageError(f"The workspace {internals.workspace(harness)} is no folder. Name another with -C.")
 
     def announce(url: str, token: str) -> None:
         link = f"{url}/#token={token}"  # a browser never sends a fragment, so the token reaches no log or other site
         invocation.report(
             {"url": url, "token": token, "link": link},
             [
-                [f"Interlock serves {harness.workspace}. Open this link:"],
+                [f"Interlock serves {internals.workspace(harness)}. Open this link:"],
                 ["  ", ("bold", link)],
                 [("dim", "Whoever has it can run commands as you. Ctrl+C ends the server.")],
             ],

@@ -8,6 +8,7 @@ import typer
 from ...domain import events
 from ...domain.clock import stamp
 from ...domain.errors import UsageError
+from ...harness import internals
 from ...harness.worker import SLOTS
 from ..invocation import Invocation
 from ..signals import on_signals
@@ -34,7 +35,7 @@ async def worker(
         raise UsageError("A worker serves every workspace of its state folder, so it takes no -C. Leave that out.")
 
     def say(text: str) -> None:
-        invocation.err.say(("dim", f"{stamp()[11:19]} "), harness.settings.masked(text))
+        invocation.err.say(("dim", f"{stamp()[11:19]} "), internals.settings(harness).masked(text))
 
     def on_event(event: events.Event) -> None:
         if news := _log_text(event):

@@ -69,7 +69,7 @@ async def test_an_approval_is_a_real_interrupt_that_holds_only_ids(shop, harness
 async def test_a_stray_resume_value_approves_nothing(shop, harness):
     shop.model.will(calls(edit("a.conf")), say("Done."))
     request = (await harness.run("go", thread="t")).pending.id
-    thread = OwnedThread(harness._controls.ledger, "t", harness.settings, print)
+    thread = OwnedThread(harness._controls.ledger, "t", harness._settings, print)
     engine = Engine(harness._controls.config, thread, OwnerMode.UNTIL_BLOCKED)
     async with harness.graph() as graph:
         outcome = await graph.ainvoke(Command(resume={"approved": True}), CONFIG, context=engine.ctx)

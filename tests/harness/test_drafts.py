@@ -40,7 +40,7 @@ async def test_file_tools_and_commands_share_one_view_and_one_approval_applies_i
     done = await drafting.approve(status.pending.id)
     assert (done.run.state, done.run.answer, done.draft) == ("completed", "Done.", None)
     assert sorted(picture(shop.ws)) == ["a.conf", "link", "new", "new/f", "old", "old/again"]
-    assert not os.listdir(drafting.home / "drafts")
+    assert not os.listdir(shop.home / "drafts")
     await drafting.undo()
     assert picture(shop.ws) == before
 
@@ -96,7 +96,7 @@ async def test_a_file_that_the_user_adds_to_a_deleted_folder_stays(shop, draftin
 async def test_a_hand_edit_during_a_command_that_changes_the_same_file_is_not_lost(shop, drafting):
     shop.model.will(calls(shell("echo theirs >> a.conf; until grep -q mine b.conf; do sleep .01; done")), say("Done."))
     await drafting.run("go", thread="t", follow=False)
-    await until(lambda: list(drafting.home.glob("drafts/*/upper/a.conf")))
+    await until(lambda: list(shop.home.glob("drafts/*/upper/a.conf")))
     shop.write("a.conf", "mine\n")
     shop.write("b.conf", "mine\n")
     await drafting.finished("t")
@@ -207,7 +207,7 @@ async def test_discard_ends_the_draft_and_a_change_of_mode_is_refused_until_then
     async with shop.harness(approve="all") as other:
         with pytest.raises(BusyError, match="interlock discard t"):
             await other.run("next", thread="t")
-        assert (await other.discard("t")).draft is None and not os.listdir(other.home / "drafts")
+        assert (await other.discard("t")).draft is None and not os.listdir(shop.home / "drafts")
         with pytest.raises(SpentError):
             await other.discard("t")
         await drafted(shop, other, "cp a.conf copy")

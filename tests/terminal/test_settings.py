@@ -76,4 +76,6 @@ async def test_the_state_folder_is_made_private_unless_it_holds_other_things(tmp
     (tmp_path / content).touch()
     tmp_path.chmod(0o755)
     async with Harness(settings=load_settings({}, home=tmp_path, read_file=False)) as harness:
-        assert harness.home.stat().st_mode & 0o777 == mode and (harness.home / "ledger.db").stat().st_mode & 0o077 == 0
+        await harness.threads()
+    assert tmp_path.stat().st_mode & 0o777 == mode
+    assert (tmp_path / "ledger.db").stat().st_mode & 0o077 == 0

@@ -1,7 +1,9 @@
 import asyncio
 import json
 import os
+import re
 import signal
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -14,6 +16,17 @@ WORKING = f"echo $$ > ../pid; sed -i s/10/30/ a.conf b.conf; {gate()}"
 
 def effects(status):
     return {effect["path"]: effect["state"] for effect in status["effects"]}
+
+
+def routes_in_manual():
+    """In a row's first cell, a bare `/verb` after another route replaces that route's last part."""
+    manual, found = (Path(__file__).parents[2] / "docs" / "web.md").read_text(), set()
+    for method, table in re.findall(r"(?ms)^\| `(GET|POST)` \|(.*?)\n\n", manual):
+        for cell in re.findall(r"(?m)^\| (`/.*?) \|", table):
+            first, *others = re.findall(r"`(/[^`?]*)", cell)
+            paths = [first, *(one if "/" in one[1:] else first.rpartition("/")[0] + one for one in others)]
+            found |= {(method.lower(), f"/api{path}") for path in paths}
+    return found
 
 
 async def test_a_request_is_decided_once_however_many_decide_at_once(shop, serve):
@@ -108,6 +121,7 @@ async def test_every_route_does_what_its_command_does_and_answers_as_openapi_say
     assert "no draft" in (await use("post", "/threads/{id}/discard", "t", code=409))["error"]
     assert "damaged" in (await use("post", "/images", code=400))["error"]
     assert seen == set(document["paths"])
+    assert {(method, path) for path, methods in document["paths"].items() for method in methods} == routes_in_manual()
 
 
 async def test_no_route_answers_without_the_token_or_for_another_site(shop, serve):

@@ -1,0 +1,56 @@
+"""What Interlock's own front ends need from a `Harness` beyond its public members. It may change in any release."""
+
+# pyright: reportPrivateUsage=false
+
+from dataclasses import replace
+from pathlib import Path
+
+from ..domain.records import Status
+from ..domain.settings import Settings
+from ..domain.states import ApproveMode
+from ..ledger import threads
+from . import reviews
+from .api import Harness
+
+
+def settings(harness: Harness) -> Settings:
+    return harness._settings
+
+
+def workspace(harness: Harness) -> Path:
+    """Where a new thread works."""
+    return harness._workspace
+
+
+def home(harness: Harness) -> Path:
+    """The state folder. It is made if it is not there."""
+    return harness._home
+
+
+def mode(harness: Harness) -> ApproveMode:
+    """The mode in which a new thread starts."""
+    return harness._controls.config.flags.approve or harness._settings.defaults.approve or ApproveMode.ASK
+
+
+def preload(harness: Harness) -> None:
+    """Imports LangGraph and the model's SDK, which takes seconds. Call it in a thread, to spare the first run."""
+    harness._preload()
+
+
+def approve_queued_runs_alike(harness: Harness) -> None:
+    """For a server: `approve="all"` then also covers a run that starts from a message, while this is its owner."""
+    harness._controls.config = replace(harness._controls.config, serving=True)
+
+
+def takebacks(harness: Harness, thread: str) -> reviews.Takebacks:
+    """The runs that `undo` and `redo` would act on, and the conflicts that can be tried again."""
+    with harness._db.transaction(write=False):
+        return reviews.takebacks(harness._controls.ledger, harness._name(thread))
+
+
+def overview(harness: Harness, *, everywhere: bool, limit: int, search: str) -> list[Status]:
+    """Every thread that waits or works, then the latest others. `search` looks in names and tasks."""
+    controls, folder = harness._controls, None if everywhere else str(harness._workspace)
+    with harness._db.transaction(write=False):
+        found = threads.waiting_first(controls.ledger, folder, min(limit, 1 << 30), search)
+        return [controls.status(thread.id) for thread in found]
