@@ -65,7 +65,7 @@ function offerTheRest(status, thread) {
 /** An undo or a redo. An undo of an earlier run shows that run first. The page may not know the latest run yet. */
 export async function takeBack(verb, thread, { run, task, names: changed }) {
   const send = () => thread.send(`${thread.path}/${verb.toLowerCase()}`, { run });
-  if (verb === "Redo" || (await get(thread.path)).run.id === run) return send();
+  if (verb === "Redo" || (await get(`${thread.path}/runs`)).at(-1).id === run) return send();
   const why = "The latest run has nothing to undo. This earlier one has:";
   ask(`${verb} an earlier run?`, [h("p.dim", why), taskOf(task), names(changed)], `${verb} that run`, async () =>
     offerTheRest(await send(), thread),
