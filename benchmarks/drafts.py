@@ -4,12 +4,11 @@ import statistics
 import time
 
 from figures import Figure
-from rig import Rig, medians, rig, timed
+from rig import Rig, medians, rig, support, timed
 from snapshots import make_tree
 from steps import steps_ms
 
 from interlock import call, calls, say
-from interlock.shell.sandbox import probe
 
 SMALL, LARGE = 100, 100_000
 COMMAND = "echo x >> a.conf"
@@ -22,7 +21,7 @@ def _start_ms(place: Rig) -> float:
 
 
 def measure() -> list[Figure]:
-    if fault := probe().overlay:
+    if fault := support().draft:
         print(f"The figures for drafts are left out. {fault}")
         return []
     with rig() as small, rig() as large:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from interlock import Harness, ScriptedEndpoint, load_settings
+from interlock.shell.support import Support, probe
 
 INTERLOCK = str(Path(sys.executable).with_name("interlock"))
 
@@ -108,3 +109,8 @@ def medians(measures: Sequence[Callable[[], float]], rounds: int, *, warm_up: bo
 
 def size_of(folder: Path) -> int:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def support() -> Support:
+    with rig() as place:
+        return probe(Path(place.env["INTERLOCK_HOME"]), place.ws, place.env)

@@ -8,11 +8,10 @@ from itertools import pairwise
 from typing import Any
 
 from figures import Figure
-from rig import Rig, rig, size_of, timed
+from rig import Rig, rig, size_of, support, timed
 
 from interlock import call, calls, say
 from interlock.domain.messages import Listener, Prompt, Reply
-from interlock.shell.sandbox import probe
 
 PRINTS_4_KB = "head -c 3072 /dev/urandom | base64 -w 0"
 
@@ -66,7 +65,7 @@ def _long_thread() -> list[Figure]:
 
 
 def _confined() -> list[Figure]:
-    if fault := probe().sandbox:
+    if fault := support().sandbox:
         print(f"The sandbox's figure is left out. {fault}")
         return []
     samples: dict[str, list[float]] = {"plain": [], "sandbox": [], "bwrap": []}

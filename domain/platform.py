@@ -27,7 +27,6 @@ _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 _PR_SET_CHILD_SUBREAPER = 36
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
 _COPYFILE_XATTR = 4
-_IN_OPEN, _IN_DONT_FOLLOW = 0x20, 0x2000000
 _TERM_BIT = 1 << (signal.SIGTERM - 1)
 
 Identity = tuple[int, int]
@@ -256,26 +255,6 @@ def set_extended_attribute(path: "os.PathLike[str]", name: str, value: bytes) ->
     os.setxattr(path, name, value)
 
 
-def watch_opens(paths: list[str]) -> tuple[int, dict[int, int]]:
-    """Linux only. An inotify descriptor, and for each watch the index of its path. A missing path is passed over."""
-    if (descriptor := _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)) < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    watches = {
-        _libc.inotify_add_watch(descriptor, os.fsencode(p), _IN_OPEN | _IN_DONT_FOLLOW): index
-        for index, p in enumerate(paths)
-    }
-    return descriptor, watches
-
-
-def opened_watches(descriptor: int) -> set[int]:
-    """The watches whose files were opened since the last call."""
-    found: set[int] = set()
-    with suppress(BlockingIOError):
-        while data := os.read(descriptor, 1 << 16):
-            found.update(watch for watch, mask, _, _ in struct.iter_unpack("iIII", data) if mask & _IN_OPEN)
-    return found
-
-
 def reserve_space(fd: int, size: int) -> None:
     """Allocate the file's first `size` bytes, where the file system can, so that a full disk fails early."""
     try:
@@ -313,6 +292,23 @@ def file_system_type(device: int) -> str | None:
         if line.split()[2] == number:
             return line.partition(b" - ")[2].split()[0].decode(errors="replace")
     return None
+
+
+def mount_inside(folder: "os.PathLike[str]") -> str | None:
+    """A mount point below the folder, if there is one."""
+    prefix = os.fsencode(folder).rstrip(b"/") + b"/"
+    for line in _read_proc("self/mountinfo").split(b"\n")[:-1]:
+        first, *escaped = line.split(b" ")[4].split(b"\\")
+        point = first + b"".join(bytes([int(part[:3], 8)]) + part[3:] for part in escaped)
+        if point.startswith(prefix) and point != prefix:
+            return os.fsdecode(point)
+    return None
+
+
+def bound_sockets() -> set[str]:
+    """The real paths of the Unix sockets that programs of this network have bound."""
+    names = {os.fsdecode(b"".join(line.split(None, 7)[7:])) for line in _read_proc("net/unix").split(b"\n")}
+    return {os.path.realpath(name) for name in names if name.startswith("/") and os.path.exists(name)}
 
 
 def umask() -> int:

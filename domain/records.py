@@ -13,6 +13,7 @@ from .states import (
     Aftermath,
     ApproveMode,
     CallState,
+    Confinement,
     EffectChange,
     EffectState,
     JobKind,
@@ -123,8 +124,7 @@ class Call:
     note: str | None
     """What a person should know before deciding, such as a syntax error that an edit brings."""
     in_flight: bool
-    confinement: str | None
-    """For a command that ran in the sandbox: `offline`, or `networked`."""
+    confinement: Confinement | None
     action: Action | None = field(metadata=INTERNAL)
     """Set when the call is staged."""
     stage: str | None = field(metadata=INTERNAL)
@@ -148,7 +148,9 @@ class Call:
     hunks: tuple[ProposedHunk, ...] = ()
     """Only among the calls of a pending approval."""
     drafted: bool = False
-    """It works in the thread's draft, and so changes nothing in the workspace."""
+    """Its confinement is the draft, so it changes nothing in the workspace."""
+    networked: bool = field(default=False, metadata=INTERNAL)
+    """It was confined, but could reach a host or a port outside."""
 
     @property
     def working(self) -> bool:
@@ -216,6 +218,8 @@ class Request:
     """The calls' proposals now hold the chosen hunks alone."""
     checks: tuple[Check, ...] = ()
     """For a draft, the commands that ran in it."""
+    hidden: tuple[str, ...] = ()
+    """For a draft, the repository's secret files that its commands could not see."""
 
     @property
     def is_draft(self) -> bool:

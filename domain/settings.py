@@ -48,6 +48,7 @@ _FILE_TYPES: dict[str, type] = {
     "send_reasoning": bool,
     "sandbox": bool,
     "allow_network": bool,
+    "hide": list,
     "mcpServers": dict,
 }
 
@@ -87,6 +88,17 @@ class Settings:
     keep_days: float = _NUMBERS["keep_days"][0]
     store_mb: float = _NUMBERS["store_mb"][0]
     """This and `keep_days` bound what is kept for undo."""
+    hide: tuple[str, ...] = ()
+    """Paths, with a shell's wildcards, that are treated as secret files."""
+
+    def hidden_paths(self, workspace: Path) -> list[Path]:
+        """The real paths that `hide` names now. Blocks."""
+        import glob
+
+        home = glob.escape(self.environment.get("HOME") or os.path.expanduser("~"))
+        patterns = (re.sub(r"^~(?=/|$)", lambda _: home, pattern) for pattern in self.hide)
+        found = (glob.glob(one, root_dir=workspace, recursive=True, include_hidden=True) for one in patterns)
+        return sorted({Path(os.path.realpath(workspace / path)) for paths in found for path in paths})
 
     @property
     def secrets(self) -> tuple[str, ...]:
@@ -169,6 +181,7 @@ def load_settings(
         debug=_switch(*setting("debug")),
         anthropic_endpoint=(given("ANTHROPIC_BASE_URL") or "").rstrip("/") or None,
         anthropic_key=given("ANTHROPIC_API_KEY"),
+        hide=_hide(*setting("hide")),
         extra_body=_extra_body(*setting("extra_body")),
         extra_headers=_extra_headers(*setting("extra_headers")),
         **numbers,
@@ -180,6 +193,13 @@ def _switch(value: str | bool | None, source: str) -> bool:
     if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
         raise UsageError(f"{source} is {value!r}. Set it to 1 or 0.")
     return word in ("1", "true", "yes", "on")
+
+
+def _hide(value: str | list[object] | None, source: str) -> tuple[str, ...]:
+    paths = value.split(os.pathsep) if isinstance(value, str) else value or []
+    if not all(isinstance(path, str) and "\0" not in path for path in paths):
+        raise UsageError(f'{source} must be a list of paths, each in quotes. Example: ["~/notes", "data/*.csv"]')
+    return tuple(filter(None, (str(path).strip() for path in paths)))
 
 
 def _table(value: str | dict[str, Any] | None, source: str) -> dict[str, Any]:
@@ -253,7 +273,7 @@ def _check(name: str, value: object, path: Path) -> None:
         known = ", ".join(sorted([*_NUMBERS, *_FILE_TYPES]))
         raise UsageError(f"The settings file {path} has an unknown setting, {name!r}. The settings are: {known}.")
     if not isinstance(value, _FILE_TYPES[name]):
-        form = {str: "text in quotes", bool: "true or false", dict: "a table"}[_FILE_TYPES[name]]
+        form = {str: "text in quotes", bool: "true or false", dict: "a table", list: "a list"}[_FILE_TYPES[name]]
         raise UsageError(f"In the settings file {path}, {name} must be {form}.")
     if name == "base_url" and isinstance(value, str) and value.strip():
         checked_endpoint(value, f"base_url in {path}")

@@ -54,6 +54,17 @@ class Action(StrEnum):
     REMOTE = "remote"
 
 
+class Confinement(StrEnum):
+    """Where a call's writes go. A call without one works on the user's own files, with the user's rights."""
+
+    DRAFT = "draft"
+    """Into the thread's draft. Edits can have this one too."""
+    SANDBOX = "sandbox"
+    """Into the workspace, and nowhere else."""
+    READ_ONLY = "read-only"
+    """Nowhere but into private folders, as in plan mode."""
+
+
 class JobKind(StrEnum):
     """How a call became a job."""
 

@@ -7,6 +7,7 @@ from ..domain.names import quoted
 from ..domain.records import Check, DraftView, Thread
 from ..domain.settings import Settings
 from ..domain.states import CallState
+from ..domain.text import some_of
 from ..ledger import calls
 from ..ledger.changes import Proposal
 from ..ledger.database import Database
@@ -41,7 +42,16 @@ def checks_of(db: Database, draft: Draft, state: State) -> tuple[Check, ...]:
 
 
 def left_out_note(state: State) -> str:
-    return "\n".join(f"{quoted(top)}/ is ignored, and is left out. {why}." for top, (why, _) in state.left_out.items())
+    notes = [f"{quoted(top)}/ is ignored, and is left out. {why}." for top, (why, _) in state.left_out.items()]
+    if state.spared:
+        names = some_of([*map(quoted, state.spared)], 10)
+        notes.append(f"The draft would have moved, replaced or deleted secret files, which stay as they are: {names}.")
+    return "\n".join(notes)
+
+
+def unseen_note(state: State) -> str:
+    names = some_of([*map(quoted, state.unseen)], 10)
+    return names and f"Commands could not see these secret files: {names}."
 
 
 def view_of(db: Database, settings: Settings, thread: Thread) -> DraftView:

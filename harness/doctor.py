@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from ..domain.errors import InterlockError, UsageError
@@ -53,7 +54,9 @@ async def examine(config: HarnessConfig, open_ledger: Callable[[], Ledger]) -> l
             await start_thread(lambda: config.check(config.complete(config.flags), config.here()))
         except InterlockError as error:
             checks.append(_fault("options", error))
-    return checks + await start_thread(_confinement)
+    if all(check.state == "ok" for check in checks if check.name in ("store", "workspace")):
+        checks += await start_thread(lambda: _confinement(config))
+    return checks
 
 
 def _size(settings: Settings) -> Check:
@@ -105,14 +108,14 @@ def _context(settings: Settings, *, listed: int | None, loaded: int | None) -> C
     return Check("context", "ok", f"{assumed:,} tokens, {source}")
 
 
-def _confinement() -> list[Check]:
-    from ..shell.sandbox import probe
+def _confinement(config: HarnessConfig) -> list[Check]:
+    from ..shell.support import probe
 
-    support = probe()
+    support = probe(config.settings.home, Path(config.here()), config.settings.command_environment)
     return [
         Check(name, "unavailable" if fault else "ok", fault or works)
         for name, fault, works in (
-            ("sandbox", support.sandbox, "bubblewrap starts, so --sandbox works"),
-            ("draft", support.overlay, "overlays can be mounted, so commands run in drafts"),
+            ("sandbox", support.sandbox, "a command ran in it, so plan mode and --sandbox work"),
+            ("draft", support.draft, "a command ran in a draft of this workspace"),
         )
     ]

@@ -54,10 +54,9 @@ def _shortfall(controls: Controls, thread: Thread, mode: ApproveMode) -> str | N
         return "The thread is read-only, so nothing can change in any mode. To end that, start with --no-read-only."
     if thread.host != controls.ledger.host or mode not in (ApproveMode.DRAFT, ApproveMode.PLAN):
         return None
-    from ..shell import overlay, sandbox
+    from ..shell.support import probe
 
+    support = probe(controls.settings.home, Path(thread.workspace), controls.settings.command_environment)
     if mode is ApproveMode.PLAN:
-        why = sandbox.probe().sandbox
-        return why and f"The model can read files, but run no command. {why}"
-    why = sandbox.probe().overlay or overlay.obstacle(controls.settings.home, Path(thread.workspace))
-    return why and f"Edits are drafted, but every command asks, and runs for real. {why}"
+        return support.sandbox and f"The model can read files, but run no command. {support.sandbox}"
+    return support.draft and f"Edits are drafted, but every command asks, and runs for real. {support.draft}"

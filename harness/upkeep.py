@@ -1,11 +1,12 @@
 """Frees what the store no longer needs. Nothing here touches a workspace."""
 
+import fcntl
 import logging
 import os
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +42,7 @@ class Collected:
 
 def forget_thread(ledger: Ledger, name: str, lock: ThreadLock | None) -> None:
     from ..graph.checkpoints import delete_checkpoints
+    from ..shell.sandbox import folder_of
     from ..workspace.drafts import remove_draft
 
     try:
@@ -52,6 +54,7 @@ def forget_thread(ledger: Ledger, name: str, lock: ThreadLock | None) -> None:
         _remove_outputs(ledger.home, lambda call, _: call in own)
         if draft:
             remove_draft(ledger.home, draft)
+        _remove_sandbox(folder_of(ledger.home, name), time.time())
         locks.remove_files(ledger.home, name)
     finally:
         if lock:
@@ -105,6 +108,8 @@ class _Collection:
             self._free(caches_s)
             at_least *= 2  # the estimate may be far too high, and each round reads the whole store
         _remove_closed_drafts(ledger, self.fresh_since)
+        for folder in ledger.home.glob("sandboxes/*"):
+            _remove_sandbox(folder, min(time.time() - min(keep_s, DAY_S), self.fresh_since))
         (ledger.home / _STAMP).touch()
 
     def _output_bytes(self, run: str) -> int:
@@ -235,3 +240,14 @@ def _remove_closed_drafts(ledger: Ledger, before: float) -> None:
         with suppress(OSError):
             if folder.name not in in_use and folder.stat().st_mtime < before:
                 remove_tree(folder)
+
+
+def _remove_sandbox(folder: Path, before: float) -> None:
+    """A thread's private `/tmp`, home folder and caches, unless an owner has them open or opened them since."""
+    from ..workspace.layers import remove_tree
+
+    with suppress(OSError), ExitStack() as held:
+        held.callback(os.close, opened := os.open(folder, os.O_RDONLY))
+        fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if folder.stat().st_mtime < before:
+            remove_tree(folder)

@@ -10,14 +10,15 @@ from ..domain.errors import UnknownIdError
 from ..domain.events import CallChanged
 from ..domain.messages import Image, ModelCall
 from ..domain.records import MAIN, Call
-from ..domain.states import Action, CallState, JobKind
+from ..domain.states import Action, CallState, Confinement, JobKind
 from .database import Database, Row
 from .runs import cause_of, overlap
 from .store import Tx
 
 COLUMNS = """id, thread, run, agent, tool, state, answered, in_flight, action, stage, request, cleared, job, cause,
     reason, stop, stop_reason, wants_background, lost, started_at, exit_status, confinement, flaw, note,
-    arguments, edited, diff, drafted, output_read"""
+    arguments, edited, diff, networked, output_read"""
+_NOT_DRAFTED = f"COALESCE(confinement, '') <> '{Confinement.DRAFT}'"
 _MAX_NESTING = 100
 
 
@@ -51,7 +52,7 @@ def _inside(value: object) -> list[Any]:
 def from_row(row: Row) -> Call:
     return Call(
         **{name: row[name] for name in ("id", "tool", "diff", "thread", "run", "agent", "started_at", "exit_status")},
-        **{name: row[name] for name in ("confinement", "note", "stage", "request", "flaw", "output_read")},
+        **{name: row[name] for name in ("note", "stage", "request", "flaw", "output_read")},
         args={} if row["flaw"] else json.loads(row["edited"] or row["arguments"].strip() or "{}"),
         edited=row["edited"] is not None,
         state=CallState(row["state"]),
@@ -65,7 +66,9 @@ def from_row(row: Row) -> Call:
         stop=cause_of(row["stop"], row["stop_reason"]),
         wants_background=bool(row["wants_background"]),
         lost=bool(row["lost"]),
-        drafted=bool(row["drafted"]),
+        confinement=row["confinement"] and Confinement(row["confinement"]),
+        drafted=row["confinement"] == Confinement.DRAFT,
+        networked=bool(row["networked"]),
     )
 
 
@@ -123,7 +126,7 @@ def in_workspace(db: Database, host: str, workspace: str) -> list[Call]:
     """The calls in flight, of any thread, in, above or below this workspace. Drafted ones do not count."""
     rows = db.all(
         "SELECT calls.id, runs.workspace FROM calls JOIN runs ON runs.id = calls.run"
-        " JOIN threads ON threads.id = calls.thread WHERE in_flight = 1 AND drafted = 0 AND host = ?",
+        f" JOIN threads ON threads.id = calls.thread WHERE in_flight = 1 AND {_NOT_DRAFTED} AND host = ?",
         host,
     )
     return [call for row in rows if overlap(row["workspace"], workspace) and (call := find(db, row["id"]))]
@@ -133,7 +136,7 @@ def has_job_elsewhere(db: Database, thread: str, host: str, workspace: str) -> b
     """Whether another thread has a job in, above or below this workspace."""
     rows = db.all(
         "SELECT runs.workspace FROM calls JOIN runs ON runs.id = calls.run JOIN threads ON threads.id = calls.thread"
-        " WHERE in_flight = 1 AND job IS NOT NULL AND drafted = 0 AND calls.thread <> ? AND host = ?"
+        f" WHERE in_flight = 1 AND job IS NOT NULL AND {_NOT_DRAFTED} AND calls.thread <> ? AND host = ?"
         " AND owner IS NOT NULL",
         thread,
         host,
@@ -169,11 +172,14 @@ def insert(tx: Tx, run: str, agent: str, message: int, call: ModelCall) -> str:
     )
 
 
-def stage(tx: Tx, calls: Sequence[str], action: Action, *, request: str | None) -> None:
+def stage(
+    tx: Tx, calls: Sequence[str], action: Action, *, request: str | None, confinement: Confinement | None = None
+) -> None:
     """Without a request, the policy has cleared these calls."""
     tx.db.run_many(
-        "UPDATE calls SET action = ?, stage = ?, request = ?, cleared = ? WHERE id = ? AND state = 'proposed'",
-        [(action, calls[0], request, request is None, call) for call in calls],
+        "UPDATE calls SET action = ?, stage = ?, request = ?, cleared = ?, confinement = ?"
+        " WHERE id = ? AND state = 'proposed'",
+        [(action, calls[0], request, request is None, confinement, call) for call in calls],
     )
 
 
@@ -203,8 +209,8 @@ def clear(tx: Tx, calls: Sequence[str]) -> None:
     tx.db.run_many("UPDATE calls SET cleared = 1 WHERE id = ?", [(call,) for call in calls])
 
 
-def set_confinement(tx: Tx, call: str, confinement: str) -> None:
-    tx.db.run("UPDATE calls SET confinement = ? WHERE id = ?", confinement, call)
+def set_confinement(tx: Tx, call: str, confinement: Confinement, *, networked: bool) -> None:
+    tx.db.run("UPDATE calls SET confinement = ?, networked = ? WHERE id = ?", confinement, networked, call)
 
 
 def set_images(tx: Tx, call: str, images: Sequence[Image]) -> None:

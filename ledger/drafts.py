@@ -1,7 +1,7 @@
 """Which draft a thread has open, and the call by which it is put up for approval. Its files are in the state folder."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from ..domain.errors import BusyError, SpentError
 from ..domain.events import Notice
@@ -41,10 +41,6 @@ def discard(tx: Tx) -> str:
     inbox.notify(tx, "The user discarded the draft. None of the changes that you made in it exist now.", run=None)
     tx.emit(Notice(text="The draft was discarded. The workspace was not changed."))
     return draft
-
-
-def mark_calls(tx: Tx, ids: Sequence[str]) -> None:
-    tx.db.run_many("UPDATE calls SET drafted = 1 WHERE id = ?", [(call,) for call in ids])
 
 
 def add_offer(tx: Tx, run: str, agent: str) -> None:

@@ -163,6 +163,15 @@ UPDATE threads SET options = REPLACE(options, '"rehearse": true', '"sandbox": tr
 UPDATE calls SET in_flight = 0 WHERE in_flight = 1 AND state = 'proposed'
 """
 
+_ONE_SANDBOX = """
+ALTER TABLE calls ADD COLUMN networked INTEGER NOT NULL DEFAULT 0;
+UPDATE calls SET networked = 1 WHERE confinement = 'networked';
+UPDATE calls SET confinement = 'sandbox' WHERE confinement IN ('offline', 'networked');
+UPDATE calls SET confinement = 'draft' WHERE drafted = 1;
+ALTER TABLE calls DROP COLUMN drafted;
+ALTER TABLE requests ADD COLUMN hidden TEXT
+"""
+
 MIGRATIONS: dict[str, str] = {
     "001_first_schema": _FIRST,
     "002_images_and_costs": _IMAGES_AND_COSTS,
@@ -173,6 +182,7 @@ MIGRATIONS: dict[str, str] = {
     "007_subjects": "ALTER TABLE messages ADD COLUMN subject TEXT",
     "008_drafts": _DRAFTS,
     "009_no_rehearsals": _NO_REHEARSALS,
+    "010_one_sandbox": _ONE_SANDBOX,
 }
 
 THREAD_TABLES = (

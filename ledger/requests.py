@@ -36,6 +36,7 @@ def _request(db: Database, row: Row) -> Request:
         state=RequestState(row["state"]),
         options=tuple(json.loads(row["options"])),
         checks=tuple(Check(**values) for values in json.loads(row["checks"] or "[]")),
+        hidden=tuple(json.loads(row["hidden"] or "[]")),
     )
     return with_hunks(found) if found.state is RequestState.PENDING else found
 
@@ -139,6 +140,7 @@ def add(
     options: Sequence[str] = (),
     blocking: bool = True,
     checks: Sequence[Check] = (),
+    hidden: Sequence[str] = (),
 ) -> str:
     request = tx.insert_with_id(
         "q",
@@ -152,6 +154,7 @@ def add(
         text=text,
         options=json.dumps(list(options)),
         checks=json.dumps(plain(checks)) if checks else None,
+        hidden=json.dumps(hidden) if hidden else None,
     )
     tx.emit(RequestChanged(run=run, request=request, kind=kind, state=RequestState.PENDING, detail=text or ""))
     return request

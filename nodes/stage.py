@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from ..domain.errors import AbortedError
 from ..domain.records import APPLY_DRAFT
+from ..domain.states import Action
 from ..domain.steps import Facts
 from ..ledger import drafts
 from ..work import offering, staging
@@ -15,6 +16,7 @@ async def stage(ctx: Context, facts: Facts) -> None:
         first = facts.unanswered[0]
         proposed = await (offering.stage if first.tool == APPLY_DRAFT else staging.propose)(ctx, facts)
         # A command that runs for real must find the draft's changes in the workspace.
-        needs_the_draft = proposed.escalates and not drafts.applied_since(ctx.db, first)
+        for_real = proposed.action is Action.SHELL and proposed.confinement is None
+        needs_the_draft = for_real and facts.thread.draft and not drafts.applied_since(ctx.db, first)
         if not (needs_the_draft and await offering.offer_if_changed(ctx, facts)):
             await staging.save(ctx, facts, proposed)

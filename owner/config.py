@@ -111,9 +111,9 @@ class HarnessConfig:
         if self.model is None:
             self.endpoint(options)
         if options.sandbox:
-            from ..shell.sandbox import probe
+            from ..shell.support import probe
 
-            if fault := probe().sandbox:
+            if fault := probe(self.settings.home, Path(workspace), self.settings.command_environment).sandbox:
                 raise UsageError(f"--sandbox cannot be used here. {fault}")
         if options.tool_files or options.mcp_files or self.tools:
             from .toolsets import function_tools, server_configs

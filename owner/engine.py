@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack
 from functools import cache
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ..domain.causes import Cause, CauseCode
 from ..domain.states import Action, ApproveMode, OwnerMode, RunState
 from ..domain.steps import Step
-from ..domain.tasks import cancel_and_wait
+from ..domain.tasks import cancel_and_wait, in_thread, start_thread
 from ..effects.abandoned import scan_abandoned_runs
 from ..effects.recording import Recorder
 from ..ledger import calls, threads
@@ -71,10 +71,15 @@ class Engine:
         if ctx.approve_mode(run) is ApproveMode.DRAFT:
             if not (ctx.options.read_only or thread.facts().waits_for_person or thread.facts().unanswered):
                 self._in_flight.shell.warm()
-                drafting.find_secrets(ctx, run)
-        elif may_run_commands and run.workspace not in self._warming:
+                self._warm(f"sandbox of {run.workspace}", lambda: in_thread(ctx.sandbox(run).warm))
+        elif may_run_commands:
             self._in_flight.shell.warm()
-            self._warming[run.workspace] = asyncio.create_task(ctx.recorder.warm(run.workspace))
+            self._warm(run.workspace, lambda: ctx.recorder.warm(run.workspace))
+
+    def _warm(self, name: str, work: Callable[[], Coroutine[None, None, None]]) -> None:
+        """Once for each name. If it fails, the command that needs it meets the same error, and reports it."""
+        if name not in self._warming:
+            self._warming[name] = asyncio.create_task(work())
 
     async def advance(self, agent: str) -> None:
         from ..graph.checkpoints import open_checkpointer
@@ -148,10 +153,11 @@ class Engine:
             command.process.stop()
         for tool in in_flight.tools.values():
             tool.stop()
-        await cancel_and_wait(*in_flight.background_tasks, *self._warming.values(), *in_flight.secret_files.values())
+        await cancel_and_wait(*in_flight.background_tasks, *self._warming.values())
         async with self._stack:
             self._stack.callback(self.ctx.recorder.close)
-            self._stack.callback(lambda: in_flight.draft and in_flight.draft.unmount())
+            for one in in_flight.sandboxes.values():
+                self._stack.push_async_callback(start_thread, one.sandbox.close)
             for call in [*in_flight.commands, *in_flight.tools]:
                 self._stack.callback(in_flight.release, call)
             self._stack.push_async_callback(in_flight.shell.aclose)

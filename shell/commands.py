@@ -20,7 +20,7 @@ from .outcome import Ended
 from .output import Follower, Output
 from .process import Process
 from .recovery import is_held, recover
-from .sandbox import Sandbox, confine
+from .sandbox import Launcher
 from .terminal import Terminal, open_pair
 
 _ARGUMENT_BYTES = 100_000  # the kernel refuses an argument over 128 KB
@@ -60,15 +60,17 @@ class Shell:
         cwd: Path,
         on_output: Callable[[str], None],
         terminal: bool = False,
-        sandbox: Sandbox | None = None,
+        sandbox: Launcher | None = None,
     ) -> Process:
         """Run `command` in bash. A `CallError` means that none of it ran."""
         script, mark, cwd = _encode(command), os.urandom(8).hex(), cwd.absolute()
         long = len(script) > _ARGUMENT_BYTES
         argv = [self._bash(), "-c", _READ_SCRIPT if long else command, "bash"]
+        given = self._environment
         if sandbox:
-            argv = confine(sandbox, argv, cwd=cwd, terminal=terminal, environment=self._environment)
-        env = {**self._environment, **UNATTENDED, "PWD": str(cwd), marks.variable(mark): "1"}
+            argv = sandbox.argv(argv, terminal=terminal)
+            given = without_secrets(sandbox.environment, [os.fsdecode(secret) for secret in self._secrets])
+        env = {**given, **UNATTENDED, "PWD": str(cwd), marks.variable(mark): "1"}
         spec = self._spec(argv, env, cwd, mark)
         spec.script = script if long else b""
         spec.terminal = terminal
@@ -116,8 +118,6 @@ class Shell:
         with suppress(OSError):  # `gc` deletes what is left
             for kind in ("output",) if self._may_run(call) else ("output", "record"):
                 self._path(call, kind).unlink(missing_ok=True)
-
-    forget_later = forget
 
     async def aclose(self) -> None:
         running = list(self._running.values())

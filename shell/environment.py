@@ -2,9 +2,21 @@
 
 from collections.abc import Collection, Mapping
 
+from ..domain.secrets import is_harmless_variable
 from ..domain.settings import SECRET_VARIABLES, without_secret_variables
 
 _SHORTEST_SECRET = 8
+_LEAD_OUTSIDE = (
+    "SSH_AUTH_SOCK",
+    "GPG_AGENT_INFO",
+    "DISPLAY",
+    "WAYLAND_DISPLAY",
+    "GIT_CONFIG_GLOBAL",
+    "BASH_ENV",
+    "TMP",
+    "TEMP",
+)
+"""They name sockets and files that a sandboxed command does not have."""
 
 UNATTENDED = {
     **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "GH_PAGER", "SYSTEMD_PAGER", "PSQL_PAGER"), "cat"),
@@ -31,3 +43,10 @@ def without_secrets(environment: Mapping[str, str], secrets: Collection[str]) ->
     """The environment without the secret variables, and without any variable that holds a copy of a secret."""
     hidden, rest = secrets_to_mask(environment, secrets), without_secret_variables(environment)
     return {name: value for name, value in rest.items() if not any(secret in value for secret in hidden)}
+
+
+def for_sandbox(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables that a sandboxed command gets without a grant."""
+    kept = {name: value for name, value in environment.items() if is_harmless_variable(name, value)}
+    # Links cannot cross from a cache to the project, which are separate mounts, and uv would warn of that.
+    return {name: kept[name] for name in kept if name not in _LEAD_OUTSIDE} | {"TMPDIR": "/tmp", "UV_LINK_MODE": "copy"}

@@ -15,7 +15,7 @@ from ..domain.settings import load_settings
 from ..domain.states import RequestKind
 from ..harness.api import Harness
 from ..model.scripted import ScriptedModel, call, calls, say
-from ..shell import overlay, sandbox
+from ..shell.support import probe
 from . import views
 from .driver import Driver, Start
 from .invocation import Invocation
@@ -123,8 +123,7 @@ class _Demo:
 
     async def draft(self) -> None:
         self._tell(f'Part 1. The task, under --approve draft: "{_TASK}". It is done in private, and approved once.')
-        self._settings.home.mkdir(mode=0o700, exist_ok=True)
-        if fault := sandbox.probe().overlay or overlay.obstacle(self._settings.home, self._workspace):
+        if fault := probe(self._settings.home, self._workspace, self._settings.command_environment).draft:
             self._tell(f"Here only edits can be drafted, so the model leaves out its checks. {fault}")
         model = _draft_model(checks=not fault)
         status = await self._drive(model, partial(Harness.run, task=_TASK, thread="draft"), "draft")

@@ -9,11 +9,11 @@ import subprocess
 import time
 from pathlib import Path
 
+from draft_kit import SUPPORT
 from kit import INTERLOCK, PATIENCE_S, edit, shell
 
 from interlock import calls, say
 from interlock.domain.text import output
-from interlock.shell.sandbox import probe
 
 PAGE = Path(__file__).parents[1] / "docs" / "tutorial.md"
 READY = "[ready]"
@@ -61,7 +61,7 @@ def test_the_tutorial_goes_as_it_is_printed(shop):
     shop.model.will(*REPLIES)
     bash = Bash(shop)
     try:
-        for line in "".join(blocks if probe().overlay else [*blocks, draft]).splitlines():
+        for line in "".join(blocks if SUPPORT.draft else [*blocks, draft]).splitlines():
             prompt, asks, answer = line.partition("[l]ater: ")
             if line.startswith("$ "):
                 bash.run(line[2:])

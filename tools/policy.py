@@ -7,7 +7,7 @@ from pathlib import Path
 from ..domain.errors import CallError
 from ..domain.names import quoted
 from ..domain.states import Action, ApproveMode
-from ..shell.sandbox import credential_paths
+from ..shell.toolchains import credential_paths
 from ..workspace.paths import Bounds, as_written
 from .builtin import JobInput, ListFiles, ReadFile, Search, Shell, Tool
 from .external import External

@@ -13,7 +13,8 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ..workspace.paths import Bounds, holds_secrets
+from ..domain.secrets import holds_secrets
+from ..workspace.paths import Bounds
 from .command_parts import Word
 
 WRAPPERS = frozenset(

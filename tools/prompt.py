@@ -47,9 +47,15 @@ test the task first. A draft that is rejected or stopped stays as you left it.""
 _PLAN = """\
 This run is in plan mode: you can look, but change nothing. Find out what the task needs, then answer with a plan: the \
 steps, the files that each touches, and how to check the result. The user is then offered to have it carried out."""
-_PLAN_COMMANDS = "Commands run unasked in a sandbox with no network, where only a private /tmp is writable."
+_PLAN_COMMANDS = "Commands run unasked in a sandbox with no network, where the workspace is read-only."
+_SANDBOX = """\
+Commands run in a sandbox. They see the system, the repository and the user's toolchains, but not the rest of the home \
+folder, untracked secret files such as .env, or secret variables. /tmp, the home folder and caches are writable and \
+private, and last from one command to the next."""
+_IN_DRAFT = "Git works, but a commit or a stash stays in the draft, as does any write outside the workspace."
 _ESCALATE = """\
-For a command that needs {needs}, give `escalate` a reason. It then runs for real, and the user is asked{first}."""
+For a command that must really happen outside, such as Docker or a push, give `escalate` a reason. It then runs for \
+real, and the user is asked{first}."""
 
 
 def workspace_facts(root: Path, options: Options) -> str:
@@ -63,14 +69,13 @@ def workspace_facts(root: Path, options: Options) -> str:
     if drafting:
         facts.append(_DRAFT.format(and_commands="and commands " if options.sandbox else ""))
     if options.sandbox:
-        network = "" if options.allow_network else ", and there is no network"
-        facts.append(f"Commands run in a sandbox: only the workspace and a private /tmp are writable{network}.")
-        needs = "the network, a secret file such as .env, or to write to git" if drafting else "the network"
-        first = " to approve the draft so far, and then the command" if drafting else ""
-        facts.append(_ESCALATE.format(needs=f"{needs} or outside the workspace", first=first))
+        facts.append(_SANDBOX)
+        facts.append("There is no network." * (not options.allow_network))
+        facts.append(_IN_DRAFT if drafting else "")
+        facts.append(_ESCALATE.format(first=" to approve the draft so far, and then the command" if drafting else ""))
     elif drafting:
         facts.append("Before each command, the user is asked to approve the draft so far, so edit first, then test.")
-    return " ".join(facts)
+    return " ".join(filter(None, facts))
 
 
 def system_prompt(bounds: Bounds, options: Options, skills: str, config_folder: Path) -> str:

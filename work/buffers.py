@@ -9,10 +9,11 @@ from pathlib import Path
 from ..domain.encoding import detect
 from ..domain.errors import CallError
 from ..domain.names import quoted
+from ..domain.secrets import holds_private_key
 from ..domain.tasks import start_thread
 from ..tools.results import bounded
 from ..workspace.diff import between
-from ..workspace.paths import Bounds, holds_private_key
+from ..workspace.paths import Bounds
 from ..workspace.text import Document, normalize_newlines
 
 ReadBuffer = Callable[[Path], Awaitable[str | None]]

@@ -10,6 +10,7 @@ from ..domain.diffs import parts_of
 from ..domain.errors import CallError
 from ..domain.names import quoted
 from ..domain.records import Call, ProposedHunk, Request, Run
+from ..domain.secrets import holds_private_key
 from ..domain.states import CallState
 from ..domain.tasks import start_thread
 from ..domain.text import some_of
@@ -18,7 +19,7 @@ from ..effects.hunks import Choice
 from ..effects.stale import shared_inode
 from ..ledger import calls, changes, requests
 from ..ledger.changes import Proposal
-from ..workspace.paths import Bounds, holds_private_key
+from ..workspace.paths import Bounds
 from .context import Context
 
 _TOLD_CHARS = 30_000

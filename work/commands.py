@@ -3,46 +3,41 @@
 import asyncio
 import signal
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from ..domain.causes import Cause, CauseCode
 from ..domain.errors import CallError
 from ..domain.events import OutputDelta
 from ..domain.records import Call, Run
-from ..domain.states import CallState, JobKind, RunState
+from ..domain.states import CallState, Confinement, JobKind, RunState
 from ..effects import recording
 from ..ledger import calls, lifecycle, stops
 from ..shell.outcome import Ended, Exit
 from ..tools.builtin import Shell
-from . import drafting, locking, printed
+from . import drafting, locking, printed, sandboxing
 from .context import Context
 from .in_flight import LiveCommand
 
 
 async def launch(ctx: Context, run: Run, call: Call, shell: Shell) -> None:
     """Leaves the call proposed if the fence refuses it. Raises `CallError` if it cannot start."""
-    if call.drafted:
-        lock, sandbox = await drafting.dispatch_command(ctx, run, call) or (None, None)
-    elif call.confinement == "read-only":
-        sandbox = await drafting.read_only_sandbox(ctx, run, call)
-        lock = sandbox and await locking.dispatch_watched(ctx, run, call)
+    # `--sandbox` may be given with the approval, so it is not settled when the call is staged.
+    confinement = call.confinement or (Confinement.SANDBOX if ctx.options.sandbox and not shell.escalate else None)
+    if confinement is Confinement.DRAFT:
+        dispatched = await drafting.dispatch_command(ctx, run, call)
     else:
-        confined = ctx.options.sandbox and not shell.escalate
-        lock, sandbox = (
-            await locking.dispatch_watched(ctx, run, call),
-            drafting.sandbox_for(ctx, run) if confined else None,
-        )
-    if lock is None:
+        prepare = confinement and partial(drafting.prepare_sandbox, ctx, run, call, confinement)
+        dispatched = await locking.dispatch_watched(ctx, run, call, prepare)
+    if dispatched is None:
         return
+    lock, sandbox = dispatched
 
     def show(text: str) -> None:
         background = (live := ctx.in_flight.commands.get(call.id)) is not None and live.background
         ctx.thread.show(OutputDelta(run=run.id, call=call.id, text=text, background=background or shell.background))
 
     try:
-        if sandbox and not sandbox.read_only:
-            with ctx.thread.write() as tx:
-                calls.set_confinement(tx, call.id, "networked" if sandbox.network else "offline")
         process = await ctx.in_flight.shell.start(
             call.id, shell.command, cwd=Path(run.workspace), on_output=show, terminal=shell.background, sandbox=sandbox
         )
@@ -122,7 +117,7 @@ async def _finish(ctx: Context, call: Call, live: LiveCommand) -> None:
         return
     ctx.in_flight.release(call.id)
     if max(length, len(text)) <= printed.SHORT:
-        ctx.in_flight.shell.forget_later(call.id)  # the result holds all of it
+        ctx.in_flight.shell.forget(call.id)  # the result holds all of it
 
 
 async def _to_background(ctx: Context, call: Call, live: LiveCommand, kind: JobKind) -> None:
@@ -195,10 +190,13 @@ def report(ctx: Context, call: Call, headline: str) -> tuple[str, int]:
     output = printed.excerpt(ctx, call.id, start=ctx.thread.call(call).output_read if call.job else 0)
     live = ctx.in_flight.commands.get(call.id)
     failed = live and live.process.exited.done() and live.process.exited.result().status
-    may_escalate = failed and ctx.thread.call(call).confinement not in (None, "read-only")
-    hint = drafting.hint(output.text) if may_escalate else ""
-    headline = "\n".join(filter(None, [headline, drafting.report(ctx, call), hint]))
-    return "\n".join(part for part in (headline, output.text, ctx.recorder.files_changed(call)) if part), output.end
+    confinement, notes = ctx.thread.call(call).confinement, [drafting.report(ctx, call)]
+    if confinement in (Confinement.DRAFT, Confinement.SANDBOX):
+        notes += [ctx.sandbox(ctx.thread.run_of(call)).private_writes(), sandboxing.hint(output.text) if failed else ""]
+    headline = "\n".join(filter(None, [headline, *notes]))
+    if changed := ctx.recorder.files_changed(call):
+        return "\n".join([headline, output.text.removesuffix("\n"), changed]), output.end
+    return f"{headline}\n{output.text}", output.end
 
 
 async def confirm(ctx: Context, call: Call, *, hurry: bool = False) -> Ended:

@@ -16,15 +16,16 @@ from ..effects.recording import Recorder
 from ..ledger import calls
 from ..ledger.database import Database
 from ..ledger.owned import OwnedThread
-from ..shell.sandbox import probe
+from ..shell.support import Support, probe
 from ..tools.external import External
 from ..tools.gate import Policy
 from ..tools.toolbox import Toolbox
-from ..workspace.drafts import folder_of
+from ..workspace.drafts import folder_of, upper_of
 from ..workspace.paths import Bounds
 from .buffers import Buffers
 from .history import History
 from .in_flight import InFlight
+from .sandboxing import ThreadSandbox
 
 
 class Provider(Protocol):
@@ -68,7 +69,17 @@ class Context:
     def view(self, run: Run) -> Bounds:
         """The workspace as the model's tools see it, which is through the draft if there is one."""
         draft = self.thread.facts().thread.draft
-        return replace(self.bounds(run), layer=folder_of(self.settings.home, draft) / "upper" if draft else None)
+        return replace(self.bounds(run), layer=upper_of(folder_of(self.settings.home, draft)) if draft else None)
+
+    def support(self, run: Run) -> Support:
+        """Where commands can be confined. Blocks."""
+        return probe(self.settings.home, Path(run.workspace), self.settings.command_environment)
+
+    def sandbox(self, run: Run) -> ThreadSandbox:
+        known = self.in_flight.sandboxes
+        if run.workspace not in known:
+            known.setdefault(run.workspace, ThreadSandbox(self.settings, self.thread.id, Path(run.workspace)))
+        return known[run.workspace]
 
     def approve_mode(self, run: Run) -> ApproveMode:
         if self.thread.facts().thread.draft:
@@ -80,7 +91,7 @@ class Context:
         externals = await self.provider.externals(run.workspace)
         depth, read_only = len(calls.lineage(self.db, agent)), bool(self.options.read_only)
         plans = (mode or self.approve_mode(run)) is ApproveMode.PLAN
-        with_shell = plans and not read_only and (await start_thread(probe)).sandbox is None
+        with_shell = plans and not read_only and (await start_thread(lambda: self.support(run))).sandbox is None
         return Toolbox(
             externals,
             read_only=read_only or plans,

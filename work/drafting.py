@@ -1,8 +1,6 @@
 """Carries out edits and commands in the thread's draft."""
 
-import asyncio
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,98 +8,19 @@ from pathlib import Path
 
 from ..domain.errors import AbortedError, CallError, StoreError
 from ..domain.records import Call, Run
-from ..domain.states import Aftermath, CallState
+from ..domain.states import Aftermath, CallState, Confinement
 from ..domain.tasks import in_thread, start_thread
 from ..domain.text import some_of
 from ..effects import edits, recording
-from ..ledger import changes, drafts, inbox, runs
+from ..ledger import calls, changes, drafts, inbox, runs
 from ..ledger.changes import FileStep
-from ..shell import overlay
-from ..shell.sandbox import Sandbox, bubblewrap, credential_paths, probe
-from ..workspace import masks
+from ..shell.sandbox import Launcher
 from ..workspace.drafts import Draft, Settled, folder_of
 from ..workspace.lock import WorkspaceLock
 from . import locking
 from .context import Context
 from .in_flight import LiveDraft
-
-CONFINED = re.compile(
-    r"Read-only file system|Network is unreachable|name resolution|Could not resolve|Name or service not known"
-    r"|Connection refused|Couldn't connect|Failed to connect|ENOTFOUND|EAI_AGAIN|ECONNREFUSED|Invalid cross-device link"
-    r"|Cannot connect to the Docker|Device or resource busy|Value too large for defined data type",
-    re.IGNORECASE,
-)
-"""What a command prints when it needs more than the sandbox gives."""
-_OTHER_OWNER = "value too large for defined data type"
-_ESCALATE = "If it must run for real, send it again with `escalate`."
-
-
-def sandbox_for(ctx: Context, run: Run, live: LiveDraft | None = None) -> Sandbox:
-    home = Path(ctx.settings.environment.get("HOME") or Path.home())
-    hidden = (ctx.settings.home, *credential_paths(home), *(live.hidden if live else ()))
-    return Sandbox(Path(run.workspace), hidden, network=bool(ctx.options.allow_network), mount=live and live.mount)
-
-
-async def read_only_sandbox(ctx: Context, run: Run, call: Call) -> Sandbox | None:
-    """For plan mode. Nobody approves its commands, so secret files are hidden. None if the agent was stopped."""
-    try:
-        looking = asyncio.shield(find_secrets(ctx, run))
-        secrets = await ctx.thread.run_cancellable(lambda: ctx.thread.halted(call.agent), looking)
-    except AbortedError:
-        return None
-    plain = sandbox_for(ctx, run)
-    return replace(plain, hidden=(*plain.hidden, *secrets), network=False, read_only=True)
-
-
-def no_sandbox(ctx: Context, run: Run) -> str | None:
-    """Why commands cannot run in a draft here. Blocks."""
-    return probe().overlay or overlay.obstacle(ctx.settings.home, Path(run.workspace))
-
-
-def hint(output: str) -> str:
-    """For a confined command that failed: what its output says about the sandbox, if anything."""
-    if (sign := CONFINED.search(output)) is None:
-        denied = "Permission denied" in output and os.geteuid() == 0
-        return f"In the sandbox, root has no power over the files of other owners. {_ESCALATE}" if denied else ""
-    if sign[0].lower() == _OTHER_OWNER:
-        return f"A command cannot change a file of another owner or group in a draft. {_ESCALATE}"
-    return f"It ran in a sandbox, which may be why it says: {sign[0]}. {_ESCALATE}"
-
-
-def find_secrets(ctx: Context, run: Run) -> "asyncio.Task[list[Path]]":
-    """Looks once for each run, since that is the only thing for which a draft has to list the workspace."""
-    known = ctx.in_flight.secret_files
-    if run.id not in known:
-        known[run.id] = asyncio.ensure_future(in_thread(partial(masks.secret_files, Path(run.workspace))))
-        known[run.id].add_done_callback(lambda task: task.cancelled() or task.exception())  # a command reports it
-    return known[run.id]
-
-
-async def mount(ctx: Context, run: Run, live: LiveDraft, agent: str, *, network: bool) -> None:
-    """Does nothing if it is mounted. Raises `CallError`, or `AbortedError` if the agent is stopped meanwhile."""
-    if live.mount:
-        return
-    draft = live.draft
-    found = await ctx.thread.run_cancellable(lambda: ctx.thread.halted(agent), asyncio.shield(find_secrets(ctx, run)))
-    inside = [path.relative_to(draft.root).as_posix() for path in found if path.is_relative_to(draft.root)]
-    live.hidden = [path for path in found if not path.is_relative_to(draft.root)]
-
-    def make() -> None:
-        if inside:
-            masks.build(draft.folder / "masks", draft.root, inside)
-        layer, program = draft.folder / "masks" if inside else None, bubblewrap(ctx.settings.command_environment)
-        live.mount = overlay.Mount(program, draft.root, draft.upper, layer, network=network)
-        items = draft.state.items
-        try:
-            live.mount.watch([*(p for p in inside if p not in items), *(p for p, item in items.items() if item.real)])
-        except OSError:
-            live.unmount()
-            raise
-
-    try:
-        await start_thread(make)
-    except (CallError, OSError) as error:
-        raise CallError(f"The draft could not be mounted: {str(error).rstrip('.')}.") from error
+from .sandboxing import ESCALATE
 
 
 async def current(ctx: Context, run: Run) -> LiveDraft:
@@ -112,7 +31,7 @@ async def current(ctx: Context, run: Run) -> LiveDraft:
     live = ctx.in_flight.draft
     if live is None or (live.id, live.draft.root) != (name, Path(run.workspace)):
         draft = Draft(folder_of(ctx.settings.home, name), ctx.bounds(run), ctx.recorder.blobs)
-        await start_thread(draft.open)
+        await start_thread(partial(ctx.sandbox(run).start_draft, draft))
         live = ctx.in_flight.draft = LiveDraft(name, draft)
     return live
 
@@ -139,29 +58,34 @@ async def settle(ctx: Context, run: Run, call: Call | None = None) -> Settled:
     """
     live, commands = await current(ctx, run), ctx.in_flight.commands
     ended = [one for one in live.started_on if one not in commands or commands[one].process.ended.done()]
-    opened = live.mount.opened() if live.mount else []
-    if len(ended) == len(live.started_on):
-        await start_thread(live.unmount)
-    found = await start_thread(partial(live.draft.settle, opened))
-    if live.mount:
-        await start_thread(live.mount.refresh)
+    sandbox, idle = ctx.sandbox(run).sandbox, len(ended) == len(live.started_on)
+
+    def read() -> Settled:
+        if idle:
+            sandbox.release()
+        found = live.draft.settle()
+        if not idle:
+            sandbox.refresh()
+        return found
+
+    found = await start_thread(read)
     if source := (call and call.id) or next(reversed(live.started_on), None):
-        live.reports.setdefault(source, []).extend(_sentences(found, opened))
+        live.reports.setdefault(source, []).extend(_sentences(found))
     elif found.dropped:
         with ctx.thread.write() as tx:
-            inbox.notify(tx, f"Of a command whose end was not seen: {' '.join(_sentences(found, ()))}", run=run.id)
+            inbox.notify(tx, f"Of a command whose end was not seen: {' '.join(_sentences(found))}", run=run.id)
     for one in ended:
         version = live.started_on.pop(one)
         live.draft.add_check(one, version if version == live.draft.state.version and not found.dropped else None)
     return found
 
 
-def _sentences(found: Settled, opened: Sequence[str]) -> list[str]:
+def _sentences(found: Settled) -> list[str]:
     said = [recording.describe(FileStep("", change, False) for change in found.changes)]
     if found.dropped:
-        said = [f"All that it changed was taken out of the draft again. {found.dropped}. {_ESCALATE}"]
-    elif opened:
-        said.append(f"It read a placeholder in place of {some_of(opened, 5)}, which may hold secrets. {_ESCALATE}")
+        said = [f"All that it changed was taken out of the draft again. {found.dropped}. {ESCALATE}"]
+    elif found.spared:
+        said.append(f"The user has secret files at {some_of(found.spared, 5)}. What it did to them is never applied.")
     said += [f"The changes in {top}/ will not be applied. {why}." for top, why in found.left_out.items()]
     return [sentence for sentence in said if sentence]
 
@@ -182,7 +106,29 @@ def report(ctx: Context, call: Call) -> str:
     return " ".join(dict.fromkeys(ctx.in_flight.draft.reports.pop(call.id, ()))) if ctx.in_flight.draft else ""
 
 
-async def dispatch_command(ctx: Context, run: Run, call: Call) -> tuple[WorkspaceLock, Sandbox] | None:
+async def prepare_sandbox(
+    ctx: Context, run: Run, call: Call, confinement: Confinement, draft: Draft | None = None
+) -> Launcher:
+    """Lock the workspace or the draft first. Raises `CallError`, or `AbortedError` if the agent is stopped."""
+    sandbox, network = ctx.sandbox(run), bool(ctx.options.allow_network) and confinement is not Confinement.READ_ONLY
+    hidden = await ctx.thread.run_cancellable(lambda: ctx.thread.halted(call.agent), in_thread(sandbox.secret_files))
+    idle = not ctx.in_flight.commands
+
+    def prepare() -> Launcher:
+        if idle:
+            sandbox.sandbox.release()
+        if draft:
+            root = sandbox.layout().root
+            draft.set_secrets(hidden, (path for path in hidden if root in path.parents))
+        return sandbox.prepare(confinement, run.id, hidden, network=network, draft=draft)
+
+    launcher = await start_thread(prepare)
+    with ctx.thread.write() as tx:
+        calls.set_confinement(tx, call.id, confinement, networked=network)
+    return launcher
+
+
+async def dispatch_command(ctx: Context, run: Run, call: Call) -> tuple[WorkspaceLock, Launcher] | None:
     """None if the call may not start. Nothing scans the workspace, since the command cannot change it."""
     held, dispatched = None, False
     try:
@@ -191,10 +137,10 @@ async def dispatch_command(ctx: Context, run: Run, call: Call) -> tuple[Workspac
             await settle(ctx, run)
             live = await current(ctx, run)
             live.draft.begin_run(run.id)
-            await mount(ctx, run, live, call.agent, network=bool(ctx.options.allow_network))
+            launcher = await prepare_sandbox(ctx, run, call, Confinement.DRAFT, live.draft)
             if dispatched := ctx.thread.dispatch(call):
                 live.started_on[call.id] = live.draft.state.version
-                return held, sandbox_for(ctx, run, live)
+                return held, launcher
     except AbortedError:
         pass
     except OSError as error:
@@ -222,14 +168,13 @@ async def _write(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
         live.draft.begin_run(run.id)
 
         def write() -> tuple[list[str], Settled]:
-            stale = live.draft.write(
-                [change for its in made.values() for change in its], live.mount and live.mount.root
-            )
+            mounted = ctx.sandbox(run).sandbox.reach(live.draft.root)
+            stale = live.draft.write([change for its in made.values() for change in its], mounted)
             warnings.update(edits.syntax_warnings(made, ctx.recorder.blobs))
             return stale, live.draft.settle()
 
         stale, found = await ctx.in_flight.change_files(f"the write of {stage[0].title}", write)
-        notes = " ".join(_sentences(replace(found, changes=[]), ()))
+        notes = " ".join(_sentences(replace(found, changes=[])))
         if stale:
             state, why = CallState.STALE, f"{some_of(stale)} changed meanwhile. Nothing was written. Read it again."
         elif found.dropped:

@@ -3,18 +3,17 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeVar
 
 from ..domain.causes import Cause, CauseCode
 from ..domain.settings import Settings
 from ..domain.tasks import Wakeup, start_thread
 from ..shell.commands import Shell
-from ..shell.overlay import Mount
 from ..shell.process import Process
 from ..tools.external import External, Operation
 from ..workspace.drafts import Draft
 from ..workspace.lock import WorkspaceLock
+from .sandboxing import ThreadSandbox
 
 T = TypeVar("T")
 
@@ -70,19 +69,10 @@ class LiveTool:
 class LiveDraft:
     id: str
     draft: Draft
-    mount: Mount | None = None
-    """While one of its commands runs."""
-    hidden: list[Path] = field(default_factory=list[Path])
-    """Secret files outside the workspace, to which links in it lead."""
     started_on: dict[str, int] = field(default_factory=dict[str, int])
     """The draft's version at the start of each command that runs."""
     reports: dict[str, list[str]] = field(default_factory=dict[str, list[str]])
     """What the model has yet to be told about each command."""
-
-    def unmount(self) -> None:
-        if mount := self.mount:
-            self.mount = None
-            mount.close()
 
 
 class InFlight:
@@ -97,8 +87,8 @@ class InFlight:
         self.commands: dict[str, LiveCommand] = {}
         self.tools: dict[str, LiveTool] = {}
         self.draft: LiveDraft | None = None
-        self.secret_files: dict[str, asyncio.Task[list[Path]]] = {}
-        """By the run that has looked for them."""
+        self.sandboxes: dict[str, ThreadSandbox] = {}
+        """By workspace."""
         self.agents: dict[str, asyncio.Task[None]] = {}
         self.writing: dict[str, asyncio.Future[Any]] = {}
         """Threads that change files, each under the name that a receipt gives it if it does not return."""

@@ -10,6 +10,7 @@ from ..domain.records import Call, Run
 from ..domain.states import Action
 from ..ledger import calls, runs
 from ..ledger.locks import is_locked
+from ..shell.sandbox import Launcher
 from ..workspace.lock import WorkspaceLock
 from .context import Context
 
@@ -60,8 +61,13 @@ async def wait_for_unconfirmed_stops(ctx: Context, run: Run, clean_up: Callable[
         await _wait_for_orphans(ctx, run.workspace, thread.stopped)
 
 
-async def dispatch_watched(ctx: Context, run: Run, call: Call) -> WorkspaceLock | None:
-    """Locks the workspace, makes a snapshot durable, and only then dispatches. None if the call may not start."""
+async def dispatch_watched(
+    ctx: Context, run: Run, call: Call, prepare: Callable[[], Awaitable[Launcher]] | None = None
+) -> tuple[WorkspaceLock, Launcher | None] | None:
+    """Locks the workspace, prepares the sandbox, makes a snapshot durable, and only then dispatches.
+
+    None if the call may not start.
+    """
 
     def halted() -> bool:
         return ctx.thread.halted(call.agent)
@@ -73,9 +79,10 @@ async def dispatch_watched(ctx: Context, run: Run, call: Call) -> WorkspaceLock 
             )
             return ctx.thread.dispatch(call, snapshot=before)
 
-    lock, dispatched = None, False
+    lock, launcher, dispatched = None, None, False
     try:
         lock = await lock_workspace(ctx, run.workspace, halted)
+        launcher = await prepare() if prepare else None
         dispatched = await ctx.thread.run_cancellable(halted, scan_and_dispatch())
     except AbortedError:
         pass
@@ -86,4 +93,4 @@ async def dispatch_watched(ctx: Context, run: Run, call: Call) -> WorkspaceLock 
     finally:
         if lock and not dispatched:
             lock.release()
-    return lock if dispatched else None
+    return (lock, launcher) if lock and dispatched else None

@@ -10,6 +10,7 @@ from ..domain.diffs import parse_diff
 from ..domain.errors import StoreError
 from ..domain.files import Change
 from ..domain.records import MAIN, Call, Run
+from ..domain.secrets import holds_secrets
 from ..domain.states import Action, CallState
 from ..domain.steps import Facts
 from ..domain.tasks import start_thread
@@ -20,7 +21,6 @@ from ..ledger.changes import Proposal
 from ..ledger.store import Tx
 from ..workspace.diff import render
 from ..workspace.drafts import Draft, Offer, remove_draft
-from ..workspace.paths import holds_secrets
 from . import drafting, endings, jobs
 from .context import Context
 from .staging import Stage
@@ -40,8 +40,8 @@ async def offer_if_changed(ctx: Context, facts: Facts) -> bool:
         await endings.fail(ctx, facts.run.id, facts.agent, CauseCode.DRAFT_ERROR, str(error))
         return True
     if not draft.state.changes():
-        if draft.state.left_out:
-            ctx.thread.say(draft_views.left_out_note(draft.state))
+        if note := draft_views.left_out_note(draft.state):
+            ctx.thread.say(note)
         with ctx.thread.write() as tx:
             _close_if_idle(ctx, tx)
         await remove_if_closed(ctx)
@@ -84,6 +84,7 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
         waiting and f"The draft comes first, because this has to run on your real files: {waiting.title}",
         offer.merged and f"Merged with your own changes to {some_of(offer.merged, 10)}. Nothing has run on the result.",
         draft_views.left_out_note(draft.state),
+        draft_views.unseen_note(draft.state),
         *warnings,
     ]
     return Stage(
@@ -93,6 +94,7 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
         proposals={call.id: (replace(proposal, summary="Applied to the workspace."), diff)},
         notes={call.id: note} if (note := "\n".join(one for one in notes if isinstance(one, str) and one)) else {},
         checks=draft_views.checks_of(ctx.db, draft, draft.state),
+        hidden=draft.state.unseen,
         after_answer=waiting is None,
     )
 
@@ -161,5 +163,5 @@ def _close_if_idle(ctx: Context, tx: Tx) -> None:
 async def remove_if_closed(ctx: Context) -> None:
     if (live := ctx.in_flight.draft) and live.id != ctx.thread.facts(MAIN).thread.draft:
         ctx.in_flight.draft = None
-        await start_thread(live.unmount)
+        await start_thread(ctx.sandbox(ctx.thread.facts().run).sandbox.release)
         await start_thread(partial(remove_draft, ctx.settings.home, live.id))

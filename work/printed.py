@@ -23,7 +23,7 @@ def excerpt(ctx: Context, call: str, *, start: int = 0) -> Output:
     if len(text) > LIMIT:
         lines_before = _kept(ctx, call).text.count("\n") - kept.text.count("\n") if start else 0
         text = _cut(text, call, max(lines_before, 0) + 1)
-    return Output(_LABEL + text if text else NOTHING, kept.end)
+    return Output(_LABEL + text + "\n" * kept.text.endswith("\n") if text else NOTHING, kept.end)
 
 
 def page(ctx: Context, call: Call, offset: int | None, limit: int | None) -> str:

@@ -10,14 +10,12 @@ from ..domain.states import ApproveMode
 from ..domain.tasks import in_thread
 from ..ledger import messages, prompts
 from ..ledger.inbox import NOTICE_MARK
-from ..shell.sandbox import probe
 from ..tools.builtin import DeleteFile, EditFile, ReadFile, WriteFile
 from ..tools.prompt import SUB_AGENT, system_prompt
 from ..tools.skills import skills_section
 from ..workspace.git import Git
 from ..workspace.instructions import folder_instructions
 from ..workspace.overview import date_and_branch, overview
-from . import drafting
 from .context import Context
 from .history import History
 
@@ -64,12 +62,12 @@ async def _system_prompt(ctx: Context, run: Run) -> str:
     ctx.thread.say_once(*problems)
     options = replace(ctx.options, approve=ctx.approve_mode(run))
     if options.approve is ApproveMode.DRAFT:
-        why = await in_thread(lambda _: drafting.no_sandbox(ctx, run))
+        why = await in_thread(lambda _: ctx.support(run).draft)
         options = replace(options, sandbox=not why)
         if why and not options.read_only:
             ctx.thread.say_once(f"Edits are drafted, but every command asks, and runs for real. {why}")
     elif options.approve is ApproveMode.PLAN:
-        options = replace(options, sandbox=(await in_thread(lambda _: probe())).sandbox is None)
+        options = replace(options, sandbox=(await in_thread(lambda _: ctx.support(run))).sandbox is None)
     return ctx.settings.masked(await in_thread(lambda _: system_prompt(bounds, options, skills, config_folder)))
 
 

@@ -73,7 +73,8 @@ async def launch(ctx: Context, run: Run, call: Call) -> None:
             return
         operation = Operation(random_id("op-", 24), call.args)
     else:
-        if (lock := await locking.dispatch_watched(ctx, run, call)) is None:
+        lock, _ = await locking.dispatch_watched(ctx, run, call) or (None, None)
+        if lock is None:
             return
         note = ctx.settings.masked(f"{call.tool} {json.dumps(call.args, ensure_ascii=False)[:300]}")
         try:

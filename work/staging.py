@@ -9,8 +9,9 @@ from ..domain.causes import Cause, CauseCode
 from ..domain.errors import AbortedError, CallError, StoreError
 from ..domain.names import quoted
 from ..domain.records import MAIN, Call, Check, Run
+from ..domain.secrets import holds_secrets, is_judged_by_content
 from ..domain.settings import MASK
-from ..domain.states import Action, ApproveMode, CallState, RequestKind
+from ..domain.states import Action, ApproveMode, CallState, Confinement, RequestKind
 from ..domain.steps import Facts
 from ..domain.tasks import in_thread
 from ..domain.text import some_of
@@ -28,12 +29,13 @@ from ..workspace.disk import observe
 from ..workspace.paths import Bounds
 from ..workspace.previews import Previewer
 from ..workspace.text import text_of
-from . import buffers, drafting, endings, gating, jobs, overwrites
+from . import buffers, endings, gating, jobs, overwrites
 from .context import Context
 
 _GROUPED = (Action.READ, Action.WRITE)
 _EDITS = {tool.name for tool in BUILTIN if tool.action is Action.WRITE}
 _INSISTING = 3
+_NEVER_REPLACED = "This file holds the user's secrets, so a draft never replaces or deletes it."
 
 
 @dataclass
@@ -48,12 +50,10 @@ class Stage:
     notes: dict[str, str] = field(default_factory=dict[str, str])
     """What a person should know about a call before deciding."""
     denied: Cause | None = None
-    drafted: bool = False
-    read_only: bool = False
-    """It is a command of plan mode. That is stored with the call, since the mode may change before it starts."""
-    escalates: bool = False
-    """It is a command that must run outside the sandbox or the draft."""
+    confinement: Confinement | None = None
+    """That of the mode. It is stored with the calls, since the mode may change before they start."""
     checks: Sequence[Check] = ()
+    hidden: Sequence[str] = ()
     after_answer: bool = False
     """It is a draft that the model has answered about, so it is shown even if it was just rejected."""
 
@@ -89,7 +89,7 @@ async def propose(ctx: Context, facts: Facts) -> Stage:
             return False
         asking = asks(tool, mode, bounds, rules.allows)
         in_draft = mode is ApproveMode.DRAFT and isinstance(tool, Tool)
-        escalates = isinstance(tool, Shell) and bool(tool.escalate or (in_draft and drafting.no_sandbox(ctx, run)))
+        escalates = isinstance(tool, Shell) and bool(tool.escalate or (in_draft and ctx.support(run).draft))
         drafted = in_draft and action in (Action.WRITE, Action.SHELL) and not escalates
         asking = escalates or (asking and not drafted)
         if stage.calls and action is Action.READ and asking != stage.asks:
@@ -111,7 +111,10 @@ async def propose(ctx: Context, facts: Facts) -> Stage:
             guarded = isinstance(tool, WriteFile) and mode is ApproveMode.EDITS
             if guarded and (why := overwrites.warning(ctx, bounds, call, preview.changes[-1], staged_edits)):
                 stage.notes[call.id], asking = why, True
-            if drafted and isinstance(tool, EditFile) and _would_reveal(bounds, tool.path):
+            if drafted and _is_hidden(ctx, run, bounds, preview.changes[-1].path):
+                if not isinstance(tool, EditFile):
+                    del stage.proposals[call.id]
+                    raise CallError(f"{_NEVER_REPLACED} Use edit_file, or a command with `escalate`.")
                 stage.notes[call.id] = (
                     "This file may hold secrets. Once it is edited, the draft's commands can read it."
                 )
@@ -125,8 +128,8 @@ async def propose(ctx: Context, facts: Facts) -> Stage:
         if call.cleared:  # it was approved, and is staged again because a person edited it or its neighbour
             asking = not _is_as_approved(ctx, call, stage)
         stage.action, stage.asks = action, stage.asks or asking
-        stage.drafted, stage.escalates = drafted, escalates
-        stage.read_only = isinstance(tool, Shell) and mode is ApproveMode.PLAN
+        plans = isinstance(tool, Shell) and mode is ApproveMode.PLAN
+        stage.confinement = Confinement.DRAFT if drafted else Confinement.READ_ONLY if plans else None
         stage.calls.append(call)
         return True
 
@@ -172,8 +175,11 @@ def _secrets_warning(tool: Shell, bounds: Bounds) -> str | None:
     return f"{some_of(named, 5)} may hold secrets. What the command prints is sent to the model." if named else None
 
 
-def _would_reveal(bounds: Bounds, path: str) -> bool:
-    return bounds.is_secret(path) and bounds.side(bounds.resolve(path)) == bounds.root
+def _is_hidden(ctx: Context, run: Run, bounds: Bounds, path: str) -> bool:
+    """Whether the draft's commands cannot see this file of the user's."""
+    if not (ctx.settings.hide or holds_secrets(path) or is_judged_by_content(path)) or bounds.side(path) != bounds.root:
+        return False
+    return not {*ctx.sandbox(run).secret_files()}.isdisjoint([bounds.root / path, *(bounds.root / path).parents])
 
 
 def _add_note(stage: Stage, call: str, note: str) -> None:
@@ -241,7 +247,7 @@ async def _check_buffers(ctx: Context, editor: buffers.Buffers, facts: Facts, st
     looking = editor.unsaved(ctx.bounds(facts.run), [*written, *read])
     unsaved = await ctx.thread.run_cancellable(partial(ctx.thread.stopped, facts.agent), looking)
     for path, diff in unsaved.items():
-        if written and not stage.drafted and not all(call.cleared for call in stage.calls):
+        if written and stage.confinement is None and not all(call.cleared for call in stage.calls):
             stage.asks = True
             _add_note(stage, stage.calls[0].id, buffers.warning(path))
         if told := editor.notice(facts.run.id, facts.agent, path, diff):
@@ -295,11 +301,10 @@ def _record(ctx: Context, run: Run, stage: Stage) -> int:
                     tx, stage.calls, f"{warning}, or ask them: sending it once more ends the run.", cause
                 )
                 return runs.count_rejection(tx, run.id, fingerprint)
-            request = requests.add(tx, run.id, RequestKind.APPROVAL, agent=agent, about=ids, checks=stage.checks)
-        if stage.read_only:
-            calls.set_confinement(tx, ids[0], "read-only")
-        if stage.drafted:
+            request = requests.add(
+                tx, run.id, RequestKind.APPROVAL, agent=agent, about=ids, checks=stage.checks, hidden=stage.hidden
+            )
+        if stage.confinement is Confinement.DRAFT:
             drafts.open_one(tx)
-            drafts.mark_calls(tx, ids)
-        calls.stage(tx, ids, stage.action, request=request)
+        calls.stage(tx, ids, stage.action, request=request, confinement=stage.confinement)
     return 0

@@ -169,13 +169,13 @@ def note_scope(ctx: Context, run: Run, stopped: Stopped) -> None:
 
 def _scope(ctx: Context, run: Run) -> list[str]:
     started = [call for call in calls.of_run(ctx.db, run.id) if call.started_at]
-    ran = {call.confinement for call in started if call.action is Action.SHELL}
-    if not ran:
+    commands = [call for call in started if call.action is Action.SHELL]
+    if not commands:
         return []
-    if None in ran or any(call.action is Action.REMOTE for call in started):
+    if not all(call.confinement for call in commands) or any(call.action is Action.REMOTE for call in started):
         return ["Only the workspace was checked: what a command or tool did outside it is not listed."]
-    if all(call.drafted for call in started if call.action is Action.SHELL) and "networked" not in ran:
-        return ["Commands ran in the draft, so they changed nothing in the workspace or outside it."]
-    if "networked" in ran:
+    if any(call.networked for call in commands):
         return ["Commands ran in the sandbox, but could use the network: what they did there is not listed."]
+    if all(call.drafted for call in commands):
+        return ["Commands ran in the draft, so they changed nothing in the workspace or outside it."]
     return ["Commands ran in the sandbox, so the list of effects is complete, apart from what is named as not covered."]

@@ -3,27 +3,25 @@
 import json
 import os
 import stat
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from ..domain.caches import CACHE_FOLDERS
-from ..domain.encoding import BINARY_CHECK_LENGTH
 from ..domain.files import MAX_FILE_BYTES, Change, Entry
 from ..domain.names import quoted
 from ..domain.plain import plain
-from . import layers, masks
+from . import layers
 from .blobs import Batch, Blobs, digest_of
 from .entries import Stat, entry_of, lstat, read_entry, read_locked_entry
-from .paths import Bounds, holds_secrets
+from .paths import Bounds
 from .survey import HEAVY_NAMES, MAX_HEAVY_BYTES, MAX_HEAVY_ENTRIES, settled_at
 from .walk import is_ignored
 
 MAX_PATHS = 20_000
 """That a draft may change, apart from caches and ignored folders."""
-FORMAT = 1
+FORMAT = 2
 
 
 class UnsupportedError(Exception):
@@ -36,8 +34,6 @@ class Item(NamedTuple):
     kind: layers.Kind
     stat: Stat
     entry: Entry | None
-    real: Entry | None = None
-    """The secret file whose placeholder was moved here."""
 
     @property
     def hides(self) -> bool:
@@ -58,15 +54,24 @@ class State:
     """The ignored folders among the items."""
     left_out: dict[str, tuple[str, str]] = field(default_factory=dict[str, tuple[str, str]])
     """Ignored folders whose changes will not be applied: why, and a stamp that changes with them."""
+    secrets: list[str] = field(default_factory=list[str])
+    """The workspace's secret files and hidden folders. What commands do to these stays private."""
+    spared: list[str] = field(default_factory=list[str])
+    """Those among them that commands have replaced or deleted."""
+    unseen: list[str] = field(default_factory=list[str])
+    """The repository's secret files that the latest command could not see."""
 
     def wanted(self, path: str) -> Entry | None:
-        return (item.real or item.entry) if (item := self.items.get(path)) else None
+        return item.entry if (item := self.items.get(path)) else None
 
     def changes(self) -> list[Change]:
         # An edit's base is recorded before the edit is made. Until then it is no deletion.
         paths = sorted(path for path in self.bases if path in self.items or self.is_hidden(path))
         made = (Change(path, self.bases[path], self.wanted(path)) for path in paths)
-        return [change for change in made if change.before != change.after]
+        stay = folders_above(self.spared)
+        return [
+            change for change in made if change.before != change.after and (change.after or change.path not in stay)
+        ]
 
     def is_hidden(self, path: str) -> bool:
         while path := path.rpartition("/")[0]:
@@ -86,27 +91,44 @@ class State:
         return State(
             stored["version"],
             stored["mode"],
-            {path: Item(k, tuple(s), entry(e), entry(real)) for path, (k, s, e, real) in stored["items"].items()},
+            # In format 1, a fourth value is the secret file whose placeholder was moved there.
+            {
+                p: Item(k, tuple(s), entry(real[0] if any(real) else e))
+                for p, (k, s, e, *real) in stored["items"].items()
+            },
             {path: entry(values) for path, values in stored["bases"].items()},
             stored["folded"],
             {path: (why, stamp) for path, (why, stamp) in stored["left_out"].items()},
+            *(stored.get(name, []) for name in ("secrets", "spared", "unseen")),
         )
+
+
+def folders_above(paths: Iterable[str]) -> set[str]:
+    found: set[str] = set()
+    for path in paths:
+        while (path := path.rpartition("/")[0]) and path not in found:
+            found.add(path)
+    return found
 
 
 class Reading:
     """One pass. It reads only the files whose stat has changed, and of the workspace only the paths that are new."""
 
-    def __init__(
-        self, bounds: Bounds, blobs: Blobs, old: State, *, since_ns: int, changed_since_ns: int, opened: Sequence[str]
-    ) -> None:
-        """`since_ns` is when the last pass began, and `changed_since_ns` the same by the workspace's clock.
-
-        `opened` are the secret files whose placeholders were read since then.
-        """
+    def __init__(self, bounds: Bounds, blobs: Blobs, old: State, *, since_ns: int, changed_since_ns: int) -> None:
+        """`since_ns` is when the last pass began, and `changed_since_ns` the same by the workspace's clock."""
         assert bounds.layer
         self._bounds, self._root, self._upper, self._batch = bounds, bounds.root, bounds.layer, Batch(blobs)
-        self._old, self._since_ns, self._changed_since_ns, self._opened = old, since_ns, changed_since_ns, opened
-        self._blobs, self._new = blobs, State(old.version, old.mode)
+        self._old, self._since_ns, self._changed_since_ns = old, since_ns, changed_since_ns
+        self._new, self._secrets = (
+            State(old.version, old.mode, secrets=old.secrets, unseen=old.unseen),
+            set(old.secrets),
+        )
+
+    def _secret_at(self, path: str) -> str | None:
+        """The secret that this path is, or lies in, unless a file tool has edited it, which the user had to allow."""
+        if not self._secrets or path in self._old.bases:
+            return None
+        return next((one for one in (path, *folders_above([path])) if one in self._secrets), None)
 
     def run(self) -> State:
         """Raises `UnsupportedError`."""
@@ -114,10 +136,15 @@ class Reading:
         if stat.S_IMODE(self._upper.stat().st_mode) != old.mode:
             raise UnsupportedError("It changes the mode of the workspace's own folder")
         with layers.entries(self._upper) as found:
-            groups = self._grouped(found)
+            spared = {path: secret for path, _ in found if (secret := self._secret_at(path))}
+            groups = self._grouped([one for one in found if one[0] not in spared])
             self._read(groups.pop(""), MAX_PATHS, ignored=False)
             for top, inside in groups.items():
                 self._read_ignored(top, inside)
+        new.spared = sorted({*spared.values(), *(p for p in old.secrets if new.is_hidden(p) and self._secret_at(p))})
+        for folder in folders_above(new.spared):
+            if (entry := new.wanted(folder)) and entry.kind != "folder":
+                raise UnsupportedError(f"It replaces the folder {quoted(folder)}, which holds a hidden secret file")
         left_out = tuple(f"{top}/" for top in new.left_out)
         new.bases = {
             path: base
@@ -163,7 +190,6 @@ class Reading:
         if len(found) > room:
             raise too_many
         room -= len(found)
-        made: list[tuple[str, Entry, bool]] = []
         for path, its in found:
             try:
                 known, kind = self._old.items.get(path), layers.kind_of(self._upper / path, its[0])
@@ -176,38 +202,25 @@ class Reading:
             if known and known.kind == kind and known.stat == its and settled_at(its) < self._since_ns:
                 self._new.items[path] = known
                 continue
-            item, data = self._item(path, kind, its)
-            self._new.items[path] = item
+            item = self._new.items[path] = self._item(path, kind, its)
             if not known or known.entry != item.entry:
                 self._take_base(path, ignored=ignored)
-                item = self._new.items[path] = self._checked(path, item, data, ignored=ignored)
-                if item.entry and item.entry.digest and not item.real:
-                    made.append((path, item.entry, b"\0" in data[:BINARY_CHECK_LENGTH]))
-            elif known.real:
-                self._new.items[path] = item._replace(real=known.real)
+                self._check(path, item, ignored=ignored)
             if item.hides and not (known and known.hides) and layers.is_folder(self._root / path):
                 hidden = list(islice(layers.below(self._root, path), room + 1))
                 if (room := room - len(hidden)) < 0:
                     raise too_many
                 for inner, is_folder in hidden:
+                    if self._secret_at(inner):
+                        continue
                     self._take_base(inner, ignored=ignored)
                     if is_folder and os.path.basename(inner) in CACHE_FOLDERS:
                         self._new.folded.append(inner)
-        self._refuse_what_placeholders_made(made)
 
-    def _item(self, path: str, kind: layers.Kind, found: Stat) -> tuple[Item, bytes]:
+    def _item(self, path: str, kind: layers.Kind, found: Stat) -> Item:
         if kind == "removed" or stat.S_ISDIR(found[0]):
-            return Item(kind, found, None if kind == "removed" else entry_of(found, None)), b""
-        read = [b""]
-
-        def keep(data: bytes) -> str:
-            read[0] = data
-            return self._batch.put(data)
-
-        return Item(kind, found, read_locked_entry(self._upper, path, keep)), read[0]
-
-    def _base(self, path: str) -> Entry | None:
-        return self._old.bases[path] if path in self._old.bases else self._new.bases.get(path)
+            return Item(kind, found, None if kind == "removed" else entry_of(found, None))
+        return Item(kind, found, read_locked_entry(self._upper, path, self._batch.put))
 
     def _take_base(self, path: str, *, ignored: bool) -> None:
         if path in self._old.bases or path in self._new.bases:
@@ -228,37 +241,11 @@ class Reading:
             if found.st_nlink > 1 and self._new.wanted(path) and not ignored:
                 raise UnsupportedError(f"{name} is a hard link, which a draft does not keep")
 
-    def _checked(self, path: str, item: Item, data: bytes, *, ignored: bool) -> Item:
+    def _check(self, path: str, item: Item, *, ignored: bool) -> None:
         name, entry = quoted(path), item.entry
         if entry is None or entry.kind == "folder":
-            return item
+            return
         if not entry.saved or entry.kind == "special":
             raise UnsupportedError(f"{name} is over {MAX_FILE_BYTES >> 20} MiB, or not a plain file")
         if not ignored and (found := lstat(self._upper, path)) and found.st_nlink > 1:
             raise UnsupportedError(f"{name} is a hard link, which a draft does not keep")
-        if masks.MARK not in data or self._had_the_mark(path):
-            return item
-        source = masks.stands_for(data)
-        if source and (source == path or holds_secrets(path)) and ".." not in PurePosixPath(source).parts:
-            real = read_entry(self._root, source, self._batch.put)
-            if real and real.digest:
-                return item._replace(real=replace(real, mode=entry.mode))
-        raise UnsupportedError(f"It put the placeholder of a hidden secret file into {name}")
-
-    def _had_the_mark(self, path: str) -> bool:
-        """As Interlock's own source has."""
-        base = self._base(path)
-        self._batch.flush()
-        return bool(base and base.digest and masks.MARK in self._blobs.get(base.digest))
-
-    def _refuse_what_placeholders_made(self, made: Sequence[tuple[str, Entry, bool]]) -> None:
-        """An archive or a build made from a placeholder cannot be told by its bytes. Copies and edited text can."""
-        if not self._opened:
-            return
-        earlier = (*self._old.bases.values(), *self._new.bases.values(), *(i.entry for i in self._old.items.values()))
-        copies = {entry.digest for entry in earlier if entry}
-        for path, entry, is_binary in made:
-            is_new = self._base(path) is None and self._old.wanted(path) is None
-            if entry.size and entry.digest not in copies and (is_binary or is_new):
-                secret = quoted(self._opened[0])
-                raise UnsupportedError(f"It made {quoted(path)} after reading a placeholder in place of {secret}")

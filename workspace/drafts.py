@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import sqlite3
 import stat
 import time
@@ -11,24 +12,32 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ..domain import platform
 from ..domain.caches import is_cache
 from ..domain.errors import CallError, StoreError
 from ..domain.files import Change, Entry
+from ..domain.secrets import holds_secrets
 from . import disk, layers
 from .attribution import Attribution
 from .blobs import Blobs, as_store_error
 from .draft_state import Reading, State, UnsupportedError
 from .entries import lstat, sync
-from .paths import Bounds, holds_secrets
+from .paths import Bounds
 from .revert import plan
 
 _STATE, _SETTLED, _CHECKS, _BEFORE_RUN = "state.json", "settled", "checks.jsonl", "before-{run}.json"
+_REPOSITORY = Path("repository")
 _RESTORING = "restoring"
 """The name of `_SETTLED` while the upper folder is put back to the saved state. A rename needs no free space."""
 
 
 def folder_of(home: Path, draft: str) -> Path:
     return home / "drafts" / draft
+
+
+def upper_of(folder: Path) -> Path:
+    """Where a draft keeps what differs from the workspace."""
+    return Path(os.path.realpath(folder / "upper"))
 
 
 def remove_draft(home: Path, draft: str) -> None:
@@ -45,6 +54,8 @@ class Settled:
     """The ignored folders that have changed and will not be applied, and why."""
     dropped: str | None = None
     """Why everything since the last time was taken out of the draft again."""
+    spared: list[str] = field(default_factory=list[str])
+    """The secret files that were replaced or deleted, which will not be applied."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +71,14 @@ class Draft:
     """Use it from one thread at a time. All of it blocks."""
 
     def __init__(self, folder: Path, workspace: Bounds, blobs: Blobs) -> None:
-        self.folder, self.root, self.upper = folder, workspace.root, folder / "upper"
-        self.view = replace(workspace, layer=self.upper)
+        self.folder, self.root, self.upper = folder, workspace.root, upper_of(folder)
+        self._workspace = workspace
         self._blobs, self._clock = blobs, Attribution(self.root)
         self.state = State()
+
+    @property
+    def view(self) -> Bounds:
+        return replace(self._workspace, layer=self.upper)
 
     def load(self) -> bool:
         """False if it has not been started."""
@@ -72,53 +87,88 @@ class Draft:
             return True
         return False
 
-    def open(self) -> None:
-        """Loads it, or starts it, which copies nothing."""
+    def open(self, repository: Path | None = None) -> None:
+        """Loads it, or starts it, which copies nothing. `repository` is the top of the one around the workspace."""
         if self.load():
+            self._replace_placeholders()
             return
         with as_store_error(self.folder):
             self.folder.parent.mkdir(mode=0o700, exist_ok=True)
+            layers.remove_tree(self.folder)  # what a crash left
+            self.upper = self.folder / "upper"
+            if repository and repository != self.root:
+                inside = self.root.relative_to(repository)
+                (self.folder / _REPOSITORY / inside).mkdir(parents=True)
+                for parent in inside.parents:
+                    shutil.copymode(repository / parent, self.folder / _REPOSITORY / parent)
+                self.upper.symlink_to(_REPOSITORY / inside)
+                self.upper = upper_of(self.folder)
             self.upper.mkdir(parents=True, exist_ok=True)
             self.upper.chmod(mode := stat.S_IMODE(self.root.stat().st_mode))  # a command sees it as the workspace's
             (self.folder / _SETTLED).touch()
             self._save(State(mode=mode))
 
-    def peek(self, opened: Sequence[str] = ()) -> State:
+    def _replace_placeholders(self) -> None:
+        """In format 1, a secret file that a command had moved is a placeholder in the upper folder."""
+        with as_store_error(self.folder):
+            if (masks := self.folder / "masks").exists():
+                for path, item in self.state.items.items():
+                    if item.entry and item.entry.kind == "file" and holds_secrets(path):
+                        self._put(path, item.entry)
+                layers.remove_tree(masks)
+
+    def upper_around(self, repository: Path) -> Path | None:
+        """The upper folder for an overlay of the whole repository, if this draft was started inside one like it."""
+        top = self.folder / _REPOSITORY
+        return top if top / self.root.relative_to(repository) == self.upper else None
+
+    def set_secrets(self, found: Iterable[Path], unseen: Iterable[Path]) -> None:
+        """Records, before a command, the secret files that it must not change, and those that it does not see."""
+        inside = sorted({str(path.relative_to(self.root)) for path in found if self.root in path.parents})
+        named = sorted({os.path.relpath(path, self.root) for path in unseen} - self.state.bases.keys())
+        if (inside, named) != (self.state.secrets, self.state.unseen):
+            with as_store_error(self.folder):
+                self._save(replace(self.state, secrets=inside, unseen=named))
+
+    def peek(self) -> State:
         """The state as it would be recorded now. Raises `UnsupportedError`."""
         since = (self.folder / _SETTLED).stat().st_mtime
         below = self._clock.by_file_system(since)
-        return Reading(
-            self.view, self._blobs, self.state, since_ns=int(since * 1e9), changed_since_ns=below, opened=opened
-        ).run()
+        return Reading(self.view, self._blobs, self.state, since_ns=int(since * 1e9), changed_since_ns=below).run()
 
-    def settle(self, opened: Sequence[str] = ()) -> Settled:
+    def settle(self) -> Settled:
         """Records what has changed, or takes it out again if it could not be applied exactly."""
         old, began = self.state, time.time()
         with as_store_error(self.folder):
             if (self.folder / _RESTORING).exists():
                 self._restore(old)
-            dropped = self._record(opened)
+            dropped = self._record()
             os.utime(self.folder / _SETTLED, (began, began))
         if dropped:
             return Settled(dropped=dropped)
         new = self.state
+        spared = sorted({*new.spared} - {*old.spared})
         if new.version == old.version:
-            return Settled()
+            return Settled(spared=spared)
 
         def seen(state: State, other: State, path: str) -> Entry | None:
             return state.wanted(path) if path in state.bases else other.bases[path]
 
         made = (Change(path, seen(old, new, path), seen(new, old, path)) for path in sorted({*old.bases, *new.bases}))
         left_out = {top: its[0] for top, its in new.left_out.items() if its != old.left_out.get(top)}
-        return Settled([c for c in made if c.before != c.after and not _is_under(c.path, new.left_out)], left_out)
+        changes = [
+            change for change in made if change.before != change.after and not _is_under(change.path, new.left_out)
+        ]
+        return Settled(changes, left_out, spared=spared)
 
-    def _record(self, opened: Sequence[str]) -> str | None:
+    def _record(self) -> str | None:
         """Returns why the changes were taken out instead, if they were."""
         old = self.state
         try:
-            if self._forget_outdated(new := self.peek(opened)):
-                new = replace(self.peek(opened), version=old.version + 1)
+            if self._forget_outdated(new := self.peek()):
+                new = replace(self.peek(), version=old.version + 1)
             if new != old:
+                platform.sync_file_system(self.folder)  # an overlay's writes are not synced by themselves
                 self._save(new)
         except UnsupportedError as error:
             self._restore(old)
@@ -174,9 +224,9 @@ class Draft:
         if cache := next((path for path in chains if is_cache(path)), None):
             raise CallError(f"{cache} is a cache, which a draft does not keep. Use a command with escalate.")
         with as_store_error(self.folder):
-            self._save(
-                replace(self.state, bases={p: chain[0].before for p, chain in chains.items()} | self.state.bases)
-            )
+            # A command's own version of a secret file stays private, also once it is edited.
+            bases = {path: chain[0].before for path, chain in chains.items() if not _is_under(path, self.state.spared)}
+            self._save(replace(self.state, bases=bases | self.state.bases))
         for change in changes:
             self._put(change.path, change.after, mounted)
         return []

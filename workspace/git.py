@@ -87,12 +87,19 @@ class Git:
         rows = [(row[:2], row[3:]) for row in status.split("\0") if row]
         return [(code, os.path.relpath(self._root / at, self._workspace) + "/" * at.endswith("/")) for code, at in rows]
 
-    def _run(self, *arguments: str) -> str | None:
-        if self._root is None or not (program := shutil.which("git", path=self._environment["PATH"])):
+    def users_settings(self) -> list[tuple[str, str]]:
+        """The names and values of the user's own settings, as they hold in this folder."""
+        rows = (self._run("config", "--global", "--includes", "--list", "-z", anywhere=True) or "").split("\0")
+        return [
+            (name, value if given else "true") for name, given, value in (row.partition("\n") for row in rows if row)
+        ]
+
+    def _run(self, *arguments: str, anywhere: bool = False) -> str | None:
+        if not (self._root or anywhere) or not (program := shutil.which("git", path=self._environment["PATH"])):
             return None
         try:
             done = subprocess.run(
-                [program, *_FLAGS, f"--work-tree={self._root}", *arguments],
+                [program, *_FLAGS, f"--work-tree={self._root or self._workspace}", *arguments],
                 cwd=self._workspace,
                 env=self._environment,
                 stdin=subprocess.DEVNULL,

@@ -7,7 +7,7 @@ deleted path, and an opaque folder replaces the workspace's instead of adding to
 import os
 import shutil
 import stat
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Literal
@@ -150,7 +150,7 @@ def _hide_below(root: Path, upper: Path, folder: str, blobs: Blobs) -> None:
                 _put(root, upper, f"{folder}/{name}", None, blobs, None)
 
 
-def below(root: Path, folder: str, skip: tuple[str, ...] = ()) -> Iterator[tuple[str, bool]]:
+def below(root: Path, folder: str, skipped: Callable[[str], bool] = lambda _: False) -> Iterator[tuple[str, bool]]:
     """Each path under a folder, and whether it is a folder itself. Follows no link."""
     pending = [folder]
     while pending:
@@ -163,5 +163,5 @@ def below(root: Path, folder: str, skip: tuple[str, ...] = ()) -> Iterator[tuple
         for name, inner in found:
             path = f"{parent}/{name}" if parent else name
             yield path, inner
-            if inner and name not in skip:
+            if inner and not skipped(path):
                 pending.append(path)

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import stat
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -12,40 +11,15 @@ from typing import BinaryIO
 from ..domain import platform
 from ..domain.errors import CallError
 from ..domain.names import quoted, unquoted
+from ..domain.secrets import holds_private_key, holds_secrets
 from . import layers
 
 MAX_NAME_BYTES = 255
 MAX_PATH_BYTES = 4000
 MAX_LINKS = 40
 KEY_SCAN_BYTES = 1 << 20
+_NOWHERE = Path("/nonexistent/interlock")
 _READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY
-
-_SECRET_NAME = re.compile(
-    r"""\.env([._-].*|~)? | .*\.env | \.envrc | \.dev\.vars | [._]netrc
-      | \.(npmrc|pypirc|pgpass|htpasswd|git-credentials|vault-token|s3cfg|boto|dockercfg|my\.cnf)
-      | id_(rsa|dsa|ecdsa|ed25519)([._-].*)? | .*\.(pem|key|p8|p12|pfx|ppk|jks|keystore|kdbx)
-      | .*\.(tfvars|tfstate)(\.json|\.backup)? | kubeconfig
-      | \.?(credentials|secrets?) | (.*[._-])?(credentials|secrets?)\.(json|ya?ml|toml|ini|xml|csv|txt|properties)
-      | (client_secret|service[_-]?account).*\.json""",
-    re.VERBOSE | re.DOTALL,
-)
-_SECRET_PLACE = re.compile(r"(^|/)(\.ssh/|\.gnupg/|\.docker/config\.json$|\.kube/config$|gh/hosts\.yml$)")
-_PUBLIC_NAME = re.compile(r"[._-](example|sample|template|dist|defaults?)(\.|$)|^(example|sample)\.|\.pub$")
-# The header alone also appears in code that parses keys, so the start of a body must follow it.
-_PRIVATE_KEY = re.compile(
-    r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn]){1,80}[A-Za-z0-9+/]|PuTTY-User-Key-File-\d: "
-)
-
-
-def holds_secrets(path: str) -> bool:
-    """Whether a file of this name usually holds secrets."""
-    path = path.lower()
-    name = path.rstrip("/").rpartition("/")[2]
-    return bool(_SECRET_NAME.fullmatch(name) or _SECRET_PLACE.search(path)) and not _PUBLIC_NAME.search(name)
-
-
-def holds_private_key(text: str) -> bool:
-    return ("PRIVATE KEY" in text or "PuTTY-" in text) and _PRIVATE_KEY.search(text) is not None
 
 
 def open_regular(location: str | Path) -> BinaryIO:
@@ -77,7 +51,7 @@ class Bounds:
         """The folders from which a resolved path is to be read: one, or two for a folder that a draft adds to."""
         if os.path.isabs(real) or self.layer is None:
             return [Path("/") if os.path.isabs(real) else self.root]
-        return layers.sides(self.root, self.layer, real) or [self.layer.with_name("nothing")]
+        return layers.sides(self.root, self.layer, real) or [_NOWHERE]
 
     def side(self, real: str) -> Path:
         return self.sides(real)[-1]

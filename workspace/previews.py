@@ -13,11 +13,12 @@ from ..domain.encoding import UTF8, Encoding, detect
 from ..domain.errors import CallError
 from ..domain.files import Change, Entry
 from ..domain.names import quoted
+from ..domain.secrets import holds_private_key
 from .blobs import Blobs
 from .diff import counts, render
 from .disk import observe
 from .matching import locate
-from .paths import Bounds, holds_private_key
+from .paths import Bounds
 from .reading import missing
 from .text import MAX_TEXT_BYTES, Document, Patch, normalize_newlines, patches_between
 

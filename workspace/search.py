@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 
 from ..domain.errors import CallError
 from ..domain.names import quoted
-from .paths import Bounds, holds_private_key, holds_secrets
+from ..domain.secrets import holds_private_key, holds_secrets
+from .paths import Bounds
 from .reading import TextReader
 from .text import MAX_TEXT_BYTES
 from .walk import Walk

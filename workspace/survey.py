@@ -105,7 +105,7 @@ class Survey:
         # The stat of each folder whose names cannot change without changing it.
         self._trusted_stats: dict[str, Stat] = {}
         self._known_trusted_stats: dict[str, Stat] = previous._trusted_stats if previous else {}
-        self._exact = _has_exact_folder_times(self._top.st_dev)
+        self._exact = has_exact_folder_times(self._top.st_dev)
 
     def run(self) -> None:
         heavy: list[tuple[str, Stat]] = []
@@ -220,7 +220,7 @@ class Survey:
         )
 
 
-def _has_exact_folder_times(device: int) -> bool:
+def has_exact_folder_times(device: int) -> bool:
     """Whether a new name is sure to change its folder's stat. Network and FUSE file systems do not promise that."""
     return platform.file_system_type(device) in _EXACT_FILE_SYSTEMS
 

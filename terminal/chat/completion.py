@@ -11,8 +11,9 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from ...domain.errors import CallError
+from ...domain.secrets import holds_secrets
 from ...domain.tasks import start_thread
-from ...workspace.paths import Bounds, holds_secrets
+from ...workspace.paths import Bounds
 from ...workspace.walk import Walk
 from .slash.table import described
 

@@ -2,12 +2,10 @@
 
 import pytest
 from acp import RequestError
+from draft_kit import needs_overlays
 from kit import NEW, OLD, edit, shell, until
 
 from interlock import call, calls, say
-from interlock.shell.sandbox import probe
-
-needs_overlay = pytest.mark.skipif(bool(probe().overlay), reason=probe().overlay or "")
 
 
 def words(shown):
@@ -42,7 +40,7 @@ async def test_the_mode_and_the_model_are_options_that_the_thread_keeps(shop, ed
     assert [one.current_value for one in editor.opened.config_options] == ["ask", "other"]
 
 
-@needs_overlay
+@needs_overlays
 async def test_a_draft_is_one_request_with_its_diffs_totals_and_checks(shop, editor):
     editor.buffers = {"a.conf": OLD + "unsaved\n"}
     await editor.start("--approve", "draft")
@@ -70,7 +68,7 @@ async def test_a_draft_is_one_request_with_its_diffs_totals_and_checks(shop, edi
     assert applied["status"] == "completed" and applied["content"][0]["newText"] == NEW
 
 
-@needs_overlay
+@needs_overlays
 async def test_an_escalation_shows_its_reason_and_a_stop_leaves_the_draft(shop, editor):
     await editor.start("--approve", "draft")
     await editor.new()

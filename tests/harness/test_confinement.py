@@ -5,15 +5,12 @@ import subprocess
 from itertools import count
 
 import pytest
+from draft_kit import needs_overlays, needs_sandbox
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from kit import TICKING, effects, shell, until, wait_until
 
 from interlock import calls, say
-from interlock.shell.sandbox import probe
-
-needs_sandbox = pytest.mark.skipif(bool(probe().sandbox), reason=str(probe().sandbox))
-needs_overlay = pytest.mark.skipif(bool(probe().overlay), reason=str(probe().overlay))
 
 
 def writers_of(path):
@@ -97,7 +94,7 @@ OPERATIONS = st.tuples(
 _EXAMPLES = count()
 
 
-@needs_overlay
+@needs_overlays
 @settings(max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(OPERATIONS, min_size=1, max_size=6))
 async def test_a_drafted_command_leaves_the_same_tree_as_running(shop, operations):

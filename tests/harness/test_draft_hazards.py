@@ -4,27 +4,20 @@ import errno
 import os
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from draft_kit import DRAFT, LINES, drafted, files, heard, needs_overlays, picture, results, write
+from draft_kit import DRAFT, LINES, by_hand, drafted, files, heard, needs_overlays, picture, results, write
 from git_rig import FIRST, sh
 from graph_kit import T, answer, decide, make, shown, task
 from kit import NEW, OLD, edit, shell, small_disk, states, wait_until
 
 from interlock import call, calls, say
-from interlock.shell.sandbox import bubblewrap
 from interlock.workspace import layers
 
 pytestmark = needs_overlays
 
 JOB = shell("sleep 60", background=True)
-
-
-def by_hand(shop, command, step):
-    """A reply that is given once the user has run `command` in the workspace."""
-    return lambda _: (sh(shop.ws, command), calls(shell(step) if isinstance(step, str) else step))[1]
 
 
 def named(marker):
@@ -81,7 +74,7 @@ async def test_beside_a_job_what_was_taken_out_is_gone_for_commands_too(shop, dr
 
 async def test_a_file_that_the_draft_only_touched_follows_the_users_edits(shop, drafting):
     shop.model.will(calls(shell("touch a.conf b.conf")), by_hand(shop, "echo mine > a.conf; rm b.conf", "cat ?.conf"))
-    assert (await results(drafting, await drafted(shop, drafting)))[1].endswith("\nmine\ntimeout=10")
+    assert (await results(drafting, await drafted(shop, drafting)))[1].endswith("\nmine\ntimeout=10\n")
 
 
 async def test_a_conflict_in_a_deleted_folder_keeps_the_other_deletions(shop, drafting):
@@ -139,7 +132,7 @@ async def test_a_subfolder_or_a_linked_worktree_is_drafted_and_its_repository_is
     sh(shop.ws, f"mkdir sub; cp a.conf sub; {FIRST}; git worktree add -q --detach '../odd,na:me\\ x'")
     workspace, before = (shop.ws / place).resolve(), picture(shop.ws / ".git")
     async with shop.harness(approve="draft", workspace=workspace) as harness:
-        status = await drafted(shop, harness, "sed -i s/10/30/ a.conf; git add -A; git stash")
+        status = await drafted(shop, harness, "sed -i s/10/30/ a.conf; git add -A; git commit -qm x")
         assert files(status) == ["a.conf"] and picture(shop.ws / ".git") == before
         await harness.approve(status.pending.id)
     assert (workspace / "a.conf").read_text() == NEW
@@ -211,12 +204,3 @@ def test_create_graph_interrupts_once_for_the_whole_draft(shop):
     assert shop.confs() == [OLD] * 3 and "b too" in heard(shop)
     assert answer(graph.invoke(decide("approve"), T)) == "Both."
     assert shop.confs() == [NEW, NEW, OLD] and shop.read("copy") == NEW
-
-
-def test_the_hazards_of_permissions_and_mounts_pass_for_a_user_who_is_not_root(tmp_path):
-    if os.geteuid():
-        pytest.skip("the other tests already run as such a user")
-    as_user = [bubblewrap(os.environ), "--unshare-user", "--uid", "1000", "--gid", "1000", "--dev-bind", "/", "/"]
-    chosen = ["-k", "read_only or cannot_be_read or commands_see", f"--basetemp={tmp_path}/inner", __file__]
-    done = subprocess.run([*as_user, sys.executable, "-m", "pytest", *chosen], capture_output=True, text=True)
-    assert "3 passed" in done.stdout, done.stdout[-3000:] + done.stderr

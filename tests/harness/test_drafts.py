@@ -12,7 +12,7 @@ from git_rig import FIRST, sh
 from kit import NEW, OLD, edit, shell, states, until, wait_until
 
 from interlock import BusyError, SpentError, call, calls, say
-from interlock.workspace import draft_state, masks, paths
+from interlock.workspace import draft_state
 
 pytestmark = needs_overlays
 
@@ -36,7 +36,7 @@ async def test_file_tools_and_commands_share_one_view_and_one_approval_applies_i
     listed, linked, missing, found, seen = (await results(drafting, status))[4:9]
     assert listed.split("\n") == ["a.conf", "link -> new/f", "new/f", "old/again"]
     assert "1" in linked and "does not exist" in missing and found.startswith("a.conf:1") and "b.conf" not in found
-    assert seen.endswith("\nagain") and picture(shop.ws) == before and not status.effects
+    assert seen.endswith("\nagain\n") and picture(shop.ws) == before and not status.effects
     done = await drafting.approve(status.pending.id)
     assert (done.run.state, done.run.answer, done.draft) == ("completed", "Done.", None)
     assert sorted(picture(shop.ws)) == ["a.conf", "link", "new", "new/f", "old", "old/again"]
@@ -143,7 +143,7 @@ async def test_an_escalation_puts_the_draft_up_first_and_then_asks_for_the_comma
     sh(shop.ws, FIRST)
     commit = "git -c user.name=t -c user.email=t commit -qam x"
     first = await drafted(shop, drafting, edit("a.conf"), commit, shell(commit, escalate="it writes to git"))
-    assert "Read-only file system" in (said := (await results(drafting, first))[1]) and "`escalate`" in said
+    assert "is never applied" in (said := (await results(drafting, first))[1]) and "`escalate`" in said
     assert first.pending.is_draft and shop.read("a.conf") == OLD
     second = await drafting.approve(first.pending.id)
     assert [one.tool for one in second.pending.calls] == ["shell"] and shop.read("a.conf") == NEW
@@ -255,9 +255,7 @@ async def test_an_ignored_folder_is_one_line_unless_only_the_draft_ignores_it(sh
         ("git init -q sub", "cannot change a repository"),
         ("ln a.conf twin", "hard link"),
         ("chmod 700 .", "mode of the workspace"),
-        ("tar czf backup.tgz cfg", "placeholder"),
-        ("echo B=2 >> cfg/.env", "placeholder"),
-        ("cp cfg/.env notes.txt", "placeholder"),
+        ("rm -r cfg; touch cfg", "holds a hidden secret file"),
     ],
 )
 async def test_what_cannot_be_applied_exactly_is_taken_out_and_the_rest_stays(
@@ -271,18 +269,9 @@ async def test_what_cannot_be_applied_exactly_is_taken_out_and_the_rest_stays(
     )
     said, listed = (await results(drafting, status))[1:3]
     assert "taken out of the draft" in said and why in said
-    assert listed.endswith(".:\na.conf\nc.conf\ncfg\nd\n\nd:") and files(status) == ["a.conf", "b.conf", "d/f"]
+    assert listed.endswith(".:\na.conf\nc.conf\ncfg\nd\n\nd:\n") and files(status) == ["a.conf", "b.conf", "d/f"]
     await drafting.approve(status.pending.id)
     assert shop.read("a.conf") == NEW
-
-
-async def test_a_secret_is_hidden_from_commands_and_moves_with_its_folder(shop, drafting):
-    sh(shop.ws, "mkdir cfg; echo S=hunter2 > cfg/.env; chmod 600 cfg/.env; echo a > cfg/a")
-    status = await drafted(shop, drafting, "cat cfg/.env; grep -rl timeout . | xargs sed -i s/10/30/", "mv cfg config")
-    assert "hunter2" not in heard(shop) and "placeholder in place of cfg/.env" in heard(shop)
-    await drafting.approve(status.pending.id)
-    assert (shop.read("config/.env"), shop.exists("cfg"), shop.confs()) == ("S=hunter2\n", False, [NEW] * 3)
-    assert (shop.ws / "config/.env").stat().st_mode & 0o777 == 0o600
 
 
 async def test_editing_a_secret_file_asks(shop, drafting):
@@ -291,51 +280,6 @@ async def test_editing_a_secret_file_asks(shop, drafting):
     assert "commands can read it" in status.pending.calls[0].note
     await drafting.approve((await drafting.approve(status.pending.id)).pending.id)
     assert shop.read(".env") == "T=hunter2\n"
-
-
-def test_the_quick_test_for_secret_names_misses_none(tmp_path):
-    names = [
-        ".env",
-        "a.env",
-        ".envrc",
-        ".dev.vars",
-        "_netrc",
-        ".npmrc",
-        ".pypirc",
-        ".pgpass",
-        ".htpasswd",
-        ".git-credentials",
-        ".vault-token",
-        ".s3cfg",
-        ".boto",
-        ".dockercfg",
-        ".my.cnf",
-        "id_rsa",
-        "a.pem",
-        "a.key",
-        "a.p8",
-        "a.p12",
-        "a.pfx",
-        "a.ppk",
-        "a.jks",
-        "a.keystore",
-        "a.kdbx",
-        "a.tfvars",
-        "a.tfstate",
-        "kubeconfig",
-        "credentials",
-        "secrets.yml",
-        "service-account.json",
-        ".ssh/x",
-        ".gnupg/x",
-        ".docker/config.json",
-        "gh/hosts.yml",
-    ]
-    for name in names:
-        assert paths.holds_secrets(name)
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).touch()
-    assert len(masks.secret_files(tmp_path, lambda: False)) == len(names)
 
 
 PATHS = ["a.conf", "f", "d", "d/f", "d/e", "d/e/g", "n", "n/f"]

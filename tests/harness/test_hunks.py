@@ -3,12 +3,10 @@
 import os
 
 import pytest
+from draft_kit import needs_overlays
 from kit import KEY, LINES, NEW, OLD, edit, effects, shell, states, three_hunks, with_changed
 
 from interlock import Allow, Rule, UsageError, call, calls, say
-from interlock.shell.sandbox import probe
-
-needs_overlay = pytest.mark.skipif(bool(probe().overlay), reason=str(probe().overlay))
 
 
 def hunks(status):
@@ -81,7 +79,7 @@ async def test_a_hunk_of_a_second_hard_link_leaves_out_the_edit_of_the_first(sho
     assert shop.read("list") == with_changed(45)
 
 
-@needs_overlay
+@needs_overlays
 async def test_a_draft_is_approved_by_hunk_whatever_it_changed(shop):
     for name in ("gone/a", "gone/b", "half/a", "half/b", "flat/a"):
         shop.write(name, "x\n")
@@ -159,7 +157,7 @@ async def test_a_command_that_names_a_secret_says_where_its_output_goes(shop, ha
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"approve": "all"}, {"policy": lambda _: Allow()}, pytest.param({"approve": "draft"}, marks=needs_overlay)],
+    [{}, {"approve": "all"}, {"policy": lambda _: Allow()}, pytest.param({"approve": "draft"}, marks=needs_overlays)],
     ids=["ask", "all", "policy", "draft"],
 )
 async def test_a_deny_rule_outranks_every_mode(shop, options):

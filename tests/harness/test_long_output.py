@@ -61,7 +61,7 @@ async def test_a_jobs_later_output_is_numbered_from_its_start(shop, free):
 async def test_one_huge_line_is_cut_too(shop):
     made, result = await told(shop, shell("head -c 30000000 /dev/zero | tr '\\0' x; echo end"))
     assert len(result) < 31_000
-    assert result.endswith("xend")
+    assert result.endswith("xend\n")
     assert len("".join(await lines(shop, made))) < 31_000
 
 
@@ -70,7 +70,7 @@ async def test_one_huge_line_is_cut_too(shop):
 )
 async def test_progress_bars_do_not_push_out_other_lines(shop, bar, left):
     _, result = await told(shop, shell(f"{bar}; echo checksum failed; {bar}"))
-    assert result == f"Exit status 0.\nOutput:\n{left}\nchecksum failed\n{left}"
+    assert result == f"Exit status 0.\nOutput:\n{left}\nchecksum failed\n{left}\n"
 
 
 async def test_a_secret_that_escape_codes_divide_stays_masked(shop):

@@ -1,11 +1,10 @@
-import pytest
+from draft_kit import needs_sandbox
 from kit import NEW, OLD, edit, shell
 
 from interlock import call, calls, say
-from interlock.shell.sandbox import probe
 
 
-@pytest.mark.skipif(probe().sandbox is not None, reason="needs bubblewrap")
+@needs_sandbox
 def test_a_plan_runs_commands_unasked_but_changes_nothing_and_reads_no_secret(shop):
     (shop.ws / ".env").write_text("TOKEN=hunter2\n")
     shop.model.will(

@@ -5,14 +5,16 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
 import pytest
+from draft_kit import SUPPORT
 
 from interlock.shell.commands import Shell
-from interlock.shell.sandbox import Sandbox, probe
+from interlock.shell.sandbox import Layer, Sandbox, View
+from interlock.shell.toolchains import Toolchains
 
 SECRET = "sk-test-0123456789abcdef"
 
@@ -120,11 +122,12 @@ async def bench(tmp_path):
 
 @pytest.fixture
 def sandboxed(bench):
-    if reason := probe().sandbox:
-        pytest.skip(reason)
-    bench.state.mkdir()
-    bench.sandbox = Sandbox(bench.workspace, (bench.state,))
-    return bench
+    if SUPPORT.sandbox:
+        pytest.skip(SUPPORT.sandbox)
+    with closing(Sandbox(bench.state / "sandboxes/one", bench.state, os.environ)) as sandbox:
+        view = View(bench.workspace, [Layer(bench.workspace, direct=True)], environment=bench.environment)
+        bench.sandbox = sandbox.prepare(view, Toolchains())
+        yield bench
 
 
 @pytest.fixture(params=["bench", "sandboxed"])

@@ -11,7 +11,8 @@ import sys
 from pathlib import Path
 
 from interlock.shell.commands import Shell
-from interlock.shell.sandbox import Sandbox
+from interlock.shell.sandbox import Layer, Sandbox, View
+from interlock.shell.toolchains import Toolchains
 
 state, workspace, command, *quirks = sys.argv[1:]
 
@@ -40,7 +41,9 @@ def lose_subreapers_and_pidfds():
 
 async def main():
     shell = Shell(Path(state), grace_s=0.2, environment=os.environ)
-    sandbox = Sandbox(Path(workspace), (Path(state),)) if "sandbox" in quirks else None
+    holder = Sandbox(Path(state, "sandboxes/theirs"), Path(state), os.environ)
+    view = View(Path(workspace), [Layer(Path(workspace), direct=True)], environment=os.environ)
+    sandbox = holder.prepare(view, Toolchains()) if "sandbox" in quirks else None
     if "held" in quirks:
         shell.warm()
         print("warm", flush=True)

@@ -10,13 +10,13 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from draft_kit import SUPPORT
 from kit import INTERLOCK, NEW, OLD, edit, gate, is_alive, shell, states, wait_until
 
 from interlock import ScriptedModel, call, calls, say
 from interlock.domain.messages import Reply, Usage
 from interlock.ledger.store import Ledger
 from interlock.model.loopback import Failure, Raw
-from interlock.shell.sandbox import probe
 
 ROOT = Path(__file__).parents[2]
 
@@ -203,7 +203,7 @@ def test_the_demo_plays_by_itself_from_a_clone_with_no_settings(shop, sandbox):
     before, after = draft.split("Approving it.")
     assert draft.count("Approval needed") == 1 and "prod/app.conf 10, prod/db.conf 10" in before
     assert "prod/app.conf 30, prod/db.conf 30" in after
-    if sandbox or probe().overlay:
+    if sandbox or SUPPORT.draft:
         assert "leaves out its checks" in before
     else:
         assert "exit status 1" in before and "exit status 0, on exactly these files" in before

@@ -1,11 +1,11 @@
 import pytest
+from draft_kit import needs_overlays
 from kit import NEW, OLD, edit, shell
 
 from interlock import calls, say
-from interlock.shell import sandbox
 
 expect = pytest.importorskip("playwright.async_api", reason="Playwright is not installed").expect
-pytestmark = pytest.mark.skipif(bool(sandbox.probe().overlay), reason="bubblewrap cannot mount overlays here")
+pytestmark = needs_overlays
 
 
 def button(page, name):

@@ -2,7 +2,8 @@ import pytest
 
 from interlock.domain.errors import CallError
 from interlock.domain.names import quoted
-from interlock.workspace.paths import Bounds, holds_secrets
+from interlock.domain.secrets import holds_secrets
+from interlock.workspace.paths import Bounds
 
 
 @pytest.fixture
