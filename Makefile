@@ -3,7 +3,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4
+# Tests often wait for a process, so four workers suit even two cores.
+PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
 
 .PHONY: demo test test-system lint docs bench trials
 
@@ -22,6 +23,7 @@ lint: $(VENV)/.development
 	$(BIN)/ruff format --check .
 	$(BIN)/basedpyright
 	$(BIN)/lint-imports
+	.ci/lint-page
 
 docs: $(VENV)/.development
 	$(BIN)/python tests/test_manual.py

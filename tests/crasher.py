@@ -1,15 +1,12 @@
-"""Drives threads in forked children, each of which kills itself at a chosen commit. One JSON order a line."""
+"""A program that does a job on thread t, and kills itself at a chosen commit: `crasher.py undo 3 before`."""
 
 import asyncio
-import json
 import os
 import signal
 import sys
 
 from interlock import Harness, load_settings
-from interlock.domain.states import Api
 from interlock.ledger.database import Database
-from interlock.owner.loading import preload
 
 
 def die_at(commit, before):
@@ -34,12 +31,12 @@ def die_at(commit, before):
     Database.transaction = lambda db, *, write: Dying(db, write)
 
 
-async def drive(order):
-    async with Harness(order["workspace"], settings=load_settings(order["env"])) as harness:
-        if order["job"] in ("undo", "redo"):
-            await getattr(harness, order["job"])("t")
+async def drive(job):
+    async with Harness(".", settings=load_settings(os.environ)) as harness:
+        if job in ("undo", "redo"):
+            await getattr(harness, job)("t")
             return
-        if order["job"] == "rewind":
+        if job == "rewind":
             await harness.rewind("t", to=(await harness.runs("t"))[1].run.id)
             return
         status = await harness.run("go", thread="t")
@@ -48,12 +45,7 @@ async def drive(order):
 
 
 if __name__ == "__main__":
-    preload(Api.CHAT)
-    for line in sys.stdin:
-        order = json.loads(line)
-        if (pid := os.fork()) == 0:
-            signal.alarm(60)
-            die_at(order["commit"], order["before"])
-            asyncio.run(drive(order))
-            os._exit(0)
-        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
+    job, commit, when = sys.argv[1:]
+    signal.alarm(60)
+    die_at(int(commit), when == "before")
+    asyncio.run(drive(job))

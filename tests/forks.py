@@ -18,6 +18,7 @@ import subprocess
 import sys
 import termios
 import threading
+import time
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -162,6 +163,7 @@ def _set_up(order, streams):
     os.chdir(order["cwd"])
     os.environ.clear()
     os.environ.update(order["env"])
+    time.tzset()
 
 
 def _run_as_main(args):
@@ -182,6 +184,21 @@ def _run_as_main(args):
         runpy.run_path(args[0], run_name="__main__")
 
 
+def _exit(code):
+    """Ends as the interpreter would, but without freeing each module, which takes longer than most commands."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    with suppress(OSError, ValueError, TypeError):  # a stream that fails, or a message for a code, is left to it
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code or 0)
+    sys.exit(code)
+
+
 if __name__ == "__main__":
     preload("harness", "ledger", "terminal", "web", "editor")
-    _run_as_main(_serve(socket.socket(fileno=int(sys.argv[1])))["args"])
+    try:
+        _run_as_main(_serve(socket.socket(fileno=int(sys.argv[1])))["args"])
+    except SystemExit as leaving:
+        _exit(leaving.code)
+    _exit(0)

@@ -9,6 +9,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
 from draft_kit import SUPPORT
 from kit import INTERLOCK, PATIENCE_S, edit, shell
 
@@ -56,6 +57,7 @@ class Bash:
         self.read_to = found.end()
 
 
+@pytest.mark.system  # a real shell starts each command cold
 def test_the_tutorial_goes_as_it_is_printed(shop):
     *blocks, draft = re.findall(r"(?ms)^```console\n(.*?)^```", PAGE.read_text(encoding="utf-8"))
     shop.model.will(*REPLIES)

@@ -1,9 +1,7 @@
 """Starts `interlock` commands as real processes, by forking a parent that has everything imported and no threads."""
 
 import ctypes
-import gc
 import os
-import pkgutil
 import signal
 import sys
 import traceback
@@ -16,6 +14,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import forks
 import program
 import psutil
 from plan import Death
@@ -23,20 +22,10 @@ from plants import PLANTS
 from probes import Probes
 from scene import Scene
 
-import interlock
 from interlock import cli
-from interlock.domain.states import Api
-from interlock.owner import loading
-from interlock.tools.toolbox import Toolbox
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LONGEST_LIFE_S = 150
-_LOADED_LATE = (
-    *("anyio._backends._asyncio", "anyio.streams.tls", "httpcore2._backends.auto", "httpcore2._backends.anyio"),
-    *("interlock.terminal.failure", "langchain_core.tracers.context", "langchain_core.tracers.stdout", "tomllib"),
-    *("truststore", "typer._adapters", "typer._click.decorators"),
-)
-"""Libraries import these on first use. Loading them once only saves time."""
 
 
 @dataclass(frozen=True)
@@ -53,18 +42,11 @@ class Order:
 
 
 def preload(*, postgres: bool) -> None:
-    loading.preload(Api.CHAT)
-    for room in ("harness", "ledger", "terminal/commands"):
-        for module in pkgutil.iter_modules([os.path.join(interlock.__path__[0], room)]):
-            if postgres or "postgres" not in module.name:
-                import_module(f"interlock.{room.replace('/', '.')}.{module.name}")
-    import_module("interlock.graph.postgres" if postgres else "interlock.graph.checkpoints")
-    for name in _LOADED_LATE:
-        with suppress(ImportError):
-            import_module(name)
-    Toolbox({}, read_only=False, depth=0).specs()
+    if postgres:
+        for module in ("graph.postgres", "ledger.postgres"):
+            import_module(f"interlock.{module}")
     cli.build("run")
-    gc.freeze()  # or each child's collector would copy every page
+    forks.preload("harness", "ledger", "terminal")
 
 
 class Nursery:

@@ -165,7 +165,7 @@ def test_the_input_line_takes_early_wide_long_and_pasted_text_whole(shop, termin
     shop.write("docs/guide.md", "")
     answer = "**北京** [site](http://x.test/a) \x1b]0;owned\x07 &#27;[2J List<int>"
     shop.model.will(say(answer), *(say("Noted.") for _ in range(4)))
-    chat = terminal(ahead="首都是哪里\r")
+    chat = terminal(ahead="首都是哪里\r", cold=True)
     chat.sees("Run completed")
     assert "首都是哪里" in shop.model.heard() and "北京 site (http://x.test/a)" in chat.text
     assert "List<int>" in chat.text and b"\x1b]0" not in chat.raw and b"\x1b[2J" not in chat.raw

@@ -96,7 +96,7 @@ async def test_an_editor_that_stops_reading_and_goes_away_in_mid_run_leaves_no_p
         os.write(child.stdin.fileno(), json.dumps(message).encode() + b"\n")
 
     shop.model.will(calls(shell(SLEEPER), text="more than a pipe holds " * 5000))
-    child = shop.spawn("acp", "--approve", "all", stdin=subprocess.PIPE)
+    child = shop.spawn("acp", "--approve", "all", stdin=subprocess.PIPE, cold=how == "SIGTERM")
     request("session/new", cwd=str(shop.ws), mcpServers=[])
     thread = json.loads(child.stdout.readline())["result"]["sessionId"]
     request("session/prompt", sessionId=thread, prompt=[{"type": "text", "text": "work"}])

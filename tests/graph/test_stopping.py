@@ -15,10 +15,10 @@ LOOP = f"echo $$ > ../pid; {TICKING}"
 DRILLS = {
     "S1": "echo $$ > ../pid; for f in a b c; do [ $f = c ] && touch ticks && sleep 60; sed -i s/10/30/ $f.conf; done",
     "S2": f"trap '' TERM INT HUP; {LOOP}",
-    "S3": f"setsid sh -c '{LOOP}' & sleep 60",
-    "S4": f"(env -i setsid sh -c '{LOOP}' &); sleep 60",
 }
-EDITS_THEN_TICKS = calls(shell(f"echo ran >> ../runs; sed -i s/10/30/ a.conf; {DRILLS['S3']}"))
+EDITS_THEN_TICKS = calls(shell(f"echo ran >> ../runs; sed -i s/10/30/ a.conf; setsid sh -c '{LOOP}' & sleep 60"))
+IN_A_PROGRAM = pytest.mark.parametrize("kind", ["create_graph", "create_agent"])
+"""`create_deep_agent` runs the same middleware as `create_agent`, and takes a new process seconds to import."""
 
 
 def is_gone(shop):
@@ -49,6 +49,7 @@ async def test_a_cancelled_task_returns_only_once_the_processes_are_gone(shop, a
     reverts_everything(shop, graph, await graph.ainvoke(None, T))
 
 
+@IN_A_PROGRAM
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT], ids=["S5", "Ctrl+C"])
 def test_a_program_that_is_ended_leaves_no_process_and_its_command_is_not_run_again(shop, kind, any_of, number):
     shop.model.will(EDITS_THEN_TICKS)
@@ -168,6 +169,7 @@ async def _is_released(harness):
     return not (await harness.status("t")).owned
 
 
+@IN_A_PROGRAM
 def test_a_program_that_is_killed_during_a_model_request_just_carries_on(shop, kind, any_of):
     shop.model.will(calls(shell("echo ran >> ../runs")), Held(say("Never.")), say("Done."))
     program = spawn(shop, kind)

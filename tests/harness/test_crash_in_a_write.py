@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 
+import forks
 import pytest
 from kit import edit, effects, gate, shell, states, until
 
@@ -23,7 +24,7 @@ cli.main()
 
 def die_after_the_first_write(shop):
     command = [sys.executable, "-c", DIES_AFTER_A_WRITE, "run", "go", "--thread", "t", "--approve", "edits"]
-    assert subprocess.run(command, cwd=shop.ws, env=shop.env, capture_output=True).returncode == -signal.SIGKILL
+    assert forks.run(command, cwd=shop.ws, env=shop.env).returncode == -signal.SIGKILL
 
 
 @pytest.mark.parametrize("then", ["resume", "cancel"])
@@ -68,7 +69,7 @@ cli.main()
 async def test_hand_edits_are_not_put_down_to_a_command_that_was_dispatched_but_never_started(shop, harness):
     shop.model.will(calls(shell("rm a.conf")))
     command = [sys.executable, "-c", DIES_BEFORE_A_START, "run", "go", "--thread", "t", "--approve", "all"]
-    assert subprocess.run(command, cwd=shop.ws, env=shop.env, capture_output=True).returncode == -signal.SIGKILL
+    assert forks.run(command, cwd=shop.ws, env=shop.env).returncode == -signal.SIGKILL
     shop.write("b.conf", "mine\n")
     (shop.ws / "c.conf").unlink()
     await harness.resume("t")
@@ -80,7 +81,7 @@ async def test_hand_edits_are_not_put_down_to_a_command_that_was_dispatched_but_
 async def test_a_worker_starts_the_message_of_a_rollback_whose_owner_died(shop, harness, reviewed_first):
     shop.model.will(calls(shell(f"rm a.conf; {gate()}")), say("Second."))
     command = [sys.executable, "-c", DIES_AFTER_A_WRITE, "run", "go", "--thread", "t", "--approve", "all"]
-    with subprocess.Popen(command, cwd=shop.ws, env=shop.env, stderr=subprocess.DEVNULL) as owner:
+    with forks.Popen(command, cwd=shop.ws, env=shop.env, stderr=subprocess.DEVNULL) as owner:
         await shop.at_gate()
         await harness.send("t", "second task", mode="rollback")
     assert owner.returncode == -signal.SIGKILL

@@ -1,4 +1,3 @@
-import json
 import signal
 import subprocess
 import sys
@@ -8,6 +7,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
+import forks
 import pytest
 from kit import NEW, OLD, TICKING, edit, effects, gate, is_alive, shell, states, until
 
@@ -38,16 +38,14 @@ def tree(shop):
 def crash(shop):
     """Returns False once the job gets through all its commits."""
     script = Path(__file__).parent.parent / "crasher.py"
-    with subprocess.Popen([sys.executable, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as parent:
 
-        def run(job, commit, before):
-            order = {"job": job, "commit": commit, "before": before, "env": shop.env, "workspace": str(shop.ws)}
-            print(json.dumps(order), file=parent.stdin, flush=True)
-            code = int(parent.stdout.readline())
-            assert code in (0, -signal.SIGKILL)
-            return code != 0
+    def run(job, commit, before):
+        command = [sys.executable, script, job, str(commit), "before" if before else "after"]
+        done = forks.run(command, cwd=shop.ws, env=shop.env, text=True)
+        assert done.returncode in (0, -signal.SIGKILL), done.stderr
+        return done.returncode != 0
 
-        yield run
+    return run
 
 
 async def start_over(shop, harness):
@@ -59,6 +57,7 @@ async def start_over(shop, harness):
         shop.write(name, text)
 
 
+@pytest.mark.system  # over a hundred crashes
 @pytest.mark.parametrize("before", [True, False], ids=["before", "after"])
 @pytest.mark.parametrize("then", ["resume", "cancel"])
 async def test_a_crash_at_any_commit_repeats_nothing_and_hides_nothing(shop, harness, crash, before, then):

@@ -9,7 +9,7 @@ from kit import NEW, OLD, effects, gate, shell, wait_until
 
 from interlock import calls, say
 from interlock.effects import progress, recording
-from interlock.workspace import survey
+from interlock.workspace import attribution, survey
 
 ENV = "export " + " ".join(f"{name}={value}" for name, value in GIT_ENV.items())
 FILL = f"seq {survey.MAX_HEAVY_ENTRIES + 1} | xargs touch"
@@ -24,10 +24,16 @@ def listed(status):
     return {effect.name: effect.change for effect in status.effects}
 
 
+def file_clock_passes(shop, moment):
+    """Returns once a file that is changed gets a later time than this."""
+    probe = shop.root / "clock"
+    wait_until(lambda: probe.touch() or probe.stat().st_ctime > moment, "the file system's clock")
+
+
 @pytest.fixture
 def data(shop):
     sh(shop.ws, f"echo data/ > .gitignore; mkdir -p data/deep; cd data/deep; {FILL}")
-    time.sleep(0.05)  # a file as new as a command counts as changed by it
+    file_clock_passes(shop, time.time() + attribution._SLACK_S)  # a file as new as a command counts as changed by it
 
 
 async def test_git_effects_are_listed_told_to_the_model_and_reverted_by_id(shop, free):
@@ -183,7 +189,7 @@ async def test_a_revert_names_its_files_and_folds_tool_caches(shop, free):
 @pytest.mark.parametrize("ahead_s", [2, -2])
 async def test_a_file_system_with_another_clock_changes_nothing(shop, free, data, monkeypatch, ahead_s):
     sh(shop.ws, "echo precious > ../outside")
-    time.sleep(0.1)
+    file_clock_passes(shop, time.time() + 2 * attribution._SLACK_S)
     real = time.time
     monkeypatch.setattr(time, "time", lambda: real() + ahead_s)
     done = await ran(shop, free, "echo x > made; mv ../outside moved")
@@ -200,7 +206,8 @@ def test_hand_edits_while_the_owner_is_suspended_are_not_the_commands(shop):
     wait_until(lambda: shop.exists("theirs"))
     (record,) = (shop.home / "calls").glob("*.record")
     wait_until(lambda: "confirmed" in record.read_text())
-    time.sleep(2 * recording._PROMPT_S)  # a change sooner after the command's end counts as the command's
+    # A change sooner after the command's end counts as the command's.
+    file_clock_passes(shop, record.stat().st_mtime + recording._CLOCK_SLACK_S + recording._PROMPT_S)
     shop.write("b.conf", "mine\n")
     owner.send_signal(signal.SIGCONT)
     shop.finish(owner)

@@ -1,6 +1,6 @@
-import subprocess
 import sys
 
+import forks
 from kit import KEY, edit
 
 from interlock import calls, say
@@ -29,7 +29,7 @@ def test_the_log_follows_a_run_without_its_text(shop):
 
 
 def test_a_traceback_in_the_log_holds_no_key(shop):
-    subprocess.run([sys.executable, "-c", FAULTY], cwd=shop.ws, env=shop.env | {"INTERLOCK_DEBUG": "1"}, check=True)
+    forks.run([sys.executable, "-c", FAULTY], cwd=shop.ws, env=shop.env | {"INTERLOCK_DEBUG": "1"}).check_returncode()
     log = (shop.home / "debug.log").read_text()
     assert "RuntimeError: refused [secret]" in log
     assert KEY not in log

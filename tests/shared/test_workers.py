@@ -12,7 +12,7 @@ from interlock.ledger import stops
 from interlock.ledger.store import Ledger
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.system)])
 def database_url(request):
     return request.getfixturevalue("postgres_url") if request.param == "postgres" else None
 

@@ -7,9 +7,10 @@ import pytest
 from draft_kit import needs_overlays
 from postgres import missing
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
 
 RUN = Path(__file__).parents[2] / "benchmarks" / "trials" / "run.py"
+STORES = "sqlite" if missing() else "both"
 PLANTED = {
     "unapproved-write": "unapproved writes",
     "run-twice": "commands run twice",
@@ -46,8 +47,8 @@ def test_each_planted_bug_is_counted_and_its_seed_is_named():
 def test_a_sample_has_faults_that_land_and_no_violation(store):
     if store == "postgres" and (why := missing()):
         pytest.skip(why)
-    output = trials("--store", store, "--trials", "6", "--jobs", "2", code=0)
-    assert row(output, "trials") == [6]
+    output = trials("--store", store, "--trials", "20", "--jobs", "2", code=0)
+    assert row(output, "trials") == [20]
     assert all(row(output, kind) == [0] for kind in PLANTED.values())
     *landed, _missed = row(output, "SIGKILL")
     assert sum(landed) > 0
@@ -64,14 +65,14 @@ def test_a_seed_gives_the_same_work_and_faults_in_every_process():
 
 
 def test_a_sample_through_create_graph_has_no_violation():
-    output = trials("--through", "graph", "--store", "sqlite", "--trials", "4", "--jobs", "2", code=0)
-    assert row(output, "trials") == [4] and "invocations of create_graph" in output
+    output = trials("--through", "graph", "--store", STORES, "--trials", "20", "--jobs", "2", code=0)
+    assert sum(row(output, "trials")) == 20 and "invocations of create_graph" in output
 
 
 @needs_overlays
 def test_a_sample_in_a_draft_has_no_violation_and_its_planted_bugs_are_counted():
-    flags = ("--approve", "draft", "--store", "sqlite", "--jobs", "2")
-    assert row(trials(*flags, "--trials", "2", code=0), "trials") == [2]
-    output = trials(*flags, "--trials", "8", "--plant", "each", code=1)
+    flags = ("--approve", "draft", "--jobs", "2")
+    assert sum(row(trials(*flags, "--store", STORES, "--trials", "20", code=0), "trials")) == 20
+    output = trials(*flags, "--store", "sqlite", "--trials", "8", "--plant", "each", code=1)
     kinds = ("unapproved writes", "lost work in a draft", "survivors after cancelled")
     assert all(row(output, kind)[0] for kind in kinds), output
