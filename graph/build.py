@@ -106,7 +106,7 @@ def route(ctx: Context, state: State, edges: Sequence[Step]) -> str:
 def _context(runtime: Runtime[Context]) -> Context:
     if not isinstance(cast("object", runtime.context), Context):
         raise UsageError(
-            "The graph from build_graph() is the one that Harness drives, and it cannot be invoked by itself. "
+            "The graph from Harness.graph() is the one that Harness drives, and it cannot be invoked by itself. "
             "For a graph that takes messages, use interlock.create_graph(workspace, checkpointer=...)."
         )
     return runtime.context

@@ -140,7 +140,8 @@ def _clear(work: str) -> None:
 def main(owner: int) -> None:
     holder, replies, requests = Holder(), socket.socket(fileno=1), os.fdopen(0, "rb")
     # A fork of the owner may keep standard input open, so the owner itself is watched too.
-    watched = [0, *filter(lambda pidfd: pidfd >= 0, [_libc.syscall(_SYS_PIDFD_OPEN, owner, 0)])]
+    pidfd: int = _libc.syscall(_SYS_PIDFD_OPEN, owner, 0)
+    watched = [0, pidfd] if pidfd >= 0 else [0]
     while select.select(watched, [], [])[0] == [0] and requests.peek(1):
         verb, *arguments = marshal.load(requests)
         act: Callable[..., socket.socket | None] = getattr(holder, verb)
