@@ -7,7 +7,20 @@ from importlib import import_module
 
 from figures import Figure
 
-GROUPS = ("startup", "stop", "snapshots", "undo", "drafts", "steps", "peers", "agents", "chat", "web", "workers")
+GROUPS = (
+    "startup",
+    "stop",
+    "snapshots",
+    "undo",
+    "drafts",
+    "sandbox",
+    "steps",
+    "peers",
+    "agents",
+    "chat",
+    "web",
+    "workers",
+)
 
 
 def _row(figure: Figure) -> str:
