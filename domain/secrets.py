@@ -90,12 +90,12 @@ def is_harmless_variable(name: str, value: str) -> bool:
     """Whether a sandboxed command may see it: it is known to be harmless, or holds a path, a number or a short word."""
     if holds_credential(value):
         return False
-    if _SWITCH.fullmatch(value) or all(_is_path(part) for part in value.split(":")):
+    if _SWITCH.fullmatch(value) or all(is_path(part) for part in value.split(":")):
         return True
     return not names_a_secret(name) and bool(_HARMLESS_VARIABLE.fullmatch(name) or _NUMBER_OR_WORD.fullmatch(value))
 
 
-def _is_path(value: str) -> bool:
+def is_path(value: str) -> bool:
     """A key in base64 can start with a slash too, so the first folder must exist."""
     top = value[1:].partition("/")[0]
     return value.startswith(("./", "../", "~/")) or (value.startswith("/") and os.path.isdir(f"/{top}"))

@@ -10,10 +10,10 @@ from typing import Any, cast
 
 from .encoding import detect
 from .errors import UsageError
+from .masks import MASK
 from .options import Options, checked_api, checked_effort, checked_endpoint
 from .states import Api, ApproveMode
 
-MASK = "[secret]"
 SECRET_VARIABLES = (
     *("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "INTERLOCK_DATABASE_URL"),
     *("INTERLOCK_EXTRA_HEADERS", "OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS"),
@@ -122,6 +122,7 @@ class Settings:
         return without_secret_variables(self.environment)
 
     def masked(self, text: str, mask: str = MASK) -> str:
+        """Masks Interlock's own keys only, as in what a person types or approves. The thread's masks know more."""
         for secret in self.secrets:
             text = text.replace(secret, mask)
         return text

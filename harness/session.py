@@ -17,7 +17,7 @@ from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp
 
 from ..domain.causes import Cause, CauseCode
-from ..domain.errors import InterlockError, OwnershipLostError, UnknownIdError, UsageError
+from ..domain.errors import AbortedError, InterlockError, OwnershipLostError, UnknownIdError, UsageError
 from ..domain.events import Event
 from ..domain.records import Run
 from ..domain.states import OwnerMode, Pause, RunState
@@ -29,6 +29,7 @@ from ..ledger.store import Tx
 from ..owner.config import HarnessConfig
 from ..owner.engine import Engine
 from ..owner.hosted import HostedOwner
+from ..work import masking
 from . import driving
 from .controls import Controls
 from .inputs import LAST, checked_name
@@ -115,6 +116,12 @@ class Session:
                 f"The stop is not confirmed. Still running: {'; '.join(run.receipt.survivors)}. "
                 f"To try again: interlock cancel {self.thread.id}"
             )
+
+    async def refresh_masks(self) -> None:
+        """Looks for new secrets, unless a stop comes first."""
+        ctx = (await self._owner.engine()).ctx
+        with suppress(AbortedError):
+            await masking.before_request(ctx, self.thread.facts().run, self.thread.stopped)
 
     @property
     def is_over(self) -> bool:

@@ -9,6 +9,7 @@ from typing import TypeVar
 from ..domain.causes import Cause
 from ..domain.errors import AbortedError, OwnershipLostError
 from ..domain.events import Event, Notice
+from ..domain.masks import Masks
 from ..domain.messages import Image
 from ..domain.records import MAIN, Call, Run
 from ..domain.settings import Settings
@@ -30,6 +31,8 @@ class OwnedThread:
         self.token, self.wakeup = random_id("o", 12), Wakeup()
         self.hosted = False
         """A graph in the caller's program drives the main agent, and its resume values decide requests."""
+        self.masks = Masks(settings.secrets)
+        """Replaced whenever more secrets are known."""
         self._show = show
         self._facts: dict[str, Facts] = {}
         self._said: set[str] = set()
@@ -111,13 +114,17 @@ class OwnedThread:
     ) -> bool:
         """Gives a dispatched call its result. False if a cancel came first. `images` must be in the blob store."""
         with self.write() as tx:
-            text = self.settings.masked(text)
+            text = self.masked(text)
             committed = fences.commit_result(
                 tx, call.id, self.generation, state, text, cause=cause, exit_status=exit_status, job=job
             )
             if committed and images:
                 calls.set_images(tx, call.id, images)
         return committed
+
+    def masked(self, text: str) -> str:
+        """The text as the model may get it."""
+        return self.masks.masked(text)
 
     def show(self, delta: Event) -> None:
         """Sends an event that is not stored to this process's front ends."""

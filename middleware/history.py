@@ -1,6 +1,6 @@
 """Makes the agent's messages valid and true for one request. Its state is not changed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -43,6 +43,20 @@ def completed(messages: Sequence[AnyMessage], results: Mapping[str, str | None])
     filled = _filled(messages, results) if results else messages
     runs = [list(run) for _, run in groupby(filled, lambda one: isinstance(one, HumanMessage) or id(one))]
     return [merge_message_runs(run, chunk_separator="\n\n")[0] if len(run) > 1 else run[0] for run in runs]
+
+
+def without_secrets(message: AnyMessage, masked: Callable[[str], str]) -> AnyMessage:
+    """Masks the result of any of the agent's tools, and Interlock's notices."""
+    if not (isinstance(message, ToolMessage) or (isinstance(message, HumanMessage) and is_own(message))):
+        return message
+
+    def part(one: Any) -> Any:
+        if isinstance(one, str):
+            return masked(one)
+        return {**one, "text": masked(one["text"])} if isinstance(one.get("text"), str) else one
+
+    content = part(message.content) if isinstance(message.content, str) else list(map(part, message.content))
+    return message if content == message.content else message.model_copy(update={"content": content})
 
 
 def _filled(messages: Sequence[AnyMessage], results: Mapping[str, str | None]) -> list[AnyMessage]:

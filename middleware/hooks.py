@@ -110,7 +110,7 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any]):
                 known: dict[str, str | None] = (
                     await wait(turn.results(gaps)) if (gaps := history.gaps(request.messages)) else {}
                 )
-                sent = history.completed([*request.messages, *added], known)
+                sent = history.completed(await wait(turn.masked([*request.messages, *added])), known)
                 try:
                     response = await ask(turn, request.override(messages=sent))
                 except GraphBubbleUp:

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from langchain.agents.middleware import ToolCallRequest
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage
 
 from ..domain.causes import Cause, CauseCode
 from ..domain.messages import Reply
 from ..domain.records import MAIN
 from ..domain.states import Aftermath, RunState
 from ..domain.steps import Step
+from ..domain.tasks import in_thread
 from ..harness.conversation import answer_of
 from ..harness.inputs import MAX_TEXT
 from ..harness.session import OWN_ID, Session
@@ -19,7 +20,7 @@ from ..model.langchain import usage_of
 from ..owner.config import HarnessConfig
 from .batches import Batches, RecordedTools, Task
 from .callers import Caller
-from .history import is_own
+from .history import is_own, without_secrets
 
 _TOLD = "interlock: told up to"
 """The key under which the ledger keeps the number of the latest notice that the agent's messages have."""
@@ -94,6 +95,11 @@ class Turn:
                 lifecycle.begin_run(tx, thread.settings.masked(next(said, "")[:MAX_TEXT].strip()) or "(no text)")
             if new:
                 seen.add(tx, new.id or "", tx.run or "")
+
+    async def masked(self, sent: Sequence[AnyMessage]) -> list[AnyMessage]:
+        await self.agent.session.refresh_masks()
+        thread = self.agent.session.thread
+        return await in_thread(lambda _: [without_secrets(one, thread.masked) for one in sent])
 
     async def results(self, keys: Sequence[str]) -> dict[str, str | None]:
         """What the ledger has for each of these calls."""

@@ -14,6 +14,7 @@ from ..ledger import calls, fences
 from ..tools.builtin import ListFiles, ReadFile, Search
 from ..tools.policy import read_asks, reading_bounds
 from ..tools.toolbox import arguments
+from ..work import masking
 from ..work.commands import interruption
 from ..work.context import Context
 from ..workspace.images import stored
@@ -25,6 +26,7 @@ _AT_ONCE = 8
 
 
 async def read(ctx: Context, facts: Facts) -> None:
+    await masking.before_call(ctx, facts.run)
     if ctx.thread.dispatch(*facts.stage):
         turns = asyncio.Semaphore(_AT_ONCE)
         await asyncio.gather(*(_one(ctx, facts.run, call, turns) for call in facts.stage))
@@ -66,6 +68,8 @@ def _look(ctx: Context, run: Run, call: Call, unwanted: Callable[[], bool]) -> t
         case ReadFile():
             if found := read_image(bounds, tool.path):
                 return found[0], [found[1]]
+            if bounds.is_secret(tool.path):  # it may be one that no look finds, such as a key under an ordinary name
+                ctx.secrets.learn(ctx, ctx.sandbox(run).layout(), [bounds.at(bounds.resolve(tool.path))], unwanted)
             return read_file(bounds, tool.path, tool.offset, tool.limit), []
         case ListFiles():
             return list_files(bounds, tool.path, tool.glob, unwanted), []

@@ -31,6 +31,9 @@ class HostedOwner(Owner):
         await self.thread.until(lambda: self._idle or self.finished.done())
         self.finished.remove_done_callback(self.thread.wakeup.notify)
 
+    async def engine(self) -> "Engine":
+        return await self._load_engine(graph=False)
+
     def detach(self) -> None:
         """The caller is done. The owner finishes any stop, stops the jobs, and releases the thread."""
         self._attached, self._work = False, None

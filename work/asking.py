@@ -9,7 +9,7 @@ from ..domain.messages import KnowsContextSize, Listener, Prompt, Reply, Usage
 from ..domain.records import Run
 from ..domain.states import Api
 from ..ledger import runs, threads
-from . import prompting
+from . import masking, prompting
 from .context import Context
 from .history import History
 
@@ -21,13 +21,14 @@ def history(ctx: Context, agent: str, context_tokens: int | None = None) -> Hist
     kept = ctx.histories.get(agent)
     if kept is None or context_tokens not in (None, kept.context_tokens):
         size = context_tokens or ctx.settings.context_tokens
-        kept = ctx.histories[agent] = History(ctx.db, ctx.recorder.blobs, ctx.thread.id, agent, size)
+        kept = ctx.histories[agent] = History(ctx.db, ctx.recorder.blobs, ctx.thread.id, agent, size, ctx.thread.masked)
     kept.refresh()
     return kept
 
 
 async def sized_history(ctx: Context, agent: str, interrupted: Callable[[], bool]) -> History:
     """The history, fitted to the context size that the user has set, or else to the model's own."""
+    await masking.before_request(ctx, ctx.thread.facts(agent).run, interrupted)
     found = history(ctx, agent)
     if ctx.settings.context_tokens_given or found.tokens < _FITS_ANY_MODEL:
         return found

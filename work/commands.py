@@ -15,7 +15,7 @@ from ..effects import recording
 from ..ledger import calls, lifecycle, stops
 from ..shell.outcome import Ended, Exit
 from ..tools.builtin import Shell
-from . import drafting, locking, printed, sandboxing
+from . import drafting, locking, masking, printed, sandboxing
 from .context import Context
 from .in_flight import LiveCommand
 
@@ -103,6 +103,7 @@ async def _finish(ctx: Context, call: Call, live: LiveCommand) -> None:
         return
     exited = live.process.exited.result()
     await record_changes(ctx, call, gone_at=recording.unwatched_since([ended] if ended else []))
+    await masking.after_command(ctx, ctx.thread.run_of(call))
     state, headline = verdict(exited, live.cause, timed_out=live.timed_out)
     if ended is None:
         headline += f" Processes that it started go on as job {call.id}."

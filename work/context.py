@@ -25,6 +25,7 @@ from ..workspace.paths import Bounds
 from .buffers import Buffers
 from .history import History
 from .in_flight import InFlight
+from .masking import KnownSecrets
 from .sandboxing import ThreadSandbox
 
 
@@ -50,6 +51,7 @@ class Context:
     buffers: Buffers | None = None
     histories: dict[str, History] = field(default_factory=dict[str, History])
     """Each agent's conversation."""
+    secrets: KnownSecrets = field(default_factory=KnownSecrets)
 
     @property
     def db(self) -> Database:
@@ -64,7 +66,7 @@ class Context:
         return self.thread.facts().thread.options
 
     def bounds(self, run: Run) -> Bounds:
-        return Bounds(Path(run.workspace), self.settings.home)
+        return Bounds(Path(run.workspace), self.settings.home, hide=self.settings.hidden_paths)
 
     def view(self, run: Run) -> Bounds:
         """The workspace as the model's tools see it, which is through the draft if there is one."""

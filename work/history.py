@@ -1,6 +1,8 @@
 """One agent's conversation, read from the ledger once and then only added to, so that a step's cost stays flat."""
 
+import re
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
 
 from ..domain.errors import StoreError
@@ -11,6 +13,8 @@ from ..workspace.blobs import Blobs
 
 _IMAGE_TOKENS = 1600
 _LONGEST_CYCLE = 4
+_QUESTION = "ask_user"
+_ATTACHED = re.compile(r"^The attached .*, which is data:$", re.MULTILINE)
 
 
 def tokens_of_text(text: str) -> int:
@@ -41,7 +45,10 @@ def _fitted(message: Message, tokens: int) -> Message:
 
 
 class History:
-    def __init__(self, db: Database, blobs: Blobs, thread: str, agent: str, context_tokens: int) -> None:
+    def __init__(
+        self, db: Database, blobs: Blobs, thread: str, agent: str, context_tokens: int, masked: Callable[[str], str]
+    ) -> None:
+        self._masked = masked
         self._db, self._blobs, self._thread, self._agent = db, blobs, thread, agent
         self.context_tokens = context_tokens
         self.messages: list[Message] = []
@@ -68,7 +75,7 @@ class History:
     def refresh(self) -> None:
         for number, message in messages.after(self._db, self._thread, self._agent, (self.numbers or [0])[-1]):
             self._count_repeats(message)
-            self.messages.append(_fitted(self._with_images(message), self.context_tokens // 2))
+            self.messages.append(_fitted(self._with_images(self._without_secrets(message)), self.context_tokens // 2))
             self.numbers.append(number)
             self.tokens += tokens_of(self.messages[-1])
 
@@ -91,6 +98,18 @@ class History:
             self._recent.clear()
         if isinstance(message, UserMessage) and not message.is_notice:
             self.calls_as_text = 0
+
+    def _without_secrets(self, message: Message) -> Message:
+        """Done once, as a message is read, so that each request starts with the one before. Typed words stay."""
+        if isinstance(message, AssistantMessage):
+            calls = (
+                one if one.call.tool == _QUESTION else replace(one, result=self._masked(one.result))
+                for one in message.calls
+            )
+            return replace(message, calls=tuple(calls))
+        attached = _ATTACHED.search(message.text)
+        typed = 0 if message.is_notice and not message.answers else attached.start() if attached else len(message.text)
+        return replace(message, text=message.text[:typed] + self._masked(message.text[typed:]))
 
     def _with_images(self, message: Message) -> Message:
         if isinstance(message, UserMessage):

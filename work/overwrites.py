@@ -47,7 +47,7 @@ def warning(ctx: Context, bounds: Bounds, call: Call, change: Change, staged: Se
 
 
 def _lines(ctx: Context, entry: Entry | None) -> list[str]:
-    text = ctx.settings.masked(text_of(entry, ctx.recorder.blobs))
+    text = ctx.thread.masked(text_of(entry, ctx.recorder.blobs))
     return text.removesuffix("\n").split("\n") if text else []
 
 

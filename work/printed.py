@@ -23,6 +23,8 @@ def excerpt(ctx: Context, call: str, *, start: int = 0) -> Output:
     if len(text) > LIMIT:
         lines_before = _kept(ctx, call).text.count("\n") - kept.text.count("\n") if start else 0
         text = _cut(text, call, max(lines_before, 0) + 1)
+    live = ctx.in_flight.commands.get(call)
+    text = ctx.thread.masks.masked(text, cut_before=start > 0, cut_after=bool(live and not live.process.exited.done()))
     return Output(_LABEL + text + "\n" * kept.text.endswith("\n") if text else NOTHING, kept.end)
 
 
@@ -42,6 +44,7 @@ def page(ctx: Context, call: Call, offset: int | None, limit: int | None) -> str
         line = text[at:].partition("\n")[0]
         lines = [f"{line[: LIMIT // 2]}[... {len(line) - LIMIT:,} characters left out ...]{line[-LIMIT // 2 :]}"]
     last = first + len(lines) - 1
+    lines[-1] = ctx.thread.masks.masked(lines[-1], cut_after=call.in_flight and last == total)
     more = f" Read on with offset={last + 1}." if last < total else ""
     return "\n".join([f"Lines {first}-{last} of {total} of the output of {call.id}.{state}{more}", *lines])
 

@@ -35,7 +35,7 @@ async def prepare(ctx: Context, run: Run, agent: str, history: History, tool_ins
         found = await in_thread(lambda _: folder_instructions(ctx.bounds(run), paths))
         _tell(ctx, run, agent, history, {folder: NOTICE_MARK + text for folder, text in found.items()})
     history.prepared_for = run.id
-    parts = (history.system, ctx.settings.masked(tool_instructions), SUB_AGENT * (agent != MAIN), history.first_look)
+    parts = (history.system, ctx.thread.masked(tool_instructions), SUB_AGENT * (agent != MAIN), history.first_look)
     return "\n\n".join(filter(None, parts))
 
 
@@ -68,12 +68,12 @@ async def _system_prompt(ctx: Context, run: Run) -> str:
             ctx.thread.say_once(f"Edits are drafted, but every command asks, and runs for real. {why}")
     elif options.approve is ApproveMode.PLAN:
         options = replace(options, sandbox=(await in_thread(lambda _: ctx.support(run))).sandbox is None)
-    return ctx.settings.masked(await in_thread(lambda _: system_prompt(bounds, options, skills, config_folder)))
+    return ctx.thread.masked(await in_thread(lambda _: system_prompt(bounds, options, skills, config_folder)))
 
 
 def _first_look(ctx: Context, run: Run) -> str:
     git = _git(ctx, run)
-    return ctx.settings.masked("\n".join([date_and_branch(git), *overview(ctx.bounds(run), git)]))
+    return ctx.thread.masked("\n".join([date_and_branch(git), *overview(ctx.bounds(run), git)]))
 
 
 def _just_used_files(history: History) -> bool:
@@ -84,7 +84,7 @@ def _just_used_files(history: History) -> bool:
 def _tell(ctx: Context, run: Run, agent: str, history: History, notices: Mapping[str, str], known: str = "") -> None:
     """Adds each subject's notice, unless that is the latest on it in the model's view, or else is `known`."""
     latest = {one.subject: one.text for one in history.messages if isinstance(one, UserMessage)}
-    masked = {subject: ctx.settings.masked(text) for subject, text in notices.items()}
+    masked = {subject: ctx.thread.masked(text) for subject, text in notices.items()}
     if due := [subject for subject, text in masked.items() if latest.get(subject, known) != text]:
         with ctx.thread.write() as tx:
             for subject in due:

@@ -59,6 +59,8 @@ class ThreadSandbox:
         self._settings, self._environment, self.workspace = settings, settings.command_environment, workspace
         self.sandbox = Sandbox(folder_of(settings.home, thread), settings.home, self._environment)
         self._finder, self._preparing = SecretFiles(workspace, settings.home), threading.Lock()
+        self.tracked_secret_files: list[Path] = []
+        """As of the latest `secret_files`."""
         self._covered: set[Path] = set()
         self._private: list[Layer] = []
         self._told: dict[Path, object] = {}
@@ -72,7 +74,9 @@ class ThreadSandbox:
             self._finder = SecretFiles(root, self._settings.home)
         named = [value for name, value in self._environment.items() if secrets.names_a_secret(name)]
         keys = [Path(os.path.realpath(value)) for value in named if os.path.isabs(value) and os.path.isfile(value)]
-        return [*self._finder.find(stopped).untracked, *keys, *self._settings.hidden_paths(self.workspace)]
+        found = self._finder.find(stopped)
+        self.tracked_secret_files = found.tracked
+        return [*found.untracked, *keys, *self._settings.hidden_paths(self.workspace)]
 
     def warm(self, stopped: Callable[[], bool]) -> None:
         """Takes a first command's slow steps ahead of time."""

@@ -7,10 +7,10 @@ from functools import partial
 
 from ..domain.causes import Cause, CauseCode
 from ..domain.errors import AbortedError, CallError, StoreError
+from ..domain.masks import MASK
 from ..domain.names import quoted
 from ..domain.records import MAIN, Call, Check, Run
 from ..domain.secrets import holds_secrets, is_judged_by_content
-from ..domain.settings import MASK
 from ..domain.states import Action, ApproveMode, CallState, Confinement, RequestKind
 from ..domain.steps import Facts
 from ..domain.tasks import in_thread
@@ -105,7 +105,7 @@ async def propose(ctx: Context, facts: Facts) -> Stage:
         elif escalates and (in_draft or facts.thread.options.sandbox):
             stage.notes[call.id] = "Approving runs this for real: on your own files, and outside any sandbox."
         elif isinstance(tool, Tool) and action is Action.WRITE:
-            _keep_secrets(ctx, bounds, tool)
+            _keep_secrets(ctx, run, bounds, tool)
             preview = edits.preview(previewer, tool)
             stage.proposals[call.id] = Proposal(preview.changes, preview.summary), preview.diff
             guarded = isinstance(tool, WriteFile) and mode is ApproveMode.EDITS
@@ -220,13 +220,19 @@ def _changes_something(tool: Tool | External) -> bool:
     return not tool.reads_only
 
 
-def _keep_secrets(ctx: Context, bounds: Bounds, tool: Tool) -> None:
-    """Refuses a write that would replace a secret with the mask that the model read in its place."""
-    if not isinstance(tool, WriteFile) or MASK not in tool.content:
+def _keep_secrets(ctx: Context, run: Run, bounds: Bounds, tool: Tool) -> None:
+    """Refuses an edit that would replace a secret with the mask that the model read in its place."""
+    if not isinstance(tool, WriteFile | EditFile):
         return
+    old, new = (tool.old, tool.new) if isinstance(tool, EditFile) else (None, tool.content)
+    if MASK not in new and MASK not in (old or ""):
+        return
+    ctx.secrets.look(ctx, run, bounds.layer, lambda: False)
     real = bounds.resolve(tool.path, write=True)
     text = text_of(observe(bounds.side(real), real, ctx.recorder.blobs), ctx.recorder.blobs)
-    if ctx.settings.masked(text) != text:
+    replaced = text if old is None else old
+    adds_mask = new.count(MASK) > replaced.count(MASK) or replaced.count(MASK) > text.count(MASK)
+    if adds_mask and ctx.thread.masked(text) != text:
         raise CallError(f"{MASK} stands for a value that is hidden from you. Use edit_file, and leave that line alone.")
 
 

@@ -3,15 +3,15 @@
 import errno
 import os
 import stat
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
 from ..domain import platform
 from ..domain.errors import CallError
 from ..domain.names import quoted, unquoted
-from ..domain.secrets import holds_private_key, holds_secrets
+from ..domain.secrets import content_is_secret, holds_private_key, holds_secrets, is_judged_by_content
 from . import layers
 
 MAX_NAME_BYTES = 255
@@ -46,6 +46,8 @@ class Bounds:
     """The one resolved path that was checked for a read. Outside the workspace, no other resolves."""
     layer: Path | None = None
     """A draft's upper folder. The workspace is then seen through it."""
+    hide: Callable[[Path], Collection[Path]] = field(default=lambda _: (), compare=False)
+    """Gives the real paths that the user has named as secret, for a workspace."""
 
     def sides(self, real: str) -> list[Path]:
         """The folders from which a resolved path is to be read: one, or two for a folder that a draft adds to."""
@@ -133,20 +135,28 @@ class Bounds:
             return False
         return Path(str(self.root / real).lower()).is_relative_to(str(self.state).lower())
 
-    def is_secret(self, path: str) -> bool:
-        """Whether the name, as given or as resolved, or the content says that this file holds secrets."""
-        if holds_secrets(unquoted(path)):
-            return True
+    def is_secret(self, path: str, hidden: Collection[Path] | None = None) -> bool:
+        """Whether the name, as given or as resolved, the content or the user says that this file holds secrets.
+
+        `hidden` is the result of `hide`, for a caller that asks about many files.
+        """
+        names = [unquoted(path)]
         try:
-            if holds_secrets(str(self.root / (real := self.resolve(path)))):
+            names.append(str(place := self.root / (real := self.resolve(path))))
+            hidden = self.hide(self.root) if hidden is None else hidden
+            if hidden and any(one in hidden for one in (place, *place.parents)):
                 return True
-            if not (location := self.at(real)).is_file():
-                return False
-            with open_regular(location) as file:
-                # Dropping NULs finds the header in UTF-16 and UTF-32 too.
-                return holds_private_key(file.read(KEY_SCAN_BYTES).replace(b"\0", b"").decode("latin-1"))
+            if any(holds_secrets(name) and not is_judged_by_content(name) for name in names):
+                return True
+            if self.at(real).is_file():
+                with open_regular(self.at(real)) as file:
+                    # Dropping NULs reads UTF-16 and UTF-32 too.
+                    text = file.read(KEY_SCAN_BYTES).replace(b"\0", b"").decode("latin-1")
+                judged = filter(is_judged_by_content, names)
+                return holds_private_key(text) or any(content_is_secret(name, text) for name in judged)
         except (CallError, OSError):
-            return False
+            pass
+        return any(map(holds_secrets, names))
 
     def _walk(self, path: str, follow: bool, gone: Collection[str]) -> tuple[Path, list[Path]]:
         """Follow a path as the kernel would. Also gives each place that it passed."""

@@ -8,11 +8,12 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..domain.errors import CallError
 from ..domain.names import quoted
-from ..domain.secrets import holds_private_key, holds_secrets
+from ..domain.secrets import holds_private_key, holds_secrets, is_judged_by_content
 from .paths import Bounds
 from .reading import TextReader
 from .text import MAX_TEXT_BYTES
@@ -51,7 +52,7 @@ def search(
     """The lines under `path` that match a regular expression, as `path:line: text`."""
     expression = _compiled(pattern)
     walk = Walk(bounds, path, glob, stopped)
-    rows: list[str] = []
+    rows, hidden = list[str](), set(bounds.hide(bounds.root))
     room, slow, matches = MAX_CHARACTERS, 0, 0
     for name, kind in walk:
         if not walk.has_time():
@@ -61,9 +62,12 @@ def search(
                 walk.leave_out("symlinks" if kind == "symlink" else "pipes, sockets and devices", name, routine=True)
             continue
         try:
-            if holds_secrets(os.path.join(bounds.root, name)) or (
-                name == walk.start and bounds.is_secret(path or name)
-            ):
+            location = os.path.join(bounds.root, name)
+            if name == walk.start or is_judged_by_content(location):
+                is_secret = bounds.is_secret((name == walk.start and path) or name, hidden)
+            else:
+                is_secret = holds_secrets(location) or bool(hidden and not hidden.isdisjoint(_with_parents(location)))
+            if is_secret:
                 raise _LeftOutError(_SECRET)
             with bounds.open(name) as file:
                 if (stream := TextReader(file)).encoding is None:
@@ -96,6 +100,10 @@ def search(
             walk.leave_out("unreadable", name)
     nothing = f"No matches in files that match {quoted(glob)}." if glob else "No matches."
     return "\n".join([*(rows or [nothing]), *walk.notes(routine=not rows)])
+
+
+def _with_parents(location: str) -> list[Path]:
+    return [Path(location), *Path(location).parents]
 
 
 def _compiled(pattern: str) -> "Pattern[str]":

@@ -79,7 +79,8 @@ class Conversation:
 
     @property
     def bounds(self) -> Bounds:
-        return Bounds(Path(self.workspace), internals.settings(self.harness).home)
+        settings = internals.settings(self.harness)
+        return Bounds(Path(self.workspace), settings.home, hide=settings.hidden_paths)
 
     @property
     def active(self) -> bool:
