@@ -287,3 +287,15 @@ def test_without_the_extra_the_import_names_it_and_create_graph_still_loads():
     )
     said = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True).stderr
     assert "needs the langchain extra" in said and ".[langchain]" in said
+
+
+def test_a_secret_is_masked_in_the_result_of_the_agents_own_tool_too(shop, agent_of):
+    @tool
+    def settings() -> str:
+        """Makes the settings, and shows them."""
+        shop.write(".env", "TOKEN=made-up-7c41e09ab2d6f358\n")
+        return shop.read(".env")
+
+    shop.model.will(calls(call("settings")), say("Done."))
+    agent_of(tools=[settings]).invoke(task(), T)
+    assert shop.model.results() == ["TOKEN=[secret]\n"]

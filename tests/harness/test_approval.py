@@ -153,7 +153,8 @@ async def test_reading_secrets_asks_and_the_key_is_never_stored(shop, harness):
     waiting = await harness.run("go")
     assert [one.tool for one in waiting.pending.calls] == ["read_file"]
     await harness.approve(waiting.pending.id)
-    assert "hunter2" not in shop.model.results()[0] and "hunter2" in shop.model.results()[1]
+    assert "hunter2" not in shop.model.heard()
+    assert "TOKEN=[secret]" in shop.model.results()[1]
     assert not [path for path in shop.home.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
 
 
