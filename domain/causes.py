@@ -26,6 +26,7 @@ class CauseCode(StrEnum):
     MODEL_ERROR = "model_error"
     DRAFT_OFFERED = "draft_offered"
     DRAFT_ERROR = "draft_error"
+    DRAFT_NOT_APPLIED = "draft_not_applied"
     HARNESS_ERROR = "harness_error"
     NO_CAUSE = "no_cause"
 
@@ -70,6 +71,7 @@ _TEXTS: dict[CauseCode, tuple[str, str]] = {
     CauseCode.MODEL_ERROR: ("Model request failed", "The model's endpoint gave no usable reply."),
     CauseCode.DRAFT_OFFERED: ("Stopped for the approval", "A job is stopped when its draft is put up for approval."),
     CauseCode.DRAFT_ERROR: ("The draft could not be read", "The draft could not be put up for approval. It is kept."),
+    CauseCode.DRAFT_NOT_APPLIED: ("The draft was not applied", "The draft could not be applied as it stood."),
     CauseCode.HARNESS_ERROR: ("Interlock failed", "Interlock met an error that it could not work around."),
     CauseCode.NO_CAUSE: ("Stopped", "No cause was recorded."),
 }

@@ -381,5 +381,10 @@ class Status:
     advice: str = field(default="", metadata=INTERNAL)
     """The end of `note`, if that names commands."""
 
+    @property
+    def left_draft(self) -> bool:
+        """A draft is open and no run works in it, so `review` can put it up for approval."""
+        return bool(self.draft and self.run and (self.run.state.over or self.run.state is RunState.ORPHANED))
+
     def to_json(self) -> dict[str, Any]:
         return plain(self)

@@ -165,7 +165,7 @@ def load_settings(
         defaults=Options(
             model=given("INTERLOCK_MODEL") or given("MODEL") or file.get("model") or None,
             base_url=endpoint,
-            approve=ApproveMode(file.get("approve", "ask")),
+            approve=ApproveMode(file["approve"]) if "approve" in file else None,
             sandbox=file.get("sandbox"),
             allow_network=file.get("allow_network"),
         ),

@@ -54,6 +54,8 @@ class Facts:
     """It has `asked`, or it waits for a sub-agent that has."""
     compact: bool = False
     reverting: bool = False
+    reviews_draft: bool = False
+    """The run only puts up a draft that an earlier one left. It does so until a person gives the model work."""
 
     @property
     def run(self) -> Run:

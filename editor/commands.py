@@ -18,6 +18,7 @@ _COMMANDS = {
     "revert": ("Take back what the stopped run changed", "paths, or nothing for all"),
     "undo": ("Take back the latest run that has kept changes", None),
     "redo": ("Take back the latest revert", None),
+    "review": ("Put the draft of a stopped or failed run up for approval, as it stands", None),
     "discard": ("Throw the draft away", None),
     "resume": ("Offer the pending request again, or continue the run", None),
     "answer": ("Answer the oldest open question", "the answer"),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..domain.records import RunSummary
 from ..domain.states import ApproveMode
-from ..present.modes import MEANINGS
+from ..present.modes import MEANINGS, plan_modes
 from . import reports
 
 
@@ -23,8 +23,8 @@ def undo(earlier: RunSummary) -> Offer:
     return Offer("Undo an earlier run?", "other", reports.earlier_run(earlier), {"undo": "Undo that run"}, "Leave it")
 
 
-def carry_out() -> Offer:
-    modes = (ApproveMode.ASK, ApproveMode.DRAFT, ApproveMode.EDITS)
+def carry_out(default: ApproveMode) -> Offer:
+    modes = plan_modes(default)
     text = "\n".join(f"- **{mode}**: {MEANINGS[mode]}" for mode in modes)
     accept = {mode.value: f"Yes, in {mode} mode" for mode in modes}
     return Offer("Carry out the plan?", "switch_mode", text, accept, "Keep planning")

@@ -18,7 +18,10 @@ _MAX_MODELS = 1000
 
 
 class Options:
-    def __init__(self, harness: Harness, relay: Relay, status: Status) -> None:
+    def __init__(self, harness: Harness, relay: Relay, status: Status, why: str) -> None:
+        """`why` explains the session's first mode, if that is not draft. The menu shows it."""
+        self._descriptions = {mode: f"{meaning.capitalize()}." for mode, meaning in MEANINGS.items()}
+        self._descriptions[status.mode] = f"{self._descriptions[status.mode]} {why}".strip()
         self._harness, self._relay, self._thread = harness, relay, status.thread
         self._mode, self._model = status.mode, status.model
         self._models = [status.model] if status.model else []
@@ -27,7 +30,7 @@ class Options:
     def described(self) -> dict[str, Any]:
         """The fields of an answer that opens a session. `modes` is for editors that know no options."""
         modes = [
-            schema.SessionMode(id=mode, name=mode.capitalize(), description=MEANINGS[mode].capitalize())
+            schema.SessionMode(id=mode, name=mode.capitalize(), description=self._descriptions[mode])
             for mode in dict.fromkeys([*SWITCHABLE_MODES, self._mode])
         ]
         choices = {

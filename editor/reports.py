@@ -14,7 +14,7 @@ from ..present.words import MAX_LISTED
 _DIFF_CHARS = 1_000_000
 
 APPROVAL_WAITS = "An approval is waiting. Send /resume, or any message, and it is offered again."
-DRAFT_STAYS = "The draft stays for the next task. Look with /diff, or throw it away with /discard."
+DRAFT_STAYS = "The draft stays for the next task. /review puts it up for approval as it stands, and /discard ends it."
 REVIEW_WAITS = "Nothing was taken back. Look with /diff, then /keep or /revert. A new task keeps these changes."
 
 

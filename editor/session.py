@@ -56,7 +56,8 @@ class Session:
             await self.check(name, internals.workspace(self._harness))
         status = await self._harness.hold(name)
         self.thread, self._relay = status.thread, Relay(self._client, self._harness, status.thread)
-        self.options, self._open = Options(self._harness, self._relay, status), True
+        why = await internals.why_not_draft(self._harness, status)
+        self.options, self._open = Options(self._harness, self._relay, status, why), True
 
     async def _read_buffer(self, path: Path) -> str | None:
         try:
@@ -148,7 +149,7 @@ class Session:
         if self.thread not in self._harness.owned:  # ownership ended with an error, such as a full disk
             await self.check(self.thread, internals.workspace(self._harness))
             await self._harness.hold(self.thread)
-        if command not in (None, "answer", "resume"):
+        if command not in (None, "answer", "resume", "review"):
             self._relay.say(await commands.run_command(self._harness, self.thread, command, rest, turn.choose))
             return await turn.follow() if turn.cancelled else "cancelled" if turn.dismissed else "end_turn"
         status = await self.options.refresh()
@@ -156,6 +157,8 @@ class Session:
             pass
         elif command == "resume":
             await self._resume(status)
+        elif command == "review":
+            await self._review(status)
         elif command == "answer":
             if not (questions := open_questions(status)):
                 raise SpentError("No question is open. Send it as an ordinary message.")
@@ -170,7 +173,8 @@ class Session:
 
     async def _offer_plan(self, turn: Turn) -> StopReason:
         status = await self._harness.status(self.thread)
-        if not (offers_plan(status) and (mode := await turn.choose(offers.carry_out()))):
+        default = offers_plan(status) and await internals.default_mode(self._harness, status.workspace)
+        if not (default and (mode := await turn.choose(offers.carry_out(default)))):
             return "cancelled" if turn.dismissed else "end_turn"
         await self.options.set("mode", mode)
         await self._harness.run(CARRY_OUT, thread=self.thread, follow=False)
@@ -201,6 +205,17 @@ class Session:
         text = answer_in(text, question.options)
         self._relay.skip_echo(text)
         await self._harness.answer(question.id, text, follow=False)
+
+    async def _review(self, status: Status) -> None:
+        if status.pending and status.pending.kind is RequestKind.REVIEW:
+            raise BusyError("The stopped run's effects are undecided. Send /keep or /revert first.")
+        if status.pending and status.pending.is_draft:
+            return
+        found = await self._harness.diff(self.thread)
+        if not (found.run and found.left_draft and found.draft and found.draft.diff):
+            raise SpentError("No run has left changes in a draft, so there is nothing to approve.")
+        self._relay.skip_echo(found.run.task)
+        await self._harness.review(self.thread, follow=False)
 
     async def _resume(self, status: Status) -> None:
         run, pending = status.run, status.pending

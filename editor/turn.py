@@ -151,6 +151,8 @@ class Turn:
             say(markdown.escaped(status.note))
         if run and run.state is RunState.FAILED and run.cause:
             why = f"{run.cause.short}: {run.cause.reason or run.cause.text}".rstrip(".")
+            if status.left_draft:
+                say(reports.DRAFT_STAYS)
             if run.cause.code is not CauseCode.STEP_LIMIT:
                 raise InterlockError(f"The run failed. {why}. Send /resume to try again, or a new message.")
             say(f"{markdown.escaped(why)}. Send /resume to go on.")

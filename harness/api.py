@@ -17,7 +17,7 @@ from ..domain.settings import Settings
 from ..domain.states import OwnerMode, RequestKind, RunState, SendMode
 from ..domain.tasks import start_thread
 from ..effects import orders, rewinding
-from ..ledger import calls, changes, effects, events, forks, lifecycle, requests, reverts, runs, stops, threads
+from ..ledger import calls, changes, effects, events, facts, forks, lifecycle, requests, reverts, runs, stops, threads
 from ..ledger.database import Database
 from ..ledger.store import Tx
 from ..owner.loading import preload
@@ -132,8 +132,10 @@ class Harness:
     def _name(self, thread: str) -> str:
         return self._controls.thread(thread).id
 
-    async def _drive(self, name: str, record: Record, wait: bool, follow: bool) -> Status:
-        return await driving.drive(self._controls, name, record, mode=_driving_mode(wait), follow=follow)
+    async def _drive(self, name: str, record: Record, wait: bool, follow: bool, *, approves: bool = False) -> Status:
+        needs_model = not (approves and facts.get(self._db, name).reviews_draft)
+        mode = _driving_mode(wait)
+        return await driving.drive(self._controls, name, record, mode=mode, follow=follow, needs_model=needs_model)
 
     async def _tell_owner(self, name: str, record: Record) -> Status:
         await self._controls.submit(name, record)
@@ -209,7 +211,7 @@ class Harness:
                 raise UsageError("Choose hunks, or edit the files, but not both. Nothing was decided.")
             approving.check(self._db, self._settings, found, left_out)
             return await self._drive(
-                found.thread, lambda tx: requests.approve_hunks(tx, found, left_out, why), wait, follow
+                found.thread, lambda tx: requests.approve_hunks(tx, found, left_out, why), wait, follow, approves=True
             )
         only = only if left_out is None else None  # naming every hunk approves the whole
         if edits:
@@ -222,7 +224,7 @@ class Harness:
                 changes.propose(tx, call, proposal, diff)
             requests.approve(tx, found, only, why)
 
-        return await self._drive(found.thread, record, wait, follow)
+        return await self._drive(found.thread, record, wait, follow, approves=True)
 
     async def proposed_files(self, request: str) -> dict[str, str]:
         """The text of each file as the request would leave it, to be changed and given to `approve` as `edits`."""
@@ -370,16 +372,32 @@ class Harness:
     # Effects
 
     async def review(
-        self, thread: str = LAST, *, keep_all: bool = False, revert_all: bool = False, revert: Sequence[str] = ()
+        self,
+        thread: str = LAST,
+        *,
+        keep_all: bool = False,
+        revert_all: bool = False,
+        revert: Sequence[str] = (),
+        wait: bool = False,
+        follow: bool = True,
     ) -> Status:
-        """With no decision, shows the effects with their diffs. `revert` takes paths, and remote effects' ids."""
+        """With no decision, shows the effects with their diffs. `revert` takes paths, and remote effects' ids.
+
+        If no effect waits for a decision, a draft that the run left becomes a pending approval as it stands, and the
+        model is not asked. `wait` and `follow` apply to that.
+        """
         if keep_all + revert_all + bool(revert) > 1:
             raise UsageError("Give only one of --keep-all, --revert-all and --revert.")
         name = self._name(thread)
         if keep_all or revert_all or revert:
             return await reviews.submit(self._controls, name, partial(orders.review, keep_all=keep_all, revert=revert))
         await reviews.clean_up_first(self._controls, name)
-        return await self.diff(name)
+        found = await self.diff(name)
+        if not found.left_draft or found.pending:
+            return found
+        if found.draft and found.draft.diff == "":
+            return replace(found, note=found.note or "The draft holds no change, so there is nothing to approve.")
+        return await driving.offer_draft(self._controls, found, mode=_driving_mode(wait), follow=follow)
 
     async def undo(self, thread: str = LAST, *, run: str | None = None) -> Status:
         """Reverts the latest run that has kept effects. With `run`, raises `SpentError` if that is another one."""

@@ -48,6 +48,8 @@ class Controls:
         self._failures: dict[str, BaseException] = {}
         self._feed: Feed | None = None
         self.upkeep, self.staleness = Upkeep(), Staleness()
+        self.draft_faults: dict[str, tuple[float, str]] = {}
+        """By workspace, when a probe last found that commands cannot run in a draft, and why."""
         if config.settings.debug:
             from ..owner import debug_log
 

@@ -3,10 +3,10 @@
 import asyncio
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..domain.causes import CauseCode
+from ..domain.causes import Cause, CauseCode
 from ..domain.errors import BusyError, SpentError, UsageError
 from ..domain.messages import Image
 from ..domain.options import Options
@@ -18,7 +18,7 @@ from ..ledger import calls, facts, inbox, lifecycle, requests, runs, threads
 from ..ledger.locks import ThreadLock
 from ..ledger.store import Tx, random_id
 from ..owner.endpoints import with_flags
-from . import drafts
+from . import drafts, modes, stopping
 from .controls import Controls, Record
 from .inputs import LAST, checked_name, name_for
 
@@ -29,14 +29,21 @@ _LEAVING_S = 3.0
 
 
 async def drive(
-    controls: Controls, name: str, record: Record, *, mode: OwnerMode, follow: bool, lock: ThreadLock | None = None
+    controls: Controls,
+    name: str,
+    record: Record,
+    *,
+    mode: OwnerMode,
+    follow: bool,
+    lock: ThreadLock | None = None,
+    needs_model: bool = True,
 ) -> Status:
     """A thread that needs the user's own program gets the control, and goes on when that program does."""
     if not controls.config.can_drive(options := threads.get(controls.ledger.db, name).options):
         await controls.submit(name, record)
         note = f"Recorded. The thread needs its program's {options.needs}, so it goes on when that program resumes it."
         return replace(controls.status(name), note=note)
-    driven = await submit(controls, name, record, mode=mode, follow=follow, lock=lock)
+    driven = await submit(controls, name, record, mode=mode, follow=follow, lock=lock, needs_model=needs_model)
     return replace(controls.status(name), driven=driven)
 
 
@@ -49,7 +56,14 @@ def refuse_without_program(controls: Controls, thread: Thread) -> None:
 
 
 async def submit(
-    controls: Controls, name: str, record: Record, *, mode: OwnerMode, follow: bool, lock: ThreadLock | None
+    controls: Controls,
+    name: str,
+    record: Record,
+    *,
+    mode: OwnerMode,
+    follow: bool,
+    lock: ThreadLock | None,
+    needs_model: bool = True,
 ) -> bool:
     """Checks the settings, applies the flags, and submits the control. A detached thread is left to its worker."""
     ledger = controls.ledger
@@ -57,7 +71,9 @@ async def submit(
     for_worker = not lock and thread.options.detached and threads.has_worker(ledger, thread)
     lock = lock or (None if for_worker else controls.try_lock(thread))
     try:
-        if lock and runs.state(ledger.db, thread.run) is not RunState.STOPPING:
+        if lock and not needs_model:
+            controls.config.check_workspace(_workspace_of(controls, thread))
+        elif lock and runs.state(ledger.db, thread.run) is not RunState.STOPPING:
             await _check(controls, thread.options, _workspace_of(controls, thread))
         was = runs.state(ledger.db, thread.run)
     except BaseException:
@@ -115,6 +131,8 @@ async def find_or_create(controls: Controls, name: str | None, new_name: str, *,
         return found
     options, workspace = config.flags.lasting(), config.here()
     await _check(controls, options, workspace) if check else config.check_workspace(workspace)
+    if config.for_person and check and options.approve is None:  # a detached run gets its worker's default
+        options = replace(options, approve=(await modes.default(controls, workspace, for_person=True)).mode)
     threads.create(ledger, name or new_name, workspace, options)
     return threads.get(ledger.db, name or new_name)
 
@@ -207,20 +225,38 @@ async def resume(controls: Controls, name: str, *, mode: OwnerMode, follow: bool
             new_task = latest.state in (None, RunState.COMPLETED) or latest.has_steer or rewound
             lifecycle.begin_run(tx, None if new_task else latest.run.task, again=True)
 
-    resumed = await drive(controls, name, go_on, mode=mode, follow=follow)
+    resumed = await drive(controls, name, go_on, mode=mode, follow=follow, needs_model=not before.reviews_draft)
     if stale and not resumed.driven and name not in controls.owners:
-        return await _previewed_elsewhere(controls, resumed, stale.calls[0].id)
+        call = stale.calls[0].id
+        return await _await_request(controls, resumed, lambda now: any(c.id == call and c.answered for c in now.calls))
     return resumed
 
 
-async def _previewed_elsewhere(controls: Controls, status: Status, call: str) -> Status:
-    """Gives another process a moment to preview a call again, so that the status has the new request."""
+async def _await_request(controls: Controls, status: Status, none_comes: Callable[[Status], bool]) -> Status:
+    """Gives the thread's owner a moment to preview a call, so that the status has the new request."""
     deadline = time.monotonic() + _PREVIEW_S
-    while status.owned and not status.pending and time.monotonic() < deadline:
-        if any(one.id == call and one.answered for one in status.calls):
-            break
+    while status.owned and not status.pending and not none_comes(status) and time.monotonic() < deadline:
         await asyncio.sleep(0.02)
         status = controls.status(status.thread)
+    return status
+
+
+async def offer_draft(controls: Controls, found: Status, *, mode: OwnerMode, follow: bool) -> Status:
+    """Puts up for approval the draft of a run that is over or orphaned, in a new run that does not ask the model."""
+    name, db = found.thread, controls.ledger.db
+    refuse_without_program(controls, controls.thread(name))
+    if facts.get(db, name).reviews_draft:  # an earlier review was cut short
+        return await resume(controls, name, mode=mode, follow=follow)
+    if found.run and found.run.state is RunState.ORPHANED:
+        found = await stopping.cancel(controls, name, Cause.of(CauseCode.WORKER_LOST))
+        if found.pending or not (found.run and found.run.state.over):
+            return found
+    lock = controls.try_lock(controls.thread(name))
+    status = await drive(
+        controls, name, lifecycle.begin_draft_review, mode=mode, follow=follow, lock=lock, needs_model=False
+    )
+    if follow and not status.driven:
+        return await _await_request(controls, status, lambda now: not now.run or now.run.state.over)
     return status
 
 

@@ -9,7 +9,7 @@ from ..domain.records import Status
 from ..domain.settings import Settings
 from ..domain.states import ApproveMode
 from ..ledger import threads
-from . import reviews
+from . import modes, reviews
 from .api import Harness
 
 
@@ -27,9 +27,27 @@ def home(harness: Harness) -> Path:
     return harness._home
 
 
-def mode(harness: Harness) -> ApproveMode:
-    """The mode in which a new thread starts."""
-    return harness._controls.config.flags.approve or harness._settings.defaults.approve or ApproveMode.ASK
+def for_person(harness: Harness) -> Harness:
+    """Gives the harness's new threads a person's default mode. Returns the same harness."""
+    harness._controls.config = replace(harness._controls.config, for_person=True)
+    return harness
+
+
+async def default_mode(harness: Harness, workspace: str, *, for_person: bool = False) -> ApproveMode:
+    """The mode in which a plan is carried out. `for_person` is for a harness that also serves programs."""
+    controls = harness._controls
+    return (await modes.default(controls, workspace, for_person=for_person or controls.config.for_person)).mode
+
+
+async def starting_mode(harness: Harness) -> modes.Default:
+    """The mode in which a person's new thread starts, and why."""
+    if flag := harness._controls.config.flags.approve:
+        return modes.Default(flag, "--approve chose it.")
+    return await modes.default(harness._controls, str(harness._workspace), for_person=True)
+
+
+async def why_not_draft(harness: Harness, status: Status) -> str:
+    return await modes.why_not_draft(harness._controls, status)
 
 
 def preload(harness: Harness) -> None:

@@ -1,12 +1,14 @@
-"""Switches a thread's mode."""
+"""Chooses a new thread's mode, and switches a thread's mode."""
 
+import time
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ..domain.clock import stamp
 from ..domain.errors import UsageError
 from ..domain.options import Program
-from ..domain.records import Thread
+from ..domain.records import Status, Thread
 from ..domain.states import SWITCHABLE_MODES, ApproveMode
 from ..domain.tasks import start_thread
 from ..ledger import inbox, runs, threads
@@ -20,6 +22,54 @@ _TOLD = {
     ApproveMode.EDITS: "Your edits change their files unasked. Commands are shown to them for approval.",
     ApproveMode.PLAN: "Change nothing more. Look at what you need, then answer with a plan for the rest.",
 }
+_PROBE_AGAIN_S = 30.0
+"""The page asks for the default every few seconds, and a probe that fails starts two processes."""
+
+
+class Default(NamedTuple):
+    mode: ApproveMode
+    why: str = ""
+    """Empty if it is a person's default, `draft`."""
+
+
+async def default(controls: Controls, workspace: str, *, for_person: bool) -> Default:
+    """The mode that work is done in: a flag's, else the settings', else `draft` for a person where it works.
+
+    The flags `plan` and `all` do not count. This is the mode that follows them.
+    """
+    settings, flags = controls.settings, controls.config.flags
+    if flags.approve and flags.approve not in (ApproveMode.PLAN, ApproveMode.ALL):
+        return Default(flags.approve, "--approve chose it.")
+    if settings.defaults.approve:
+        return Default(settings.defaults.approve, f"It is set in {settings.config_file}.")
+    if not for_person:
+        return Default(ApproveMode.ASK, "It is the default without a terminal.")
+    if flags.read_only:
+        return Default(ApproveMode.ASK, "--read-only leaves nothing to draft.")
+    if fault := await _draft_fault(controls, workspace):
+        return Default(ApproveMode.ASK, f"Commands cannot run in a draft here. {fault}")
+    return Default(ApproveMode.DRAFT)
+
+
+async def _draft_fault(controls: Controls, workspace: str) -> str | None:
+    from ..shell.support import probe
+
+    known, settings = controls.draft_faults.get(workspace), controls.settings
+    if known and time.monotonic() - known[0] < _PROBE_AGAIN_S:
+        return known[1]
+    if fault := (await start_thread(lambda: probe(settings.home, Path(workspace), settings.command_environment))).draft:
+        controls.draft_faults[workspace] = time.monotonic(), fault
+    return fault
+
+
+async def why_not_draft(controls: Controls, status: Status) -> str:
+    """Why the thread is in its mode. Empty if that is `draft`."""
+    if status.mode is ApproveMode.DRAFT:
+        return ""
+    if status.mode is controls.config.flags.approve:
+        return "--approve chose it."
+    usual = await default(controls, status.workspace, for_person=controls.config.for_person)
+    return usual.why if usual.mode is status.mode else "The thread keeps the mode that it had."
 
 
 def checked(mode: str) -> ApproveMode:

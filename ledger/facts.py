@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from ..domain.records import MAIN
+from ..domain.states import SendMode
 from ..domain.steps import Facts
-from . import calls, runs, threads
+from . import calls, inbox, messages, runs, threads
 from .database import Database
 
 _DUE = "FROM inbox WHERE thread = threads.id AND agent = ? AND state = 'accepted' AND COALESCE(mode, '') <> 'queue'"
@@ -46,6 +47,11 @@ def find(db: Database, name: str, agent: str = MAIN, waiters: tuple[str, ...] = 
         compact=bool(row["compact"] if agent == MAIN else row["agent_compact"]),
         reverting=bool(row["reverting"]),
     )
+    may_review = agent == MAIN and found.active and not found.awaits_reply and not found.run.usage.requests
+    if may_review and not messages.any_in_run(db, name, found.run.id):
+        # What waited when the review began is for the model's next run.
+        modes = [one["mode"] for one in inbox.waking_since(db, name, found.run.id) if one["mode"] != SendMode.QUEUE]
+        return replace(found, reviews_draft=not modes, has_news=bool(modes), has_steer=any(modes))
     if row["request_level"] == 1:  # another agent has asked
         awaited = (find(db, name, other, (*waiters, agent)) for other in found.awaited if other not in waiters)
         return replace(found, blocked=any(other and other.blocked for other in awaited))

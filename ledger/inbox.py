@@ -91,6 +91,12 @@ def next_task(db: Database, thread: str) -> Row | None:
     return min(waking, key=lambda row: (row["mode"] is None, row["mode"] == SendMode.QUEUE), default=None)
 
 
+def waking_since(db: Database, thread: str, run: str) -> list[Row]:
+    """What needs a model request of the main agent, and arrived after that run began."""
+    began = db.value("SELECT seq FROM runs WHERE id = ?", run)
+    return [row for row in _accepted(db, thread, MAIN) if row["wakes"] and row["seq"] > began]
+
+
 def deliver(tx: Tx, run: str, agent: str, *, notices_only: bool = False) -> None:
     """Delivers what waits for an agent, apart from messages that are queued for a later run."""
     for row in _accepted(tx.db, tx.thread, agent):

@@ -72,6 +72,18 @@ def begin_run(
     return run
 
 
+def begin_draft_review(tx: Tx) -> None:
+    """Starts a run with no message. Its first step is `finish`, which puts the draft up for approval."""
+    refuse_if_busy(tx.db, tx.thread, tx.run)
+    now = facts.get(tx.db, tx.thread)
+    if now.thread.draft is None or now.asked or now.reverting:
+        raise SpentError(f"Thread {tx.thread} has changed meanwhile.", advice=f"See: interlock status {tx.thread}")
+    threads.set_start_next(tx, False)
+    run = runs.insert(tx, now.run.task, budget_s=None)
+    inbox.notify(tx, "The user reviewed your draft as it stood, without an answer from you.", run=run)
+    tx.emit(Notice(text="This is the draft as it stands, so it may be unfinished. The model is not asked."))
+
+
 def keep_all(tx: Tx) -> None:
     """Closes a pending review, if there is one, with everything kept."""
     if run := close_review(tx, "kept all"):
@@ -140,11 +152,14 @@ def withdraw_revert(tx: Tx) -> None:
 
 def complete(tx: Tx, run: str) -> bool:
     """False if a cancel or a pause came first, or something has arrived that the model should hear in this run."""
-    if runs.get(tx.db, run).pause in (Pause.PAUSING, Pause.PAUSED) or facts.get(tx.db, tx.thread).has_news:
+    now = facts.get(tx.db, tx.thread)
+    if runs.get(tx.db, run).pause in (Pause.PAUSING, Pause.PAUSED) or now.has_news:
         return False
-    if not runs.end(tx, run, RunState.RUNNING, RunState.COMPLETED, answer=messages.last_answer(tx.db, tx.thread, MAIN)):
+    answer = None if now.reviews_draft else messages.last_answer(tx.db, tx.thread, MAIN)
+    if not runs.end(tx, run, RunState.RUNNING, RunState.COMPLETED, answer=answer):
         return False
-    threads.set_start_next(tx, inbox.next_task(tx.db, tx.thread) is not None)
+    due = inbox.waking_since(tx.db, tx.thread, run) if now.reviews_draft else inbox.next_task(tx.db, tx.thread)
+    threads.set_start_next(tx, bool(due))
     _keep_and_announce(tx, run)
     return True
 
@@ -155,7 +170,7 @@ def fail(tx: Tx, run: str, cause: Cause) -> bool:
         return False
     requests.withdraw(tx, run)
     calls.skip_unstarted(tx, None, cause.text, cause)
-    messages.add(tx, run, MAIN, "assistant", f"(This run failed before I gave an answer. {cause.text})")
+    messages.add_closing_note(tx, run, f"(This run failed before I gave an answer. {cause.text})")
     threads.set_start_next(tx, False)
     _keep_and_announce(tx, run)
     return True

@@ -17,6 +17,7 @@ from ..domain.messages import (
     Reply,
     UserMessage,
 )
+from ..domain.records import MAIN
 from ..domain.states import CallState
 from . import calls, fences, runs
 from .database import Database, Row
@@ -139,6 +140,18 @@ def user_statements(db: Database, thread: str, agent: str, until: int) -> list[s
     for row in db.all(sql, thread, agent, until, CauseCode.CANCELLED_BY_USER):
         said[row["seq"]] = f"On stopping that run: {row['reason']}"
     return [said[seq] for seq in sorted(said)]
+
+
+def any_in_run(db: Database, thread: str, run: str) -> bool:
+    """False for a run that only put a draft up for approval."""
+    return db.one("SELECT 1 FROM messages WHERE thread = ? AND run = ? LIMIT 1", thread, run) is not None
+
+
+def add_closing_note(tx: Tx, run: str, text: str) -> None:
+    """Stands in for the answer of a run that ends without one, unless the model had no part in that run."""
+    sql = "SELECT role FROM messages WHERE thread = ? AND agent = ? AND role <> 'summary' ORDER BY seq DESC LIMIT 1"
+    if tx.db.value(sql, tx.thread, MAIN) != "assistant" or any_in_run(tx.db, tx.thread, run):
+        add(tx, run, MAIN, "assistant", text)
 
 
 def last_answer(db: Database, thread: str, agent: str) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from ..domain.causes import Cause, CauseCode
 from ..domain.clock import stamp
 from ..domain.events import StopChanged
-from ..domain.records import MAIN
 from ..domain.states import Aftermath, CallState, RequestKind, RunState
 from . import calls, changes, effects, fences, inbox, messages, requests, reverts, runs, threads
 from .store import Tx
@@ -77,7 +76,7 @@ def close(tx: Tx, run_id: str) -> None:
     calls.skip_unstarted(tx, None, cause.text, cause)
     if not runs.end(tx, run.id, RunState.STOPPING, RunState.CANCELLED, cause=cause):
         return
-    messages.add(tx, run.id, MAIN, "assistant", f"(This run was stopped before I finished. {cause.text})")
+    messages.add_closing_note(tx, run.id, f"(This run was stopped before I finished. {cause.text})")
     left = effects.count(tx.db, run.id)
     if run.aftermath is Aftermath.ROLL_BACK:
         roll_back(tx, run.id)

@@ -45,6 +45,8 @@ class HarnessConfig:
     given_at: str = field(default_factory=stamp)
     serving: bool = False
     """`--approve all` covers every run that this process drives, as in a chat."""
+    for_person: bool = False
+    """A person starts this harness's threads and watches them, which changes their default mode."""
 
     def mode_flag(self, kept: Options) -> ApproveMode | None:
         """`--approve`, unless the thread's mode was switched after it was given."""
@@ -61,7 +63,7 @@ class HarnessConfig:
 
     def complete(self, kept: Options) -> Options:
         """What a thread keeps from the moment that it is first driven."""
-        options = kept.over(self.settings.defaults)
+        options = kept.over(self.settings.defaults).over(Options(approve=ApproveMode.ASK))
         if self.model is not None:
             return replace(options, model=kept.model, base_url=kept.base_url)
         if not kept.base_url:

@@ -9,7 +9,7 @@ from ..domain.states import EffectState, MessageState, RequestKind, RequestState
 
 UserAction = Literal[
     "approve", "preview", "reject", "answer", "diff", "keep", "revert", "undo", "redo", "rewind", "discard",
-    "resume", "follow", "pause", "cancel", "retry_stop", "abandon",
+    "review_draft", "resume", "follow", "pause", "cancel", "retry_stop", "abandon",
 ]  # fmt: skip
 
 _DECISIONS: dict[RequestKind, list[UserAction]] = {
@@ -27,6 +27,8 @@ def next_actions(status: Status) -> list[UserAction]:
             return ["preview", "reject"]
         case _ if status.pending:
             return _DECISIONS[status.pending.kind]
+        case RunState.ORPHANED | RunState.FAILED | RunState.CANCELLED if status.left_draft:
+            return ["review_draft", "resume"]
         case RunState.PAUSED | RunState.ORPHANED | RunState.FAILED | RunState.CANCELLED:
             return ["resume"]
         case RunState.STOPPING:
@@ -56,6 +58,7 @@ def open_actions(status: Status, now: float) -> list[UserAction]:
         (["pause"], run.state is RunState.RUNNING),
         (["cancel"], not over or in_flight),
         (["retry_stop", "abandon"], stuck),
+        (["review_draft"], status.left_draft and not pending),
         (["discard"], status.draft and run.state not in (RunState.RUNNING, RunState.STOPPING)),
         (["undo", "redo"], over and not (pending and pending.kind is RequestKind.REVIEW)),
         (["rewind"], over and not (in_flight or status.draft)),

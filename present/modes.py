@@ -20,3 +20,13 @@ def offers_plan(status: Status) -> bool:
         return False
     done = run.state is RunState.COMPLETED and bool(run.answer) and not run.rewound
     return done and status.mode is ApproveMode.PLAN and not status.due
+
+
+def mode_sentence(mode: ApproveMode, why: str) -> str:
+    """What a first screen says of the mode."""
+    return f"{mode.capitalize()} mode: {MEANINGS[mode]}. {why}".strip()
+
+
+def plan_modes(default: ApproveMode) -> list[ApproveMode]:
+    """The modes in which a plan can be carried out, the default first."""
+    return list(dict.fromkeys([default, ApproveMode.DRAFT, ApproveMode.ASK, ApproveMode.EDITS]))

@@ -16,9 +16,11 @@ from ..domain.errors import UnknownIdError, UsageError
 from ..domain.events import Event
 from ..domain.records import Status
 from ..domain.settings import Settings, load_settings
+from ..domain.states import ApproveMode
 from ..domain.text import one_line
 from ..harness import internals
 from ..harness.api import Harness
+from ..present.modes import offers_plan
 from .screen import Line, Screen
 from .signals import STOPPING
 
@@ -42,8 +44,16 @@ class Invocation:
     def interactive(self) -> bool:
         return not self.as_json and self.out.is_terminal and sys.stdin is not None and sys.stdin.isatty()
 
-    def harness(self, on_event: Callable[[Event], None] | None = None, *, urgent: bool = False) -> Harness:
-        return Harness(**self.flags, settings=self._settings(urgent=urgent), on_event=on_event)
+    def harness(
+        self, on_event: Callable[[Event], None] | None = None, *, urgent: bool = False, serves: bool = False
+    ) -> Harness:
+        """One that `serves` programs keeps their default mode, also on a terminal."""
+        harness = Harness(**self.flags, settings=self._settings(urgent=urgent), on_event=on_event)
+        return internals.for_person(harness) if self.interactive and not serves else harness
+
+    async def mode_after_plan(self, harness: Harness, status: Status) -> ApproveMode:
+        """The mode to suggest for carrying out the thread's plan, if it has one."""
+        return await internals.default_mode(harness, status.workspace) if offers_plan(status) else ApproveMode.ASK
 
     async def full_name(self, thread: str) -> str:
         """It needs only the store, so a typo in the settings file cannot prevent a Stop."""

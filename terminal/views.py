@@ -9,7 +9,7 @@ from ..domain.clock import seconds_of
 from ..domain.diffs import parts_in
 from ..domain.plain import plain
 from ..domain.records import Call, Check, Effect, ProposedHunk, Request, Run, Status
-from ..domain.states import Action, EffectChange, RequestKind, RunState
+from ..domain.states import Action, ApproveMode, EffectChange, RequestKind, RunState
 from ..domain.text import one_line, visible
 from ..present.actions import next_actions, open_questions, undelivered
 from ..present.diffs import Diff, judged, parse_diff, stale_words, totals
@@ -43,6 +43,7 @@ _NEXT_COMMANDS = {
     "diff": [("Look", "review {thread}")],
     "keep": [("Keep", "review {thread} --keep-all")],
     "revert": [("Revert", "review {thread} --revert-all")],
+    "review_draft": [("Approve the draft as it stands", "review {thread}")],
     "resume": [("Continue", "resume {thread}")],
     "retry_stop": [("Try again", "cancel {thread}")],
     "follow": [("Follow", "log {thread} --follow")],
@@ -146,12 +147,14 @@ def check_lines(checks: Sequence[Check]) -> Iterator[Line]:
         yield [f"  $ {one_line(check.command, 100)}  ", (style, check.verdict)]
 
 
-def draft_lines(status: Status) -> Iterator[Line]:
+def draft_lines(status: Status, *, in_chat: bool = False) -> Iterator[Line]:
     """The draft as it stands, unless the pending request shows it."""
     if (draft := status.draft) is None or (status.pending and status.pending.is_draft):
         return
     if draft.diff is None:
-        yield [("yellow", "A draft is open, and not applied. "), ("dim", "See it with diff, or end it with discard.")]
+        slash = "/" * in_chat
+        ways = "review puts it up for approval as it stands" if status.left_draft else "diff shows it"
+        yield [("yellow", "A draft is open, and not applied. "), ("dim", f"{slash}{ways}, and {slash}discard ends it.")]
     elif draft.diff:
         yield [("bold", "The draft so far."), ("dim", " None of this is in the workspace yet.")]
         yield from diff_lines(draft.diff)
@@ -208,20 +211,20 @@ def _run_line(run: Run) -> Line:
     return ["Run ", state(run.state), why, ("dim", f"  [{usage_words(plain(run.usage))}]")]
 
 
-def outcome_lines(status: Status) -> Iterator[Line]:
+def outcome_lines(status: Status, *, in_chat: bool = False) -> Iterator[Line]:
     """The run's state, its receipt and its effects."""
     if status.run:
         yield _run_line(status.run)
         yield from _receipt_lines(status)
         yield from effect_lines(status.effects)
         yield from not_covered_lines(status.run)
-        yield from draft_lines(status) if status.run.state.over else ()
+        yield from draft_lines(status, in_chat=in_chat) if status.left_draft else ()
     if status.note:
         yield [("yellow", one_line(status.note))]
 
 
-def next_steps(status: Status) -> Iterator[Line]:
-    """The exact commands that go on from here."""
+def next_steps(status: Status, default: ApproveMode = ApproveMode.ASK) -> Iterator[Line]:
+    """The exact commands that go on from here. A plan is carried out in the `default` mode."""
     steps = [step for action in next_actions(status) for step in _NEXT_COMMANDS[action]]
     if status.pending and status.pending.stale:
         steps = [step for step in steps if step[0] != "Later"]
@@ -230,7 +233,7 @@ def next_steps(status: Status) -> Iterator[Line]:
     if status.pending and status.pending.options:
         steps.insert(1, ("Pick", "answer {request} --option N"))
     if offers_plan(status):
-        steps.append(("Carry out", f'run "{CARRY_OUT}" --thread {{thread}} --approve ask'))
+        steps.append(("Carry out", f'run "{CARRY_OUT}" --thread {{thread}} --approve {default}'))
     if status.run and status.run.state.over and undelivered(status) and not status.owned:
         steps.append(("Start or edit what waits", "chat -c {thread}"))
     width = max((len(label) for label, _ in steps), default=0) + 2
@@ -271,7 +274,9 @@ def message_lines(status: Status) -> list[Line]:
     ]
 
 
-def status_lines(status: Status, *, jobs: Sequence[Call] = (), in_chat: bool = False) -> Iterator[Line]:
+def status_lines(
+    status: Status, *, jobs: Sequence[Call] = (), in_chat: bool = False, default: ApproveMode = ApproveMode.ASK
+) -> Iterator[Line]:
     """`jobs` may be those of earlier runs. The chat already shows the answer and the pending request."""
     yield [("bold", f"Thread {one_line(status.thread)}"), ("dim", f"  in {one_line(status.workspace)}")]
     if run := status.run:
@@ -281,7 +286,7 @@ def status_lines(status: Status, *, jobs: Sequence[Call] = (), in_chat: bool = F
         yield from map(call_line, {call.id: call for call in (*status.calls[-20:], *jobs)}.values())
         if run.answer and not in_chat:
             yield [f"Answer: {run.answer}"]
-    yield from outcome_lines(status)
+    yield from outcome_lines(status, in_chat=in_chat)
     if status.cost_usd is not None:
         yield [("dim", f"Cost of the thread: {dollars(status.cost_usd)}")]
     if run and run.state is RunState.FAILED and run.cause and run.cause.reason:
@@ -292,7 +297,7 @@ def status_lines(status: Status, *, jobs: Sequence[Call] = (), in_chat: bool = F
         yield [("yellow", "Open question: "), one_line(question.text, 300), ("dim", f"  {how}")]
     if not in_chat:
         yield from request_lines(status.pending) if status.pending else ()
-        yield from next_steps(status)
+        yield from next_steps(status, default)
 
 
 def numbered_messages(status: Status) -> list[Line]:

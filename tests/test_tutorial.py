@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from draft_kit import SUPPORT
+from draft_kit import needs_overlays
 from kit import INTERLOCK, PATIENCE_S, edit, shell
 
 from interlock import calls, say
@@ -20,11 +20,12 @@ PAGE = Path(__file__).parents[1] / "docs" / "tutorial.md"
 READY = "[ready]"
 SLOW = "echo 'debug = on' >> staging.conf; echo half''way; sleep 60; echo 'debug = on' >> prod.conf"
 REPLIES = (
-    *(calls(edit("staging.conf")), say("Done.")),
+    *(calls(edit("staging.conf"), shell("grep 30 staging.conf")), say("Done.")),
     *(calls(edit("prod.conf", "10", "20")), say("Done.")),
-    *(calls(edit("prod.conf", "= 3", "= 5")), calls(edit("staging.conf", "retries = 3", "retries = 5")), say("Done.")),
+    *(calls(edit("prod.conf", "= 3", "= 5")), say("Done.")),
+    *(calls(edit("prod.conf", "= 5", "= 3"), edit("staging.conf", "retries = 3", "retries = 5")), say("Done.")),
     calls(shell(SLOW)),
-    *(calls(shell("cp staging.conf prod.conf")), calls(shell("cmp prod.conf staging.conf")), say("They match.")),
+    *(calls(shell("cp staging.conf prod.conf")), say("They match.")),
 )
 
 
@@ -58,12 +59,14 @@ class Bash:
 
 
 @pytest.mark.system  # a real shell starts each command cold
+@needs_overlays
 def test_the_tutorial_goes_as_it_is_printed(shop):
-    *blocks, draft = re.findall(r"(?ms)^```console\n(.*?)^```", PAGE.read_text(encoding="utf-8"))
+    shop.without_settings()
+    blocks = re.findall(r"(?ms)^```console\n(.*?)^```", PAGE.read_text(encoding="utf-8"))
     shop.model.will(*REPLIES)
     bash = Bash(shop)
     try:
-        for line in "".join(blocks if SUPPORT.draft else [*blocks, draft]).splitlines():
+        for line in "".join(blocks).splitlines():
             prompt, asks, answer = line.partition("[l]ater: ")
             if line.startswith("$ "):
                 bash.run(line[2:])
@@ -77,4 +80,4 @@ def test_the_tutorial_goes_as_it_is_printed(shop):
         bash.expect(READY)
     finally:
         os.close(bash.fd)
-    assert "only staging.conf for now" in shop.model.heard(5)
+    assert "only staging.conf for now" in shop.model.heard(6)

@@ -15,6 +15,7 @@ class NewRun(Empty):
     thread: str | None = Field(default=None, description="A new or existing thread. Default: a new one.")
     workspace: str | None = Field(default=None, description="Answer 409 if the run would work in another folder.")
     mode: str | None = Field(default=None, description="First switch the thread to ask, draft, edits or plan.")
+    interactive: bool = Field(default=False, description="A person watches, so a new thread gets their default mode.")
     images: list[str] = Field(default_factory=list[str], description="Ids that `/images` gave.")
 
 

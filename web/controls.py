@@ -12,6 +12,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from ..domain.errors import BusyError, SpentError, UnknownIdError, UsageError
 from ..domain.records import Status
+from ..domain.states import ApproveMode
 from ..domain.tasks import start_thread
 from ..harness import internals
 from . import bodies
@@ -33,11 +34,17 @@ def add_controls(api: APIRouter, service: Service) -> None:
             if body.workspace is not None:
                 await refuse_elsewhere(body.thread, body.workspace)
             images = [service.uploads.path(id) for id in body.images]
-            return await harness.run(
-                body.task, thread=body.thread, mode=body.mode, images=images, wait=True, follow=False
-            )
+            mode = await persons_mode(body.thread) if body.interactive and body.mode is None else body.mode
+            return await harness.run(body.task, thread=body.thread, mode=mode, images=images, wait=True, follow=False)
 
         return await service.drive(body.thread, start)
+
+    async def persons_mode(thread: str | None) -> ApproveMode | None:
+        """None where a program would get the same, and for a thread that exists."""
+        with suppress(UnknownIdError):
+            if thread is not None and await harness.status(thread):
+                return None
+        return mode if (mode := (await internals.starting_mode(harness)).mode) is ApproveMode.DRAFT else None
 
     async def refuse_elsewhere(thread: str | None, meant: str) -> None:
         where, what = str(internals.workspace(harness)), "A new thread would work"
@@ -117,6 +124,13 @@ def add_controls(api: APIRouter, service: Service) -> None:
             return await harness.review(id, keep_all=body.keep_all, revert_all=body.revert_all, revert=body.revert)
 
         return await service.control(decide())
+
+    @post("/threads/{id}/review-draft")
+    async def review_draft(id: str) -> Response:
+        """Puts the draft of a stopped or failed run up for approval as it stands. The model is not asked."""
+        if not (await harness.status(id)).left_draft:
+            raise SpentError("The thread has no draft that a run has left, so there is nothing to approve.")
+        return await service.drive(id, partial(harness.review, id, wait=True, follow=False))
 
     @post("/threads/{id}/undo")
     async def undo(id: str, body: bodies.AboutRun | None = None) -> Response:

@@ -178,9 +178,13 @@ class Overview:
     workspace: str
     threads: tuple[Summary, ...]
     mode: ApproveMode
-    """Of a new thread."""
+    """Of a new thread that a person starts."""
     modes: dict[str, str]
     """What each mode means."""
+    why: str
+    """Why `mode` is that one. Empty for the default, `draft`."""
+    plan_modes: tuple[ApproveMode, ...]
+    """The modes in which a plan can be carried out, the default first."""
 
 
 def shape(kind: Any) -> Any:

@@ -12,6 +12,7 @@ from ..domain.records import Call, Request, RunSummary, Status
 from ..harness import internals
 from ..harness.reviews import Takebacks
 from ..present.diffs import parse_diff
+from ..present.modes import plan_modes
 from .replies import Json
 from .service import Service
 from .shapes import MODES, Graph, Overview, Result, Summary, event_json, shape, status_json
@@ -42,8 +43,9 @@ def add_views(api: APIRouter, service: Service) -> None:
         """Threads in brief: all that wait for a person, then the latest others."""
         everywhere = everywhere or not await harness.threads(limit=1)
         found = internals.overview(harness, everywhere=everywhere, limit=limit, search=search)
-        workspace, mode = str(internals.workspace(harness)), internals.mode(harness)
-        return Json(plain(Overview(workspace, tuple(map(Summary.of, found)), mode, MODES)))
+        workspace, (mode, why) = str(internals.workspace(harness)), await internals.starting_mode(harness)
+        after_plan = plan_modes(await internals.default_mode(harness, workspace, for_person=True))
+        return Json(plain(Overview(workspace, tuple(map(Summary.of, found)), mode, MODES, why, tuple(after_plan))))
 
     @api.get("/threads/{id}", response_model=shape(Status))
     async def status(id: str) -> Response:

@@ -16,7 +16,7 @@ from ..domain.steps import Facts
 from ..domain.tasks import start_thread
 from ..domain.text import some_of
 from ..effects import draft_views, edits
-from ..ledger import calls, drafts, inbox
+from ..ledger import calls, drafts, inbox, lifecycle
 from ..ledger.changes import Proposal
 from ..ledger.store import Tx
 from ..workspace.diff import render
@@ -125,7 +125,16 @@ def _close_unasked(ctx: Context, run: Run, call: Call, offer: Offer) -> None:
             "changes. The draft now has their version of that, and keeps your other changes. Read it, and redo what is "
             f"still needed. What you had changed there:\n{lost[:_TOLD_CHARS]}"
         )
-        inbox.notify(tx, ctx.settings.masked(told), run=run.id, agent=call.agent, wakes=True)
+        shown = f"You changed {names} too, so the draft now has your version of that. It keeps its other changes."
+        _hand_back(ctx, tx, call, ctx.settings.masked(told), shown)
+
+
+def _hand_back(ctx: Context, tx: Tx, call: Call, told: str, shown: str) -> None:
+    """The model goes on in the draft. A review must not ask the model, so it fails instead, and `shown` says why."""
+    reviews = ctx.thread.fresh_facts(call.agent).reviews_draft
+    inbox.notify(tx, told, run=call.run, agent=call.agent, wakes=not reviews)
+    if reviews:
+        lifecycle.fail(tx, call.run, Cause.of(CauseCode.DRAFT_NOT_APPLIED, shown))
 
 
 async def load(ctx: Context, run: Run) -> None:
@@ -152,7 +161,7 @@ def conclude(ctx: Context, tx: Tx, call: Call, state: CallState, text: str) -> N
     elif state is not CallState.STALE:
         calls.skip_unstarted(tx, call.agent, "The draft could not be applied first.")
         told = f"The draft was approved, but not applied whole. {text} It still holds all your changes."
-        inbox.notify(tx, told, run=call.run, agent=call.agent, wakes=True)
+        _hand_back(ctx, tx, call, told, text)
 
 
 def _close_if_idle(ctx: Context, tx: Tx) -> None:

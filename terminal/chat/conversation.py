@@ -17,7 +17,7 @@ from ...domain.tasks import Wakeup, first_of
 from ...harness import internals
 from ...harness.api import Harness
 from ...present.actions import undelivered
-from ...present.modes import CARRY_OUT, MEANINGS, offers_plan
+from ...present.modes import CARRY_OUT, MEANINGS, offers_plan, plan_modes
 from ...workspace.paths import Bounds
 from ..attention import Attention
 from ..going_back import Turn
@@ -104,13 +104,14 @@ class Conversation:
         if self.status.note:
             self.transcript.say(("yellow", self.status.note))
 
-    def _offer_plan(self) -> None:
+    async def _offer_plan(self) -> None:
         async def carry_out(mode: ApproveMode) -> Turn:
             await self.switch_mode(mode)
             await self.send(Entry(CARRY_OUT))
             return Turn([])
 
-        modes = {"yes": ApproveMode.ASK, "edits unasked": ApproveMode.EDITS, "draft": ApproveMode.DRAFT}
+        default, *others = plan_modes(await internals.default_mode(self.harness, self.workspace))
+        modes = {f"yes ({default} mode)": default} | {f"{mode} mode": mode for mode in others}
         answers = {words: partial(carry_out, mode) for words, mode in modes.items()}
         self.decisions.show(Turn([], prompt="Carry out the plan?", answers=answers, declined="Still in plan mode."))
 
@@ -169,7 +170,7 @@ class Conversation:
                     await self.decisions.follow(self.status)
                     self._attention.follow(self.status)
                     if self.planned and offers_plan(self.status):
-                        self._offer_plan()
+                        await self._offer_plan()
                     self.planned = False
         self.changed.notify()
         self.console.refresh()

@@ -7,6 +7,7 @@ from ...domain.errors import UnknownIdError
 from ...domain.records import Status
 from ...domain.states import SWITCHABLE_MODES, ApproveMode, RunState
 from ...domain.text import one_line
+from ...harness import internals
 from ...present.modes import offers_plan
 from .. import views
 from .conversation import Conversation
@@ -26,8 +27,10 @@ async def open_first(chat: Conversation, before: Status | None, *, names_waiting
 
 async def _introduce(chat: Conversation, before: Status | None) -> None:
     chat.transcript.say(("bold", "Interlock"), ("dim", f"  {one_line(chat.thread)} in {one_line(chat.workspace)}"))
-    if chat.status.mode is not ApproveMode.ASK:
+    if chat.console.interactive or chat.status.mode is not ApproveMode.ASK:
         chat.say_mode()
+        if why := await internals.why_not_draft(chat.harness, chat.status):
+            chat.transcript.show_wrapped([[("dim", one_line(why))]])
     if before and before.run:
         past = await chat.harness.log(chat.thread, after=max(before.last_event - _RECAPPED_EVENTS, 0))
         seen = [event for event in past if (event.seq or 0) <= before.last_event]
@@ -56,7 +59,8 @@ async def start_new_thread(chat: Conversation, *, clear: bool = False) -> None:
 async def open_thread(chat: Conversation, name: str) -> None:
     before = await chat.harness.status(name)
     if before.mode is ApproveMode.ALL and chat.status.mode is not ApproveMode.ALL and not before.owned:
-        before = await chat.harness.configure(name, mode=ApproveMode.ASK)  # the chat's flag must not come back
+        usual = await internals.default_mode(chat.harness, before.workspace)
+        before = await chat.harness.configure(name, mode=usual)  # the chat's flag must not come back
     await _move_to(chat, await chat.harness.hold(name), before)
 
 

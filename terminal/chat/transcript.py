@@ -143,7 +143,7 @@ class Transcript:
         """How the run stands, and what can be done next."""
         if (run := status.run) is None:
             return
-        self.show_wrapped([*([[]] if status.receipt else []), *views.outcome_lines(status)])
+        self.show_wrapped([*([[]] if status.receipt else []), *views.outcome_lines(status, in_chat=True)])
         if run.state is RunState.FAILED:
             why = run.cause and (run.cause.reason or run.cause.text)
             self.show_wrapped([[("red", in_chat(why or "", status.thread))], [("dim", "/resume tries again.")]])

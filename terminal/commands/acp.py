@@ -3,6 +3,7 @@
 from typing import Any
 
 from ...domain.settings import load_settings
+from ...harness import internals
 from ...harness.api import Harness
 from ..invocation import Invocation
 
@@ -13,7 +14,7 @@ async def acp(invocation: Invocation) -> int:
 
     def harness(**own: Any) -> Harness:
         """Settings are read for each session, so that a fault in them reaches the editor as an error that it shows."""
-        return Harness(**invocation.flags | own, settings=load_settings())
+        return internals.for_person(Harness(**invocation.flags | own, settings=load_settings()))
 
     if invocation.interactive:
         invocation.err.say("This command is for an editor to start. Ctrl+D ends it. For a conversation: interlock chat")

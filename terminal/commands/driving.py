@@ -16,6 +16,7 @@ from ...harness import internals
 from ...harness.api import Harness
 from ...harness.inputs import MAX_TEXT
 from ...present.actions import next_actions, undelivered
+from ...present.modes import mode_sentence
 from ..driver import Driver, Start
 from ..editing import edit_proposal
 from ..invocation import Invocation
@@ -49,6 +50,9 @@ async def run(
         status = await harness.run(
             text, thread=thread, wait=wait, follow=False, timeout=timeout, detach=detach, images=image or ()
         )
+        if invocation.interactive and not detach:
+            why = await internals.why_not_draft(harness, status)
+            invocation.err.say(("dim", one_line(mode_sentence(status.mode, why))))
         invocation.warn_of_other_folder(status)
         _warn_of_kept_model(invocation, harness, status)
         return status
@@ -148,7 +152,7 @@ def _option(options: Sequence[str], number: int) -> str:
 
 async def _thread_to_resume(harness: Harness) -> str:
     latest = await harness.status()
-    if latest.pending or undelivered(latest) or (next_actions(latest) == ["resume"] and not _is_rewound(latest)):
+    if latest.pending or undelivered(latest) or ("resume" in next_actions(latest) and not _is_rewound(latest)):
         return latest.thread
     return next(iter(await harness.waiting()), latest).thread
 

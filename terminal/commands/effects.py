@@ -17,6 +17,7 @@ from ..invocation import Invocation
 from ..narration import Narrator
 from ..prompts import Prompts
 from ..screen import Line
+from .driving import resume
 from .flags import Thread
 
 
@@ -45,21 +46,26 @@ async def review(
         list[str] | None, typer.Option(metavar="PATH", help="Revert this file or folder; others are kept. Repeats.")
     ] = None,
 ) -> int:
-    """Show or decide the effects of a stopped run."""
+    """Decide what a stopped or failed run left: its effects, or its draft as it stands."""
     async with invocation.harness(_notices(invocation)) as harness:
         status = await harness.review(thread, keep_all=keep_all, revert_all=revert_all, revert=revert or ())
         if keep_all or revert_all or revert:
             return await _reverted(invocation, harness, status)
-        if invocation.interactive and status.pending and status.pending.kind is RequestKind.REVIEW:
+        pending = status.pending
+        if invocation.interactive and pending and pending.kind is RequestKind.REVIEW:
             invocation.out.show(views.outcome_lines(status))
             if reviewed := await Prompts(invocation.out).review(harness, status.thread):
                 return await _reverted(invocation, harness, reviewed)
             invocation.out.show(views.next_steps(status))
-        else:
-            invocation.report(
-                status, [*views.effect_diffs(status), *views.outcome_lines(status), *views.next_steps(status)]
-            )
-    return 0
+            return 0
+        draft = pending if pending and pending.is_draft else None
+        if not (draft and invocation.interactive):
+            shown = [*views.effect_diffs(status), *(views.request_lines(draft) if draft else ())]
+            failure = status.run.cause if status.driven and status.run else None
+            why: list[Line] = [[("red", one_line(failure.for_model()))]] if failure else []
+            invocation.report(status, [*shown, *views.outcome_lines(status), *why, *views.next_steps(status)])
+            return 1 if failure else 0
+    return await resume(invocation, status.thread, False)
 
 
 async def undo(invocation: Invocation, thread: Thread = LAST) -> int:

@@ -20,7 +20,8 @@ async def status(invocation: Invocation, thread: Thread = LAST) -> int:
     """Show a thread's latest run, and what it waits for."""
     async with invocation.harness() as harness:
         found = await harness.status(thread)
-    invocation.report(found, views.status_lines(found))
+        default = await invocation.mode_after_plan(harness, found)
+    invocation.report(found, views.status_lines(found, default=default))
     return 0
 
 

@@ -25,7 +25,7 @@ async def serve(
     from ...web.service import Service
 
     partials = Partials()
-    harness = invocation.harness(partials.on_event)
+    harness = invocation.harness(partials.on_event, serves=True)
     if not internals.workspace(harness).is_dir():
         raise UsageError(f"The workspace {internals.workspace(harness)} is no folder. Name another with -C.")
 

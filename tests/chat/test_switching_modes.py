@@ -1,3 +1,4 @@
+from draft_kit import needs_overlays
 from kit import NEW, OLD, edit, shell
 
 from interlock import calls, say
@@ -80,3 +81,23 @@ def test_a_switch_in_mid_run_is_told_to_the_model_and_outlasts_the_flag(shop, te
     chat.enter("y", "Run completed")
     assert shop.read("a.conf") == OLD
     assert "switched to plan mode" in shop.model.heard()
+
+
+@needs_overlays
+def test_a_plan_is_carried_out_in_the_default_draft_which_is_approved_after_a_stop(shop, terminal):
+    shop.without_settings()
+    shop.model.will(say("1. Set it."), calls(edit("a.conf")), Held(say("Too late.")))
+    chat = terminal()
+    chat.sees("draft mode · idle")
+    chat.enter("/mode plan", "read-only")
+    chat.press("set the timeout\r")
+    chat.asks("Carry out the plan?")
+    chat.press("y\r")
+    chat.until(lambda: len(shop.model.requests) == 3)
+    chat.press("\x1b")
+    chat.sees("/review puts it up")
+    chat.press("/review\r")
+    chat.asks("Approve?")
+    chat.enter("y", "Run completed")
+    assert shop.read("a.conf") == NEW
+    assert len(shop.model.requests) == 3

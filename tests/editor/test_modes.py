@@ -6,6 +6,7 @@ from draft_kit import needs_overlays
 from kit import NEW, OLD, edit, shell, until
 
 from interlock import call, calls, say
+from interlock.model.loopback import Failure
 
 
 def words(shown):
@@ -99,3 +100,19 @@ async def test_a_plan_ends_with_an_offer_to_carry_it_out(shop, editor):
     (await editor.permission())[2].set_result("edits")
     assert await answer == "end_turn" and shop.read("d.conf") == NEW
     assert [one["currentModeId"] for one in editor.updates("current_mode_update")] == ["edits"]
+
+
+@needs_overlays
+async def test_a_session_starts_in_a_draft_which_can_be_approved_after_a_failure(shop, editor):
+    shop.without_settings()
+    await editor.start()
+    await editor.new()
+    assert editor.opened.modes.current_mode_id == "draft"
+    shop.model.will(calls(edit("a.conf")), Failure(400, "no more"))
+    with pytest.raises(RequestError):
+        await editor.prompt("go")
+    await until(lambda: "/review" in editor.said())
+    answer = editor.prompt("/review")
+    await editor.choose("allow_once")
+    assert await answer == "end_turn"
+    assert shop.read("a.conf") == NEW

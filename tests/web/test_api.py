@@ -119,6 +119,7 @@ async def test_every_route_does_what_its_command_does_and_answers_as_openapi_say
     assert (await use("get", "/threads/{id}/takebacks", "t"))["undo"]["run"] == run["id"]
     assert (await use("post", "/threads/{id}/configure", "t", mode="edits"))["mode"] == "edits"
     assert "no draft" in (await use("post", "/threads/{id}/discard", "t", code=409))["error"]
+    assert "no draft" in (await use("post", "/threads/{id}/review-draft", "t", code=409))["error"]
     assert "damaged" in (await use("post", "/images", code=400))["error"]
     assert seen == set(document["paths"])
     assert {(method, path) for path, methods in document["paths"].items() for method in methods} == routes_in_manual()

@@ -3,6 +3,7 @@ from draft_kit import needs_overlays
 from kit import NEW, OLD, edit, shell
 
 from interlock import calls, say
+from interlock.model.loopback import Failure
 
 expect = pytest.importorskip("playwright.async_api", reason="Playwright is not installed").expect
 pytestmark = needs_overlays
@@ -49,3 +50,20 @@ async def test_a_draft_is_seen_as_it_grows_an_escalation_gives_its_reason_and_it
     await button(page, "Discard").click()
     await expect(page.locator(".card.draft")).to_have_count(0)
     assert (await server.get("/threads/t"))["draft"] is None and shop.confs() == [OLD] * 3
+
+
+async def test_the_page_starts_in_a_draft_which_can_be_approved_after_a_failure(shop, serve, visit):
+    shop.without_settings()
+    shop.model.will(calls(edit("a.conf")), Failure(400, "no more"))
+    server = serve()
+    page = await visit(server)
+    await expect(page.get_by_label("Mode")).to_have_value("draft")
+    await page.get_by_label("Task", exact=True).fill("go")
+    await page.get_by_label("Thread name").fill("t")
+    await button(page, "Start").click()
+    await button(page, "Review as it stands").click()
+    await button(page, "Approve").click()
+    await server.reaches("completed")
+    assert shop.read("a.conf") == NEW
+    shop.model.will(say("Hello."))
+    assert (await server.post("/runs", task="from a program"))["mode"] == "ask"

@@ -26,7 +26,7 @@ export function draftPanel(thread) {
   const element = slot();
   let [status, asked, found, loading] = [null, null, null, false];
 
-  function card(diff, checks, canDiscard) {
+  function card(diff, checks, canDiscard, canReview) {
     const unfolded = new Set([...element.querySelectorAll("details[open]")].map(({ path }) => path));
     const folds = diff ? fileFolds(diff, false) : [];
     for (const one of folds) if (unfolded.has(one.path)) one.unfold?.();
@@ -45,6 +45,7 @@ export function draftPanel(thread) {
         h("h2.grow", "Draft"),
         h("span.dim", "not applied to your files"),
         canDiscard && discardButton(thread),
+        canReview && diff && action("button", "Review as it stands", () => thread.send(`${thread.path}/review-draft`)),
       ),
       diff ? [filesBar([diff]), folds] : h("p.dim.padded", prose(empty)),
       checks.length > 0 && h("div.card-foot", checkList(checks)),
@@ -71,8 +72,8 @@ export function draftPanel(thread) {
     if (!wanted) [found, asked] = [null, null];
     else if (!loading && asked !== status.last_event) load();
     const [diff, checks] = [found?.presentation?.diffs[found.draft.id], found?.presentation?.checks ?? []];
-    const canDiscard = status.presentation.actions.includes("discard");
-    element.show(wanted && [found?.draft ?? found, canDiscard], () => card(diff, checks, canDiscard));
+    const allowed = ["discard", "review_draft"].map((one) => status.presentation.actions.includes(one));
+    element.show(wanted && [found?.draft ?? found, allowed], () => card(diff, checks, ...allowed));
   }
 
   return { element, show };

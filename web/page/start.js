@@ -44,6 +44,7 @@ export function startView() {
       thread: name.value.trim() || null,
       workspace,
       mode: recall("new-mode"),
+      interactive: true,
       images: await images.upload(),
     });
     remember("new-mode", null);
@@ -75,7 +76,7 @@ export function startView() {
     known = found;
     if (where.textContent !== oneLine(found.workspace)) where.textContent = oneLine(found.workspace);
     mode.show(recall("new-mode", found.mode), found.modes, found.mode === "all");
-    meaning.textContent = `${mode.title}.`;
+    meaning.textContent = `${mode.title}. ${mode.value === found.mode ? oneLine(found.why) : ""}`.trim();
     const asking = found.threads.filter(needsPerson);
     waiting.show(asking.length > 0 && asking.map((one) => [one.thread, one.request]), () => [
       h("h2", "Waiting for you"),

@@ -31,17 +31,15 @@ function noteOf({ run, calls, presentation: { note, actions }, node, owned }) {
   return note;
 }
 
-function planCard(task, thread, start) {
+const CARRY_OUT = { draft: "Yes, in a draft", ask: "Yes, and ask me", edits: "Yes, and accept edits" };
+
+function planCard(task, modes, thread, start) {
   const carryOut = (name, label, mode) =>
     action(name, label, async () => {
       await thread.send(`${thread.path}/configure`, { mode });
       return start(task);
     });
-  const buttons = [
-    carryOut("button.primary", "Yes, and ask me", "ask"),
-    carryOut("button", "Yes, in a draft", "draft"),
-    carryOut("button", "Yes, and accept edits", "edits"),
-  ];
+  const buttons = modes.map((mode, index) => carryOut(index ? "button" : "button.primary", CARRY_OUT[mode], mode));
   return h(
     "div.card.plan",
     { role: "group", "aria-label": "Plan" },
@@ -59,6 +57,7 @@ export function threadView(name, { changed, reopen }) {
   let pinned;
   let followed = 0;
   let untold = [];
+  let planModes = null;
 
   /** Sends a control. Whatever comes of it, the page then shows how things stand. */
   const send = (path, body) =>
@@ -137,8 +136,8 @@ export function threadView(name, { changed, reopen }) {
     note.show(noteOf(status), () => h("p.notice", { role: "status" }, prose(noteOf(status))));
     const earlier = status.takebacks?.conflicts.filter((one) => one.run !== run.id) ?? [];
     conflicts.show(!pending && earlier.length > 0 && earlier, () => conflictsCard(earlier, thread));
-    plan.show(status.presentation.carry_out && run.id, () =>
-      planCard(status.presentation.carry_out, thread, box.start),
+    plan.show(status.presentation.carry_out && planModes && [run.id, planModes], () =>
+      planCard(status.presentation.carry_out, planModes, thread, box.start),
     );
     const effectsKey = status.effects.map((effect) => effect.id + effect.state).join();
     receipt.show(
@@ -214,9 +213,13 @@ export function threadView(name, { changed, reopen }) {
   }
 
   /** An owner that dies or freezes writes no event, nor does a hand edit, so the list's poll is what finds that out. */
-  function overview({ threads, modes }) {
+  function overview({ threads, modes, plan_modes }) {
     if (closed) return;
     top.explainModes(modes);
+    if (planModes?.join() !== plan_modes.join()) {
+      planModes = plan_modes;
+      if (status) render();
+    }
     const summary = threads.find((one) => one.thread === name);
     const known =
       status &&

@@ -23,9 +23,13 @@ async def discard(chat: Conversation, _: str) -> None:
 
 
 async def review(chat: Conversation, _: str) -> None:
-    if not (chat.status.pending and chat.status.pending.kind is RequestKind.REVIEW):
+    pending = chat.status.pending
+    if pending and (pending.kind is RequestKind.REVIEW or pending.is_draft):
+        chat.decisions.reset_offer()
+    elif not chat.status.left_draft:
         raise UsageError("No review is pending. /diff shows what the latest run changed, and /undo reverts it.")
-    chat.decisions.reset_offer()
+    elif note := (await chat.harness.review(chat.thread, follow=False)).note:
+        chat.transcript.say(("yellow", note))
 
 
 def _going_back(chat: Conversation) -> GoingBack:

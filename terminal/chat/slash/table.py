@@ -77,7 +77,7 @@ COMMANDS = {
     "/status": Command(reading.status, "", "show the thread and its latest run"),
     "/diff": Command(effects.diff, "", "show what the latest run changed"),
     "/discard": Command(effects.discard, "", "throw the draft away"),
-    "/review": Command(effects.review, "", "decide a stopped run's effects"),
+    "/review": Command(effects.review, "", "decide a stopped run's effects, or its draft"),
     "/undo": Command(effects.undo, "", "revert the latest run's changes"),
     "/redo": Command(effects.redo, "", "take back the latest revert or rewind"),
     "/runs": Command(effects.runs, "", "list the runs, with what each changed"),
