@@ -1,4 +1,4 @@
-"""Replaces known secret values and private keys in text. A masked text has as many lines as the original."""
+"""Replaces known secret values and private keys in text."""
 
 import json
 import re
@@ -11,7 +11,7 @@ SHORTEST = 4
 _WHOLE_WORD_BELOW = 12
 _FEW = 100
 """Up to this many values are each searched for. For more, one pass over the text is quicker."""
-_LONGEST_PART = 512
+_LONGEST_PART = 4096
 _CUT = re.compile(r"\s?\[(?:line cut|(?:\.\.\.|…)[^\[\]\n]{0,200})\]\n?")
 """The notes that stand where Interlock has left text out."""
 _KEY_EDGE = re.compile(r"-----(BEGIN|END) [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----|Private-Lines: \d+")
@@ -42,9 +42,11 @@ class Masks:
 
     def masked(self, text: str, *, cut_before: bool = False, cut_after: bool = False) -> str:
         """`cut_before` and `cut_after` say that the text is a piece of a longer one, so may start or end in a value."""
-        cuts = [found.span() for found in _CUT.finditer(text)]
-        cuts += [(0, 0)] * cut_before + [(len(text), len(text))] * cut_after
-        spans = [*self._whole(text), *key_spans(text), *(span for cut in cuts for span in self._parts(text, *cut))]
+        edges = [0, *(at for found in _CUT.finditer(text) for at in found.span()), len(text)]
+        spans = [*self._whole(text), *key_spans(text)]
+        for start, end in zip(edges[::2], edges[1::2], strict=True):
+            spans += self._end_of_value(text, start, end) if start or cut_before else ()
+            spans += self._start_of_value(text, start, end) if end < len(text) or cut_after else ()
         pieces, shown = list[str](), 0
         for start, end in sorted(spans):
             if start >= shown:
@@ -70,23 +72,29 @@ class Masks:
             lengths = self._lengths[text[at : at + SHORTEST]]
             yield from ((at, at + n) for n in lengths if at + n <= len(text) and text[at : at + n] in self._values)
 
-    def _parts(self, text: str, start: int, end: int) -> Iterator[Span]:
-        """The start of a value just before a cut, and the end of one just after it."""
-        for at in range(max(0, start - _LONGEST_PART), start - SHORTEST + 1):
-            if any(value.startswith(text[at:start]) for value in self._by_start.get(text[at : at + SHORTEST], ())):
-                yield at, start
-                break
-        for at in range(min(len(text), end + _LONGEST_PART), end + SHORTEST - 1, -1):
-            if any(value.endswith(text[end:at]) for value in self._by_end.get(text[at - SHORTEST : at], ())):
-                yield end, at
-                break
+    def _start_of_value(self, text: str, start: int, end: int) -> list[Span]:
+        """The longest start of a value with which this stretch of the text ends."""
+        for at in range(max(start, end - _LONGEST_PART), end - SHORTEST + 1):
+            values = self._by_start.get(text[at : at + SHORTEST])
+            if values and any(value.startswith(text[at:end]) for value in values):
+                return [(at, end)]
+        return []
+
+    def _end_of_value(self, text: str, start: int, end: int) -> list[Span]:
+        """The longest end of a value with which this stretch of the text starts."""
+        for at in range(min(end, start + _LONGEST_PART), start + SHORTEST - 1, -1):
+            values = self._by_end.get(text[at - SHORTEST : at])
+            if values and any(value.endswith(text[start:at]) for value in values):
+                return [(start, at)]
+        return []
 
 
 def _spellings(value: str) -> set[str]:
-    if value.isascii() and value.replace("+", "").replace("/", "").rstrip("=").isalnum() and len(value) >= 60:
+    if value.isascii() and value.replace("+", "").replace("/", "").rstrip("=").isalnum() and len(value) in (64, 70, 76):
         return {value}  # a line of a key, of which there may be very many
     in_address = value if value.startswith(":") else quote(value, safe="", errors="replace")
-    return {value, json.dumps(value)[1:-1], in_address}
+    # A command prints a UTF-16 file with a NUL after each letter, which its result shows as a line end.
+    return {value, json.dumps(value)[1:-1], in_address, "\n".join(value)}
 
 
 def _is_inside_word(text: str, start: int, end: int) -> bool:

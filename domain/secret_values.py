@@ -15,7 +15,7 @@ from typing import Any, cast
 from urllib.parse import unquote
 
 from .masks import key_spans
-from .secrets import is_path, names_a_secret
+from .secrets import holds_secrets, is_path, names_a_secret
 
 _NAMES_A_PASSWORD = re.compile(r"token|secret|pass|pwd?\b|(api|access|private|license)_?key", re.IGNORECASE)
 _NAMES_NO_SECRET = re.compile(
@@ -39,6 +39,7 @@ _RUN = re.compile(r"[A-Za-z0-9]{12,}")
 _CHANGE = re.compile(r"[A-Za-z](?=\d)|\d(?=[A-Za-z])|[a-z](?=[A-Z][A-Z\d]|[A-Z][a-z][A-Z\d])")
 _COMMENT_MARK = re.compile(r"^[ \t]*+[#;]++", re.MULTILINE)
 _ANY_SETTING = re.compile(r"""(?<![\w.-])([\w.-]++)["']?[ \t]*+[:=>][ \t]*+["']?([^\s"'<,]++)""")
+_SETTINGS_NAME = re.compile(r"\.?[^.]+|.*\.(json|ya?ml|toml|ini|cfg|cnf|conf|config|properties|worktree)")
 _SHORTEST_KEY_LINE = 16
 
 
@@ -107,7 +108,10 @@ def secrets_of_file(name: str, text: str) -> set[str]:
         pairs = _ANY_SETTING.findall(text)
     comments = (line[mark.end() :] for line in text.split("\n") if (mark := _COMMENT_MARK.match(line)))
     pairs += (pair for line in comments if "=" in line or ":" in line for pair in _ANY_SETTING.findall(line))
-    return found | {*_logins(text), *(secret for pair in pairs for secret in secrets_of_setting(*pair))}
+    values = {secret for pair in pairs for secret in secrets_of_setting(*pair)}
+    if not (holds_secrets(name) or _SETTINGS_NAME.fullmatch(name)):  # in code, `token = new_token()` is no secret
+        values = set(filter(looks_random, values))
+    return found | values | set(_logins(text))
 
 
 def _parsed(name: str, text: str) -> list[tuple[str, str]] | None:
@@ -126,7 +130,7 @@ def _parsed(name: str, text: str) -> list[tuple[str, str]] | None:
             return _leaves(list(csv.DictReader(io.StringIO(text))))
         if name.endswith((".ini", ".cnf", ".pypirc", ".s3cfg", ".boto", "pip.conf")):
             parser = configparser.RawConfigParser(strict=False, allow_no_value=True, inline_comment_prefixes=("#", ";"))
-            parser.read_string(f"[DEFAULT]\n{text}")
+            parser.read_string("\n".join(["[DEFAULT]", *map(str.strip, text.split("\n"))]))
             return [(key, (value or "").strip("\"'")) for part in parser.values() for key, value in part.items()]
         if name.endswith("netrc"):
             return [pair for pair in pairwise(shlex.split(text)) if pair[0] == "password"]

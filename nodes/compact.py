@@ -47,7 +47,8 @@ async def _compact(ctx: Context, run: Run, agent: str, *, in_run: bool) -> None:
     replaced, model = history.messages[:count], await ctx.provider.model()
     listener = asking.listener(ctx, run, admit)
     written = await ctx.thread.run_cancellable(unwanted, summary.summarise(model, listener, replaced, limit))
-    text = summary.as_message(written, replaced, messages.user_statements(ctx.db, ctx.thread.id, agent, covers), limit)
+    said = messages.user_statements(ctx.db, ctx.thread.id, agent, covers)
+    text = summary.as_message(written, replaced, list(map(history.with_attachments_masked, said)), limit)
     del ctx.histories[agent]  # until the ledger holds the summary too
     history.replace_start(count, covers, text)
     with ctx.thread.write() as tx:

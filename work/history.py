@@ -14,7 +14,8 @@ from ..workspace.blobs import Blobs
 _IMAGE_TOKENS = 1600
 _LONGEST_CYCLE = 4
 _QUESTION = "ask_user"
-_ATTACHED = re.compile(r"^The attached .*, which is data:$", re.MULTILINE)
+_ATTACHED = re.compile(r", (which is data|as attached in the editor):$", re.MULTILINE)
+"""Ends the heading of what a front end adds after the typed words."""
 
 
 def tokens_of_text(text: str) -> int:
@@ -107,9 +108,13 @@ class History:
                 for one in message.calls
             )
             return replace(message, calls=tuple(calls))
-        attached = _ATTACHED.search(message.text)
-        typed = 0 if message.is_notice and not message.answers else attached.start() if attached else len(message.text)
-        return replace(message, text=message.text[:typed] + self._masked(message.text[typed:]))
+        if message.is_notice and not message.answers:
+            return replace(message, text=self._masked(message.text))
+        return replace(message, text=self.with_attachments_masked(message.text))
+
+    def with_attachments_masked(self, said: str) -> str:
+        typed = attached.start() if (attached := _ATTACHED.search(said)) else len(said)
+        return said[:typed] + self._masked(said[typed:])
 
     def _with_images(self, message: Message) -> Message:
         if isinstance(message, UserMessage):

@@ -52,6 +52,10 @@ def test_the_secret_is_found_in_each_format(name, text):
     assert secrets_of_file(name, text.replace("@", WEAK, 1)) == {WEAK}
 
 
+def test_code_with_a_key_in_it_gives_only_the_key():
+    assert secrets_of_file("sign.py", f'token = new_token()\nKEY = """{PEM}"""\n') == set(BODY)
+
+
 def test_ordinary_values_are_no_secrets():
     lines = """PORT=4000 NODE_ENV=development APP_NAME=my-shop-backend DB_PASSWORD=postgres API=http://localhost:3000/v1
         KEY_FILE=./keys/a.pem TOKEN=${OTHER} SECRET=changeme SESSION_COOKIE_NAME=shop_session SORT_KEY=created_at
@@ -96,9 +100,12 @@ async def test_secrets_from_every_source_are_masked(shop):
     shop.write("../user/.netrc", "machine a.invalid password at-home-4f9a1c77e2b0\n")
     shop.write("id_rsa", PEM)
     shop.env["GITHUB_TOKEN"] = "variable-4f9a1c77e2b0"
-    told = await run(shop, read(".env"), read(".git/config"), "cat ~/.netrc; echo $GITHUB_TOKEN; sed -n 3p id_rsa")
+    told = await run(
+        shop, read(".env"), read(".git/config"), "cat ~/.netrc; echo $GITHUB_TOKEN; sed -n 3p id_rsa", "cat .env"
+    )
     assert "1\tPORT=4000\n2\tTOKEN=[secret]" in told[0]
     assert "https://me:[secret]@example.invalid" in told[1]
+    assert "\n".join(WEAK) not in told[3]
     assert "password [secret]\n[secret]\n[secret]" in told[2]
 
 
