@@ -16,7 +16,7 @@ _COMMANDS = {
     **dict.fromkeys(("review", "undo", "redo", "discard", "runs", "rewind", "fork"), ("effects", False)),
     **dict.fromkeys(("status", "threads", "log", "diff", "ps", "output"), ("reading", False)),
     "doctor": ("maintenance", True),
-    **dict.fromkeys(("allow", "deny", "trust", "gc"), ("maintenance", False)),
+    **dict.fromkeys(("allow", "deny", "grant", "trust", "gc"), ("maintenance", False)),
     "demo": ("chat", False),
     "serve": ("serve", True),
     "acp": ("acp", True),

@@ -151,6 +151,12 @@ class Call:
     """Its confinement is the draft, so it changes nothing in the workspace."""
     networked: bool = field(default=False, metadata=INTERNAL)
     """It was confined, but could reach a host or a port outside."""
+    needs: tuple[str, ...] = ()
+    """What approving it grants: those of its needs that were not granted yet, with real paths."""
+
+    @property
+    def escalates(self) -> bool:
+        return self.tool == "shell" and bool(self.args.get("escalate"))
 
     @property
     def working(self) -> bool:
@@ -220,6 +226,10 @@ class Request:
     """For a draft, the commands that ran in it."""
     hidden: tuple[str, ...] = ()
     """For a draft, the repository's secret files that its commands could not see."""
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return tuple(need for call in self.calls for need in call.needs)
 
     @property
     def is_draft(self) -> bool:
@@ -337,6 +347,17 @@ class Rewind:
 
 
 @dataclass(frozen=True)
+class Grants:
+    """What is open to a thread's confined commands."""
+
+    thread: tuple[str, ...] = ()
+    repository: tuple[str, ...] = ()
+    """Known only on the workspace's host."""
+    network: bool = False
+    """`--allow-network` gives them the whole network."""
+
+
+@dataclass(frozen=True)
 class Status:
     thread: str
     workspace: str
@@ -376,6 +397,7 @@ class Status:
     """The start of the thread's first task, on one line."""
     mode: ApproveMode = ApproveMode.ASK
     """What runs unasked."""
+    grants: Grants = Grants()
     switched_at: str | None = field(default=None, metadata=INTERNAL)
     """When a person last switched the mode."""
     advice: str = field(default="", metadata=INTERNAL)

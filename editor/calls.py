@@ -68,7 +68,7 @@ def command(call: Call) -> list[Content]:
 async def proposal(harness: Harness, call: Call) -> list[Content]:
     """All that approving this call would do. Nothing here is cut short."""
     shown = command(call)
-    worded = ("command", "escalate")
+    worded = ("command", "escalate", *["needs"] * bool(call.needs))
     others = {
         name: value for name, value in call.args.items() if call.tool != "shell" or (name not in worded and value)
     }

@@ -17,6 +17,7 @@ from ..domain.text import one_line
 from ..harness import internals
 from ..harness.api import Harness
 from ..present.diffs import totals
+from ..present.grants import always_label, why_first
 from ..present.words import MAX_LISTED
 from ..tools.rules import Rule, suggestions
 from . import calls
@@ -33,8 +34,9 @@ class Answer(Enum):
 async def ask(client: Client, harness: Harness, request: Request) -> Answer:
     """Only an option that was offered for this very request approves it."""
     first = request.calls[0]
-    command = first.args["command"] if first.tool == "shell" and not first.args.get("escalate") else None
+    command = first.args["command"] if first.tool == "shell" and not (first.escalates or first.needs) else None
     offers = await asyncio.to_thread(suggestions, command, internals.workspace(harness)) if command else []
+    offers += [(always_label(request), ())] if request.needs else []
     always = {f"always-{number}": offer for number, offer in enumerate(offers, 1)}
     allow = "Apply the draft" if request.is_draft else f"Allow all {len(request.calls)}" if request.calls[1:] else None
     options = [
@@ -49,7 +51,7 @@ async def ask(client: Client, harness: Harness, request: Request) -> Answer:
         if chosen == "reject":
             await harness.reject(request.id, follow=False)
         else:
-            await _approve(harness, request, always[chosen][1] if chosen in always else ())
+            await _approve(harness, request, always[chosen][1] if chosen in always else (), always=chosen in always)
     return Answer.DECIDED
 
 
@@ -81,6 +83,8 @@ async def _stage(harness: Harness, request: Request) -> schema.ToolCallUpdate:
     if request.is_draft:
         checks = markdown.check_list(request.checks) or "\n\nNo command ran in the draft."
         fields["content"].insert(0, calls.text_content(markdown.escaped(totals(request)) + checks))
+        if why := why_first(request):
+            fields["content"].append(calls.text_content(markdown.escaped(why)))
         paths = dict.fromkeys(hunk.path for call in request.calls for hunk in call.hunks)
         fields["locations"] = [schema.ToolCallLocation(path=str(workspace / p)) for p in paths][:MAX_LISTED]
     if request.calls[1:]:
@@ -89,9 +93,9 @@ async def _stage(harness: Harness, request: Request) -> schema.ToolCallUpdate:
     return schema.ToolCallUpdate(**fields)
 
 
-async def _approve(harness: Harness, request: Request, rules: Sequence[Rule]) -> None:
+async def _approve(harness: Harness, request: Request, rules: Sequence[Rule], *, always: bool) -> None:
     """The rules come first, so that they already cover the next command. A spent request adds none."""
     if (await harness.request(request.id)).state is RequestState.PENDING:
         for rule in rules:
             harness.rules().add(rule)
-    await harness.approve(request.id, follow=False)
+    await harness.approve(request.id, always=always, follow=False)

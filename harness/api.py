@@ -21,7 +21,7 @@ from ..ledger import calls, changes, effects, events, facts, forks, lifecycle, r
 from ..ledger.database import Database
 from ..ledger.store import Tx
 from ..owner.loading import preload
-from . import approving, drafts, driving, inputs, modes, reviews, stopping, upkeep
+from . import approving, drafts, driving, granting, inputs, modes, reviews, stopping, upkeep
 from .configuring import make_config
 from .controls import Controls, Record
 from .inputs import LAST
@@ -194,17 +194,20 @@ class Harness:
         only: Sequence[str] | None = None,
         reason: str | None = None,
         edits: Mapping[str, str] | None = None,
+        always: bool = False,
         wait: bool = False,
         follow: bool = True,
     ) -> Status:
         """Approves exactly what the request showed, or `only` some calls and hunks of it.
 
-        The model is told what was left out, and the `reason`.
+        The model is told what was left out, and the `reason`. A command's needs are granted to the thread, and with
+        `always` for the repository too.
         """
         found, why = (
             requests.get_pending(self._db, request, RequestKind.APPROVAL),
             inputs.reason(self._settings, reason),
         )
+        remember = granting.for_repository(self._controls.ledger, self._settings, found) if always else None
         left_out, proposals = None if only is None else approving.hunks_left_out(found, only), {}
         if left_out:
             if edits:
@@ -223,6 +226,8 @@ class Harness:
             for call, (proposal, diff) in proposals.items():
                 changes.propose(tx, call, proposal, diff)
             requests.approve(tx, found, only, why)
+            if remember:  # last, so that a request that was decided meanwhile grants nothing
+                remember()
 
         return await self._drive(found.thread, record, wait, follow, approves=True)
 
@@ -591,6 +596,14 @@ class Harness:
         from ..tools.rules import Rules
 
         return Rules(self._home, Path(workspace) if workspace else self._workspace)
+
+    async def grant(self, *needs: str, remove: bool = False, workspace: str | None = None) -> list[str]:
+        """Grants needs for the repository around a workspace, by default this one, and returns all of its grants.
+
+        `remove` takes them away, from the repository's threads too.
+        """
+        folder = Path(workspace) if workspace else self._workspace
+        return granting.change(self._controls.ledger, self._settings, folder, needs, remove=remove)
 
     def deny_rules(self, workspace: str | None = None) -> "DenyRules":
         """The commands that never run in a workspace, by default this one."""

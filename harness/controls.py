@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from ..domain.causes import Cause, CauseCode
 from ..domain.errors import InterlockError, StoreUnavailableError, UnknownIdError
 from ..domain.events import Event
-from ..domain.records import Status, Thread
+from ..domain.records import Grants, Status, Thread
 from ..domain.settings import Settings
 from ..domain.states import ApproveMode, OwnerMode
 from ..ledger import threads
@@ -23,6 +23,7 @@ from ..ledger.status import status
 from ..ledger.store import Ledger, Tx
 from ..owner.config import HarnessConfig
 from ..owner.feed import Feed
+from . import granting
 from .inputs import LAST
 from .staleness import Staleness
 from .upkeep import Upkeep
@@ -223,7 +224,19 @@ class Controls:
 
     def status(self, name: str, run: str | None = None) -> Status:
         found = status(self.ledger, name, run, self._mode_of)
+        found = replace(found, grants=self._all_grants(found))
         return replace(found, pending=self.staleness.marked(self.ledger, found.pending)) if found.pending else found
+
+    def _all_grants(self, found: Status) -> Grants:
+        """Adds the repository's, and the network. A flag says nothing about a thread that another process drives."""
+        thread = threads.find(self.ledger.db, found.thread)
+        if thread is None:
+            return found.grants
+        flag = self.config.flags.allow_network if thread.id in self.owners or not thread.owner else None
+        choices = (flag, thread.options.allow_network, self.settings.defaults.allow_network)
+        network = next((one for one in choices if one is not None), False) and found.mode is not ApproveMode.PLAN
+        here = granting.in_force(self.settings, thread.workspace) if thread.host == self.ledger.host else ()
+        return replace(found.grants, repository=here, network=network)
 
     def _mode_of(self, thread: Thread) -> ApproveMode | None:
         """A flag says nothing about a thread that another process drives."""

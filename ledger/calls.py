@@ -17,7 +17,7 @@ from .store import Tx
 
 COLUMNS = """id, thread, run, agent, tool, state, answered, in_flight, action, stage, request, cleared, job, cause,
     reason, stop, stop_reason, wants_background, lost, started_at, exit_status, confinement, flaw, note,
-    arguments, edited, diff, networked, output_read"""
+    arguments, edited, diff, networked, needs, output_read"""
 _NOT_DRAFTED = f"COALESCE(confinement, '') <> '{Confinement.DRAFT}'"
 _MAX_NESTING = 100
 
@@ -69,6 +69,7 @@ def from_row(row: Row) -> Call:
         confinement=row["confinement"] and Confinement(row["confinement"]),
         drafted=row["confinement"] == Confinement.DRAFT,
         networked=bool(row["networked"]),
+        needs=tuple(json.loads(row["needs"])) if row["needs"] else (),
     )
 
 
@@ -173,20 +174,28 @@ def insert(tx: Tx, run: str, agent: str, message: int, call: ModelCall) -> str:
 
 
 def stage(
-    tx: Tx, calls: Sequence[str], action: Action, *, request: str | None, confinement: Confinement | None = None
+    tx: Tx,
+    calls: Sequence[str],
+    action: Action,
+    *,
+    request: str | None,
+    confinement: Confinement | None = None,
+    needs: Sequence[str] = (),
 ) -> None:
-    """Without a request, the policy has cleared these calls."""
+    """Without a request, the policy has cleared these calls. `needs` are what approving the request grants."""
+    stored = json.dumps(needs) if needs else None
     tx.db.run_many(
-        "UPDATE calls SET action = ?, stage = ?, request = ?, cleared = ?, confinement = ?"
+        "UPDATE calls SET action = ?, stage = ?, request = ?, cleared = ?, confinement = ?, needs = ?"
         " WHERE id = ? AND state = 'proposed'",
-        [(action, calls[0], request, request is None, confinement, call) for call in calls],
+        [(action, calls[0], request, request is None, confinement, stored, call) for call in calls],
     )
 
 
 def stage_again(tx: Tx, approved: Sequence[str], edited: Mapping[str, str]) -> None:
     """For approved calls of which a person has edited some, so that they are previewed with the new arguments."""
     tx.db.run_many(
-        "UPDATE calls SET action = NULL, stage = NULL, edited = COALESCE(?, edited) WHERE id = ?",
+        "UPDATE calls SET action = NULL, stage = NULL, edited = COALESCE(?, edited),"
+        " note = CASE WHEN needs IS NULL THEN note END WHERE id = ?",
         [(edited.get(call), call) for call in approved],
     )
 

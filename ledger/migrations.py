@@ -172,6 +172,11 @@ ALTER TABLE calls DROP COLUMN drafted;
 ALTER TABLE requests ADD COLUMN hidden TEXT
 """
 
+_GRANTS = """
+ALTER TABLE threads ADD COLUMN grants TEXT;
+ALTER TABLE calls ADD COLUMN needs TEXT
+"""
+
 MIGRATIONS: dict[str, str] = {
     "001_first_schema": _FIRST,
     "002_images_and_costs": _IMAGES_AND_COSTS,
@@ -183,6 +188,7 @@ MIGRATIONS: dict[str, str] = {
     "008_drafts": _DRAFTS,
     "009_no_rehearsals": _NO_REHEARSALS,
     "010_one_sandbox": _ONE_SANDBOX,
+    "011_grants": _GRANTS,
 }
 
 THREAD_TABLES = (

@@ -15,7 +15,7 @@ from ..domain.plain import plain
 from ..domain.records import APPLY_DRAFT, MAIN, Call, Check, ProposedHunk, Question, Request
 from ..domain.states import CallState, RequestKind, RequestState
 from ..domain.text import some_of
-from . import calls, inbox, runs
+from . import calls, grants, inbox, runs
 from .database import Database, Row
 from .store import Tx
 
@@ -217,6 +217,7 @@ def approve(tx: Tx, request: Request, only: Sequence[str] | None, reason: str | 
     left_out = [call for call in request.calls if only is not None and call.id not in only]
     settle(tx, request.id, RequestState.APPROVED, detail=", ".join(call.title for call in chosen)[:400])
     calls.clear(tx, [call.id for call in chosen])
+    grants.add(tx, [need for call in chosen for need in call.needs])
     runs.forget_rejection(tx, request.run)
     if left_out:
         runs.count_rejection(tx, request.run, fingerprint(left_out))

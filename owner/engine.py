@@ -158,6 +158,7 @@ class Engine:
             self._stack.callback(self.ctx.recorder.close)
             for one in in_flight.sandboxes.values():
                 self._stack.push_async_callback(start_thread, one.sandbox.close)
+                self._stack.callback(one.network.close)
             for call in [*in_flight.commands, *in_flight.tools]:
                 self._stack.callback(in_flight.release, call)
             self._stack.push_async_callback(in_flight.shell.aclose)

@@ -14,6 +14,7 @@ from ..domain.text import one_line
 from ..harness.api import Harness
 from ..present.diffs import UNCHECKED, judged_hunk
 from ..present.effects import EDIT_TOOLS
+from ..present.grants import always_label
 from ..present.modes import MEANINGS
 from . import views
 from .hunk_walk import Walk
@@ -124,7 +125,8 @@ class Approval(Menu):
 
         self._harness, self.request, self._workspace = harness, request, workspace
         calls = request.calls
-        self._rules = suggestions(calls[0].args["command"], workspace) if calls[0].tool == "shell" else []
+        ruled = calls[0].tool == "shell" and not (calls[0].escalates or request.needs)
+        self._rules = suggestions(calls[0].args["command"], workspace) if ruled else []
         hunks = [hunk for call in calls for hunk in call.hunks]
         self._ids = [one.id for one in hunks or calls]
         picks: dict[Choice, Pick | Walk] = {}
@@ -141,6 +143,7 @@ class Approval(Menu):
         editable = can_edit and any(call.tool in ("edit_file", "write_file") for call in calls)
         switches = mode is ApproveMode.ASK and all(call.tool in EDIT_TOOLS for call in calls)
         choices = [Choice.YES, Choice.NO, *[Choice.EDIT] * editable, *[Choice.EDITS] * switches]
+        choices += [Choice.ALWAYS] * bool(request.needs)
         super().__init__("Approve?", choices, picks)
 
     async def approve(self, chosen: Chosen, edits: Mapping[str, str] | None = None) -> list[Line]:
@@ -150,7 +153,9 @@ class Approval(Menu):
             await self._harness.resume(self.request.thread, wait=True, follow=False)
             return []
         told: list[Line] = []
-        if choice is Choice.ALWAYS:
+        if always := choice is Choice.ALWAYS and bool(self.request.needs):
+            told = [[("dim", "Granted: "), one_line(always_label(self.request))]]
+        elif choice is Choice.ALWAYS:
             label, rules = self._rules[picked[0]]
             for rule in rules:
                 self._harness.rules(self._workspace).add(rule)
@@ -160,7 +165,9 @@ class Approval(Menu):
             told = [[("dim", f"The mode is now edits: {MEANINGS[ApproveMode.EDITS]}.")]]
         only = [self._ids[index] for index in picked] if choice in (Choice.SOME, Choice.HUNKS) else None
         try:
-            await self._harness.approve(self.request.id, only=only, reason=reason, edits=edits, wait=True, follow=False)
+            await self._harness.approve(
+                self.request.id, only=only, reason=reason, edits=edits, always=always, wait=True, follow=False
+            )
         except UsageError:
             self._opened = choice if only else None  # so that one answer can be changed, and the others stay
             raise

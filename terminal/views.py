@@ -23,6 +23,7 @@ from ..present.effects import (
     remark,
     state_word,
 )
+from ..present.grants import why_first
 from ..present.modes import CARRY_OUT, offers_plan
 from ..present.receipt import layers
 from ..present.words import MAX_LISTED, dollars, usage_words
@@ -101,7 +102,8 @@ def call_lines(call: Call, *, with_ids: bool = False, named: bool = True) -> Ite
     yield [("bold", call.tool if call.tool == "shell" else one_line(call.title)), ("dim", f"  {call.id}" * named + by)]
     if call.tool == "shell":
         yield from _quoted(call.args["command"], "$ ", "> ", "bold yellow")
-        if extras := ", ".join(f"{name}: {value}" for name, value in call.args.items() if name != "command" and value):
+        worded = ("command", "needs") if call.needs else ("command",)
+        if extras := ", ".join(f"{name}: {value}" for name, value in call.args.items() if name not in worded and value):
             yield [("dim", one_line(extras))]
     elif call.action is Action.READ:
         yield from _quoted(call.args.get("path") or ".", "", "", "yellow")
@@ -131,6 +133,8 @@ def request_lines(request: Request, *, ids: bool = True) -> Iterator[Line]:
         yield from ([], *check_lines(request.checks)) if request.is_draft else ()
         if summed := totals(request):
             yield from ([], [("bold", one_line(summed))])
+        if why := why_first(request):
+            yield [("yellow", one_line(why))]
         yield from stale_lines(request)
 
 

@@ -105,10 +105,16 @@ class Shell(Tool):
         description="Start it as a job, on a terminal that job_input types into. For servers and interactive programs. "
         "The job may be stopped once you give your answer, so call wait if it has to finish.",
     )
+    needs: list[str] | None = Field(
+        None,
+        max_length=50,
+        description="Only if you were told that commands run in a sandbox: what this one needs beyond it. Each is "
+        "net:HOST, net:HOST:PORT, net:localhost:PORT for a server of the user's, file:PATH or env:NAME.",
+    )
     escalate: str | None = Field(
         None,
         description="Only if you were told that commands run in a sandbox or a draft: why this one must run outside "
-        "it. The user is always asked.",
+        "it. The user is always asked. Use `needs` where that is enough.",
     )
 
 

@@ -1,6 +1,7 @@
 """The system prompt. It holds nothing that changes by itself, so that providers can cache it."""
 
 import platform
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..domain.options import Options
@@ -47,22 +48,30 @@ test the task first. A draft that is rejected or stopped stays as you left it.""
 _PLAN = """\
 This run is in plan mode: you can look, but change nothing. Find out what the task needs, then answer with a plan: the \
 steps, the files that each touches, and how to check the result. The user is then offered to have it carried out."""
-_PLAN_COMMANDS = "Commands run unasked in a sandbox with no network, where the workspace is read-only."
+_PLAN_COMMANDS = "Commands run unasked in a sandbox, where the workspace is read-only."
 _SANDBOX = """\
 Commands run in a sandbox. They see the system, the repository and the user's toolchains, but not the rest of the home \
 folder, untracked secret files such as .env, or secret variables. /tmp, the home folder and caches are writable and \
 private, and last from one command to the next."""
+_OFFLINE = "There is no network, but for what is granted."
+_NEEDS = """\
+A command that needs more names it in `needs`: net:HOST for each host (a package index may use several), \
+net:localhost:PORT for a server that the user runs, file:PATH for a hidden file, env:NAME for a variable. Name all \
+that you foresee at once. The user is asked once, the grant holds for later commands, and they stay in the sandbox. \
+A server that you start yourself needs no grant."""
 _IN_DRAFT = "Git works, but a commit or a stash stays in the draft, as does any write outside the workspace."
 _ESCALATE = """\
 For a command that must really happen outside, such as Docker or a push, give `escalate` a reason. It then runs for \
 real, and the user is asked{first}."""
 
 
-def workspace_facts(root: Path, options: Options) -> str:
+def workspace_facts(root: Path, options: Options, grants: Sequence[str] = ()) -> str:
     """`options.sandbox` says whether commands are confined, also for a draft."""
     facts = [f"The workspace is {root}, on {platform.system()}. The file tools write only inside it."]
+    needs = _NEEDS + f" Granted already: {', '.join(grants)}." * bool(grants)
     if options.approve is ApproveMode.PLAN:
-        return " ".join([*facts, _PLAN, *[_PLAN_COMMANDS] * bool(options.sandbox and not options.read_only)])
+        commands = [_PLAN_COMMANDS, _OFFLINE, needs] * bool(options.sandbox and not options.read_only)
+        return " ".join([*facts, _PLAN, *commands])
     drafting = options.approve is ApproveMode.DRAFT and not options.read_only
     if options.read_only:
         facts.append("This run is read-only: you can look, and describe changes, but not make them.")
@@ -70,7 +79,7 @@ def workspace_facts(root: Path, options: Options) -> str:
         facts.append(_DRAFT.format(and_commands="and commands " if options.sandbox else ""))
     if options.sandbox:
         facts.append(_SANDBOX)
-        facts.append("There is no network." * (not options.allow_network))
+        facts += [_OFFLINE * (not options.allow_network), needs]
         facts.append(_IN_DRAFT if drafting else "")
         facts.append(_ESCALATE.format(first=" to approve the draft so far, and then the command" if drafting else ""))
     elif drafting:
@@ -78,11 +87,13 @@ def workspace_facts(root: Path, options: Options) -> str:
     return " ".join(filter(None, facts))
 
 
-def system_prompt(bounds: Bounds, options: Options, skills: str, config_folder: Path) -> str:
+def system_prompt(
+    bounds: Bounds, options: Options, skills: str, config_folder: Path, grants: Sequence[str] = ()
+) -> str:
     sections = [
         _CORE,
         RESULTS,
-        workspace_facts(bounds.root, options),
+        workspace_facts(bounds.root, options, grants),
         skills,
         *workspace_instructions(bounds, config_folder),
     ]

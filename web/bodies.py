@@ -29,6 +29,7 @@ class Reason(Empty):
 
 class Approval(Reason):
     only: list[str] | None = Field(default=None, description="Ids of calls and hunks. The rest is left out.")
+    always: bool = Field(default=False, description="Also grant the request's needs for the repository.")
 
 
 class Rejection(Reason):

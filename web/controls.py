@@ -69,7 +69,9 @@ def add_controls(api: APIRouter, service: Service) -> None:
     async def approve(id: str, body: bodies.Approval | None = None) -> Response:
         """Approves exactly what the request showed, or only some calls and hunks of it."""
         body = body or bodies.Approval()
-        decide = partial(harness.approve, id, only=body.only, reason=body.reason, wait=True, follow=False)
+        decide = partial(
+            harness.approve, id, only=body.only, reason=body.reason, always=body.always, wait=True, follow=False
+        )
         return await service.drive((await harness.request(id)).thread, decide)
 
     @post("/requests/{id}/reject")

@@ -15,9 +15,10 @@ from ..effects import recording
 from ..ledger import calls, lifecycle, stops
 from ..shell.outcome import Ended, Exit
 from ..tools.builtin import Shell
-from . import drafting, locking, masking, printed, sandboxing
+from . import drafting, locking, masking, printed
 from .context import Context
 from .in_flight import LiveCommand
+from .sandboxing import ESCALATE
 
 
 async def launch(ctx: Context, run: Run, call: Call, shell: Shell) -> None:
@@ -62,6 +63,8 @@ def signal_stops(ctx: Context) -> None:
             if tool := ctx.in_flight.tools.get(call.id):
                 tool.stop()
             elif command := ctx.in_flight.commands.get(call.id):
+                if call.confinement and run.state is RunState.STOPPING and not command.cause:
+                    ctx.sandbox(run).network.disconnect()
                 command.stop(cause, hurry=run.hurry)
 
 
@@ -192,8 +195,12 @@ def report(ctx: Context, call: Call, headline: str) -> tuple[str, int]:
     live = ctx.in_flight.commands.get(call.id)
     failed = live and live.process.exited.done() and live.process.exited.result().status
     confinement, notes = ctx.thread.call(call).confinement, [drafting.report(ctx, call)]
-    if confinement in (Confinement.DRAFT, Confinement.SANDBOX):
-        notes += [ctx.sandbox(ctx.thread.run_of(call)).private_writes(), sandboxing.hint(output.text) if failed else ""]
+    if confinement:
+        sandbox, plans = ctx.sandbox(ctx.thread.run_of(call)), confinement is Confinement.READ_ONLY
+        reached = sandbox.network.take_notes()
+        hint = sandbox.hint(call.args["command"], output.text) if failed and not reached else ""
+        # Nothing can escalate in plan mode.
+        notes += [reached, hint.removesuffix(ESCALATE).strip()] if plans else [sandbox.private_writes(), reached, hint]
     headline = "\n".join(filter(None, [headline, *notes]))
     if changed := ctx.recorder.files_changed(call):
         return "\n".join([headline, output.text.removesuffix("\n"), changed]), output.end

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from ..domain.errors import AbortedError, CallError, StoreError
+from ..domain.needs import Kind
 from ..domain.records import Call, Run
 from ..domain.states import Aftermath, CallState, Confinement
 from ..domain.tasks import in_thread, start_thread
@@ -17,7 +18,7 @@ from ..ledger.changes import FileStep
 from ..shell.sandbox import Launcher
 from ..workspace.drafts import Draft, Settled, folder_of
 from ..workspace.lock import WorkspaceLock
-from . import locking
+from . import access, locking
 from .context import Context
 from .in_flight import LiveDraft
 from .sandboxing import ESCALATE
@@ -110,21 +111,27 @@ async def prepare_sandbox(
     ctx: Context, run: Run, call: Call, confinement: Confinement, draft: Draft | None = None
 ) -> Launcher:
     """Lock the workspace or the draft first. Raises `CallError`, or `AbortedError` if the agent is stopped."""
-    sandbox, network = ctx.sandbox(run), bool(ctx.options.allow_network) and confinement is not Confinement.READ_ONLY
+    sandbox, network = ctx.sandbox(run), access.has_whole_network(ctx, confinement)
     hidden = await ctx.thread.run_cancellable(lambda: ctx.thread.halted(call.agent), in_thread(sandbox.secret_files))
-    idle = not ctx.in_flight.commands
+    idle, grants = not ctx.in_flight.commands, access.granted(ctx, run)
+    variables = await sandbox.variables(grants, partial(access.granted, ctx, run), network=network)
 
     def prepare() -> Launcher:
         if idle:
             sandbox.sandbox.release()
+        readable = access.readable(ctx, run, call, grants)
         if draft:
-            root = sandbox.layout().root
-            draft.set_secrets(hidden, (path for path in hidden if root in path.parents))
-        return sandbox.prepare(confinement, run.id, hidden, network=network, draft=draft)
+            root, unseen = sandbox.layout().root, (p for p in hidden if not any(map(p.is_relative_to, readable)))
+            draft.set_secrets(hidden, (path for path in unseen if root in path.parents))
+        return sandbox.prepare(
+            confinement, run.id, hidden, network=network, draft=draft, granted=readable, given=variables
+        )
 
     launcher = await start_thread(prepare)
     with ctx.thread.write() as tx:
-        calls.set_confinement(tx, call.id, confinement, networked=network)
+        calls.set_confinement(
+            tx, call.id, confinement, networked=network or any(one.kind is Kind.NET for one in grants)
+        )
     return launcher
 
 

@@ -16,6 +16,8 @@ from ..workspace.lock import WorkspaceLock
 from .sandboxing import ThreadSandbox
 
 T = TypeVar("T")
+_LAST_BYTES_S = 5
+"""How long a connection may outlast the commands, to deliver what they sent."""
 
 
 @dataclass
@@ -128,3 +130,6 @@ class InFlight:
         """Forgets a call that has ended, and frees its workspace."""
         if live := self.commands.pop(call, None) or self.tools.pop(call, None):
             live.close()
+            if isinstance(live, LiveCommand) and not self.commands:
+                for sandbox in self.sandboxes.values():
+                    sandbox.network.disconnect(after_s=0 if live.cause else _LAST_BYTES_S)

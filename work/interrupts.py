@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel
@@ -147,7 +148,14 @@ def _record_approval(thread: OwnedThread, tx: Tx, request: Request, decisions: S
     if not (chosen := [call.id for call, one in decided if one.type != "reject"]):
         requests.reject(tx, request, reason)
         return
-    requests.approve(tx, request, chosen, reason)
+    # A command whose needs were edited grants none. It is staged again, and asks for those that it then has.
+    granting = [
+        replace(call, needs=())
+        if one.edited_action and one.edited_action.args.get("needs") != call.args.get("needs")
+        else call
+        for call, one in decided
+    ]
+    requests.approve(tx, replace(request, calls=tuple(granting)), chosen, reason)
     edited = {
         call.id: thread.settings.masked(json.dumps(one.edited_action.args))
         for call, one in decided

@@ -77,9 +77,10 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
     files, lines = len(edits.net_changes(proposal)), parse_diff(diff)
     summary = f"{files:,} file{'s' * (files != 1)} (+{lines.added:,} -{lines.removed:,})"
     args = {"summary": summary, "draft": _version(draft)}
+    waiting = next((one for one in facts.unanswered[1:]), None)
+    args |= {"before": waiting.title} if waiting else {}
     with ctx.thread.write() as tx:
         drafts.describe_offer(tx, call.id, args)
-    waiting = next((one for one in facts.unanswered[1:]), None)
     notes = [
         waiting and f"The draft comes first, because this has to run on your real files: {waiting.title}",
         offer.merged and f"Merged with your own changes to {some_of(offer.merged, 10)}. Nothing has run on the result.",

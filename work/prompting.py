@@ -16,6 +16,7 @@ from ..tools.skills import skills_section
 from ..workspace.git import Git
 from ..workspace.instructions import folder_instructions
 from ..workspace.overview import date_and_branch, overview
+from . import access
 from .context import Context
 from .history import History
 
@@ -68,7 +69,8 @@ async def _system_prompt(ctx: Context, run: Run) -> str:
             ctx.thread.say_once(f"Edits are drafted, but every command asks, and runs for real. {why}")
     elif options.approve is ApproveMode.PLAN:
         options = replace(options, sandbox=(await in_thread(lambda _: ctx.support(run))).sandbox is None)
-    return ctx.thread.masked(await in_thread(lambda _: system_prompt(bounds, options, skills, config_folder)))
+    grants = [*map(str, access.granted(ctx, run))] if options.sandbox else []
+    return ctx.thread.masked(await in_thread(lambda _: system_prompt(bounds, options, skills, config_folder, grants)))
 
 
 def _first_look(ctx: Context, run: Run) -> str:

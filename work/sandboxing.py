@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import islice
@@ -11,11 +11,15 @@ from pathlib import Path
 
 from ..domain import platform, secrets
 from ..domain.caches import is_cache
+from ..domain.errors import CallError, StoreError
+from ..domain.needs import Kind, Need
 from ..domain.settings import Settings
 from ..domain.states import Confinement
+from ..domain.tasks import start_thread
 from ..domain.text import some_of
 from ..shell import toolchains
 from ..shell.environment import for_sandbox
+from ..shell.network import Network
 from ..shell.sandbox import Launcher, Layer, Sandbox, View, folder_of
 from ..workspace import layers
 from ..workspace.drafts import Draft
@@ -27,12 +31,18 @@ from ..workspace.walk import is_ignored
 
 ESCALATE = "If it must run for real, send it again with `escalate`."
 _CONFINED = re.compile(
-    r"Read-only file system|Network is unreachable|name resolution|Could not resolve|Name or service not known"
-    r"|Connection refused|Couldn't connect|Failed to connect|ENOTFOUND|EAI_AGAIN|ECONNREFUSED|Invalid cross-device link"
+    r"Read-only file system|Invalid cross-device link"
     r"|Cannot connect to the Docker|Device or resource busy|Value too large for defined data type",
     re.IGNORECASE,
 )
 """What a command prints when it needs more than the sandbox gives."""
+_OFFLINE = re.compile(
+    r"Network is unreachable|name resolution|Could not resolve|Name or service not known|ENOTFOUND|EAI_AGAIN",
+    re.IGNORECASE,
+)
+_NO_SERVER = re.compile(r"Connection refused|Could(n't| not) connect|Failed to connect|ECONNREFUSED", re.IGNORECASE)
+_PORT_TAKEN = re.compile(r"Address already in use|EADDRINUSE", re.IGNORECASE)
+_LOOPBACK_PORT = re.compile(r"""(?:localhost|127\.0\.0\.1|::1)[\]"')]{0,2}(?:[:/]|,? port[ =]|, )(\d{1,5})\b""")
 _CAUSES = {
     "value too large for defined data type": f"A draft cannot change a file of another owner or group. {ESCALATE}",
     "invalid cross-device link": "In the sandbox, an existing folder cannot be renamed in place. Use `mv`.",
@@ -44,8 +54,7 @@ _INTERPRETERS = (".venv/bin/python", "venv/bin/python", "env/bin/python")
 _LOOKED_AT = 2000
 
 
-def hint(output: str) -> str:
-    """For a confined command that failed: what its output says about the sandbox, if anything."""
+def _general_hint(output: str) -> str:
     if (sign := _CONFINED.search(output)) is None:
         denied = "Permission denied" in output and os.geteuid() == 0
         return f"In the sandbox, root has no power over the files of other owners. {ESCALATE}" if denied else ""
@@ -53,7 +62,7 @@ def hint(output: str) -> str:
 
 
 class ThreadSandbox:
-    """A thread's sandbox for one workspace. All of it blocks."""
+    """A thread's sandbox for one workspace. All of it blocks, but for `variables` and `hint`."""
 
     def __init__(self, settings: Settings, thread: str, workspace: Path) -> None:
         self._settings, self._environment, self.workspace = settings, settings.command_environment, workspace
@@ -64,6 +73,53 @@ class ThreadSandbox:
         self._covered: set[Path] = set()
         self._private: list[Layer] = []
         self._told: dict[Path, object] = {}
+        self.network = Network(self._environment)
+        self._unseen: list[Path] = []
+        self._offline = True
+
+    async def variables(
+        self, grants: Sequence[Need], current: Callable[[], Sequence[Need]], *, network: bool
+    ) -> dict[str, str]:
+        """Opens the granted hosts and ports, and returns the variables that a command gets for its grants.
+
+        `current` reads the grants again. With `network`, the command has the host's own. Raises `CallError`.
+        """
+
+        def still_granted() -> Sequence[Need]:
+            with suppress(StoreError):  # while the store is away, nobody can remove a grant from it
+                return current()
+            return grants
+
+        named = {one.name for one in grants if one.kind is Kind.ENV}
+        given = {name: value for name, value in self._environment.items() if name in named}
+        if network:
+            return given
+        try:
+            return given | await self.network.open(await start_thread(self.sandbox.namespaces), grants, still_granted)
+        except OSError as error:
+            raise CallError(f"The command was not started: the sandbox could not be set up ({error}).") from error
+
+    def hint(self, command: str, output: str) -> str:
+        """For a command that failed: what its text and its output say about the sandbox, if anything."""
+        text, ports = f"{command}\n{output}", self.network.ports
+        words = set(re.findall(r"[\w.@+-]+", text))
+        words |= {word.rstrip(".") for word in words}
+        if files := [f"file:{os.path.relpath(path, self.workspace)}" for path in self._unseen if path.name in words]:
+            return f"The sandbox hides secret files. If it needs one, name it in `needs`: {some_of(files, 5)}."
+        if ports and _PORT_TAKEN.search(output):
+            listed = ", ".join(map(str, ports))
+            return f"Granted ports lead to the user's own servers, so are taken: {listed}. Give your server another."
+        if self._offline and (_NO_SERVER.search(output) or _LOOPBACK_PORT.search(command)):
+            named = [int(port) for port in _LOOPBACK_PORT.findall(text)]
+            if closed := [port for port in named if port not in ports] or ([] if named else ["PORT"]):
+                need = f"net:localhost:{closed[0]}"
+                return f"The sandbox has its own localhost. For a server of the user's, name {need} in `needs`."
+        if self._offline and (sign := _OFFLINE.search(output)):
+            return (
+                f"It says: {sign[0]}. The sandbox reaches only hosts that are named in `needs`, as net:HOST, and only "
+                f"for programs that use HTTP_PROXY and HTTPS_PROXY. {ESCALATE}"
+            )
+        return _general_hint(output)
 
     def layout(self) -> Layout:
         return layout_of(self.workspace, toolchains.home_of(self._environment))
@@ -95,9 +151,17 @@ class ThreadSandbox:
         return {folder / name: text for name, text in users_settings(self.workspace, self._environment, folder).items()}
 
     def prepare(
-        self, confinement: Confinement, run: str, hidden: list[Path], *, network: bool, draft: Draft | None = None
+        self,
+        confinement: Confinement,
+        run: str,
+        hidden: list[Path],
+        *,
+        network: bool,
+        draft: Draft | None = None,
+        granted: Sequence[Path] = (),
+        given: Mapping[str, str] | None = None,
     ) -> Launcher:
-        """`hidden` comes from `secret_files`. Raises `CallError`."""
+        """`hidden` comes from `secret_files`, and `given` from `variables`. Raises `CallError`."""
         with self._preparing:
             layout, variables, settings = self.layout(), for_sandbox(self._environment), dict(self._git_settings)
             if confinement is Confinement.SANDBOX:
@@ -118,7 +182,9 @@ class ThreadSandbox:
                 variables["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"
             if private := [layer for layer in own if layer.upper and layer.path != self.workspace]:
                 self._private, self._told = private, dict(self._private_files(private))
-            view = View(self.workspace, own, hidden, _without_logins(layout), (), settings, variables, network)
+            self._unseen = [path for path in hidden if not any(map(path.is_relative_to, granted))]
+            self._offline, variables = not network, {**variables, **(given or {})}
+            view = View(self.workspace, own, hidden, _without_logins(layout), granted, settings, variables, network)
             return self.sandbox.prepare(view, self._toolchains)
 
     def _read_only_layers(self, layout: Layout) -> list[Layer]:

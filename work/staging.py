@@ -29,7 +29,7 @@ from ..workspace.disk import observe
 from ..workspace.paths import Bounds
 from ..workspace.previews import Previewer
 from ..workspace.text import text_of
-from . import buffers, endings, gating, jobs, overwrites
+from . import access, buffers, endings, gating, jobs, overwrites
 from .context import Context
 
 _GROUPED = (Action.READ, Action.WRITE)
@@ -54,6 +54,8 @@ class Stage:
     """That of the mode. It is stored with the calls, since the mode may change before they start."""
     checks: Sequence[Check] = ()
     hidden: Sequence[str] = ()
+    needs: Sequence[str] = ()
+    """What approving its command grants. Only a person can."""
     after_answer: bool = False
     """It is a draft that the model has answered about, so it is shown even if it was just rejected."""
 
@@ -127,9 +129,18 @@ async def propose(ctx: Context, facts: Facts) -> Stage:
             _add_note(stage, call.id, _previewed_again(ctx, call, stage))
         if call.cleared:  # it was approved, and is staged again because a person edited it or its neighbour
             asking = not _is_as_approved(ctx, call, stage)
-        stage.action, stage.asks = action, stage.asks or asking
         plans = isinstance(tool, Shell) and mode is ApproveMode.PLAN
-        stage.confinement = Confinement.DRAFT if drafted else Confinement.READ_ONLY if plans else None
+        confinement = Confinement.DRAFT if drafted else Confinement.READ_ONLY if plans else None
+        confined = confinement or (Confinement.SANDBOX if facts.thread.options.sandbox and not escalates else None)
+        if (
+            isinstance(tool, Shell)
+            and tool.needs
+            and confined
+            and (wanted := access.missing(ctx, run, tool.needs, confined))
+        ):
+            stage.needs, asking = [*map(str, wanted)], True
+            _add_note(stage, call.id, access.note(wanted, confined))
+        stage.action, stage.asks, stage.confinement = action, stage.asks or asking, confinement
         stage.calls.append(call)
         return True
 
@@ -266,7 +277,7 @@ async def _apply_policy(ctx: Context, policy: Policy, stage: Stage) -> None:
     asking = gating.consult(ctx, policy, stage.calls, stage.proposals, asks=stage.asks)
     match await ctx.thread.run_cancellable(lambda: ctx.thread.stopped(first.agent), asking):
         case Allow():
-            stage.asks = False
+            stage.asks = bool(stage.needs)
         case Ask(reason=reason) if not all(call.cleared for call in stage.calls):
             stage.asks = True
             if reason:
@@ -312,5 +323,5 @@ def _record(ctx: Context, run: Run, stage: Stage) -> int:
             )
         if stage.confinement is Confinement.DRAFT:
             drafts.open_one(tx)
-        calls.stage(tx, ids, stage.action, request=request, confinement=stage.confinement)
+        calls.stage(tx, ids, stage.action, request=request, confinement=stage.confinement, needs=stage.needs)
     return 0

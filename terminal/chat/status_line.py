@@ -7,6 +7,7 @@ from ...domain.records import Status
 from ...domain.states import ApproveMode, Pause, RunState
 from ...domain.text import one_line
 from ...present.actions import open_questions, undelivered
+from ...present.grants import in_short
 from ...present.words import counted, dollars
 from ..screen import Line
 
@@ -74,7 +75,7 @@ def status_line(
     model = [one_line(status.model, 40)] if status.model and idle else []
     used, rest = f"{'context' if width >= 60 else 'ctx'} {status.context_tokens / context:.0%}", ""
     cost = [] if status.cost_usd is None else [dollars(status.cost_usd)]
-    for part in [*counts, used, *keys, *cost, *model]:
+    for part in [*filter(None, [in_short(status.grants)]), *counts, used, *keys, *cost, *model]:
         if len(f"  {label[1]} · {state}{rest} · {part}") > width:
             break
         rest += f" · {part}"

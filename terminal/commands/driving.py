@@ -88,6 +88,7 @@ async def approve(
     ] = None,
     reason: Reason = None,
     edit: Annotated[bool, typer.Option("--edit", help="First change the proposed files in $EDITOR.")] = False,
+    always: Annotated[bool, typer.Option("--always", help="Also grant its needs for the repository.")] = False,
     wait: Wait = False,
 ) -> int:
     """Approve exactly what a request showed."""
@@ -96,7 +97,9 @@ async def approve(
 
     async def start(harness: Harness, wait: bool) -> Status:
         edits = await edit_proposal(harness, request, to_stderr=invocation.as_json) if edit else None
-        return await harness.approve(request, only=only or None, reason=reason, edits=edits, wait=wait, follow=False)
+        return await harness.approve(
+            request, only=only or None, reason=reason, edits=edits, always=always, wait=wait, follow=False
+        )
 
     return await _drive(invocation, start, wait=wait)
 

@@ -1,4 +1,4 @@
-"""`doctor`, `gc`, `allow` and `trust`."""
+"""`doctor`, `gc`, `allow`, `deny`, `grant` and `trust`."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -83,6 +83,23 @@ def _change_rules(
     listed = rules.list()
     lines: list[Line] = [[("dim", "prefix  " if rule.prefix else "exact   "), one_line(rule.text)] for rule in listed]
     invocation.report(plain(listed), lines or [[f"No command is {kind} in this workspace."]])
+    return 0
+
+
+async def grant(
+    invocation: Invocation,
+    needs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NEED]...", help="net:HOST, net:HOST:PORT, file:PATH or env:NAME. With none, lists."),
+    ] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Take them away, from its threads too.")] = False,
+) -> int:
+    """List, add or remove what sandboxed commands may reach in this repository."""
+    if remove and not needs:
+        raise UsageError("Name what to remove, as in: interlock grant net:example.com --remove")
+    async with invocation.harness() as harness:
+        listed = await harness.grant(*needs or (), remove=remove)
+    invocation.report(listed, [[one_line(need)] for need in listed] or [["Nothing is granted for this repository."]])
     return 0
 
 

@@ -10,6 +10,7 @@ import { counted, oneLine, prose } from "./text.js";
 
 function heading(calls) {
   if (calls.some(({ args }) => args.escalate)) return "Run this command outside the sandbox or draft?";
+  if (calls.some(({ needs }) => needs.length)) return "Grant what this command needs?";
   if (calls.every(({ tool, diff }) => tool === "shell" && diff)) return "Apply what this command changed?";
   if (calls.every(({ tool }) => tool === "shell")) return "Run this command?";
   if (calls.every(({ diff }) => diff))
@@ -70,6 +71,10 @@ export function approvalCard({ id, calls }, { diffs, totals, stale, unchecked, i
   const approve = brieflyDisabled(
     action("button.primary", "", () => decide("approve", leftOut.size ? { only: chosen(), reason: reason.value } : {})),
   );
+  const always =
+    calls.some(({ needs }) => needs.length) &&
+    brieflyDisabled(action("button", "Always in this repository", () => decide("approve", { always: true })));
+  const waiting = is_draft && calls[0].args.before;
   const preview = brieflyDisabled(
     action("button.primary", "Preview again", () => thread.send(`${thread.path}/resume`, {})),
   );
@@ -138,8 +143,11 @@ export function approvalCard({ id, calls }, { diffs, totals, stale, unchecked, i
       "div.card-foot",
       totals && h("p.totals", oneLine(totals)),
       is_draft && checkList(checks),
+      waiting &&
+        h("p.notice", `The draft comes first, because this has to run on your real files: ${oneLine(waiting)}`),
       warning,
       stale ? preview : approve,
+      always,
       reason,
       reject,
       is_draft ? discardButton(thread) : end,

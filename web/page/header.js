@@ -8,6 +8,7 @@ import { badge, dollars, oneLine } from "./text.js";
 
 export function header(thread, graphToggle) {
   const [state, where, heading] = [slot("span"), slot("span"), h("h1", oneLine(thread.name))];
+  const open = h("div.grants", { hidden: true });
   let shown;
   const control = (name, label, verb, title, body) =>
     action(name, label, () => thread.send(`${thread.path}/${verb}`, body?.()), { title, hidden: true });
@@ -45,6 +46,10 @@ export function header(thread, graphToggle) {
         oneLine([status.title && thread.name, folder, status.model, cost].filter(Boolean).join(" · ")),
       ),
     );
+    const { network, repository, thread: own } = status.grants;
+    const granted = [...(network ? ["the whole network"] : []), ...new Set([...repository, ...own])];
+    open.hidden = !granted.length;
+    open.textContent = open.title = granted.length ? oneLine(`Open to commands: ${granted.join(", ")}`) : "";
     heading.textContent = heading.title = oneLine(status.title || thread.name);
     mode.show(status.mode);
     for (const [button, verb, does] of [
@@ -64,6 +69,7 @@ export function header(thread, graphToggle) {
     "div.title",
     h("div.row", heading, h("span.run-state", { role: "status" }, state)),
     h("div.where", where),
+    open,
   );
   return {
     element: h("header.top", listButton(), title, controls),

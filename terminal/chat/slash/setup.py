@@ -1,5 +1,6 @@
-"""The slash commands about the model, the mode, the rules, the servers and AGENTS.md."""
+"""The slash commands about the model, the mode, the rules, the grants, the servers and AGENTS.md."""
 
+import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -39,6 +40,23 @@ async def allow(chat: Conversation, text: str) -> None:
     chat.transcript.show_wrapped(lines or [["No command is always allowed in this workspace."]])
     if denied := [rule.text for rule in chat.harness.deny_rules(chat.workspace).list()]:
         chat.transcript.say(("dim", f"Denied, with `interlock deny`: {one_line(', '.join(denied))}"))
+
+
+async def grant(chat: Conversation, text: str) -> None:
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise UsageError("A quote is not closed. Use /grant NEED, or /grant remove NEED.") from error
+    needs = [word for word in words if word not in ("remove", "--remove")]
+    if words and not needs:
+        raise UsageError("Name what to remove, as in: /grant remove net:example.com")
+    await chat.harness.grant(*needs, remove=needs != words, workspace=chat.workspace)
+    chat.status = await chat.harness.status(chat.thread)
+    grants = chat.status.grants
+    scopes = dict.fromkeys(grants.thread, "this thread") | dict.fromkeys(grants.repository, "this repository")
+    scopes |= {"the whole network": "--allow-network"} if grants.network else {}
+    lines: list[Line] = [[f"  {one_line(need)}", ("dim", f"  {scope}")] for need, scope in scopes.items()]
+    chat.transcript.show_wrapped(lines or [["Nothing is granted. For example: /grant net:localhost:5432 file:.env"]])
 
 
 async def model(chat: Conversation, name: str) -> None:

@@ -89,6 +89,7 @@ COMMANDS = {
     "/queue": Command(controls.queue, "[start|edit|drop N]", "list or use waiting messages"),
     "/answer": Command(controls.answer, "[ID] TEXT", "answer an open question"),
     "/allow": Command(setup.allow, "[remove NUMBER]", "list or remove always-allow rules"),
+    "/grant": Command(setup.grant, "[remove] [NEED]...", "list or change what is granted"),
     "/compact": Command(controls.compact, "", "summarise the older conversation"),
     "/model": Command(setup.model, "[NAME]", "show or change the model"),
     "/mode": Command(setup.mode, "[NAME]", "show or switch what runs unasked"),
