@@ -95,7 +95,7 @@ class _Demo:
         environment = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("INTERLOCK_", "OPENAI_", "ANTHROPIC_"))
+            if name == "INTERLOCK_BWRAP" or not name.startswith(("INTERLOCK_", "OPENAI_", "ANTHROPIC_"))
         }
         self._settings = load_settings(environment, home=folder / "state", read_file=False)
         self._reset()
