@@ -3,11 +3,11 @@
 import ast
 import inspect
 import re
-import subprocess
 import sys
 from itertools import pairwise, product
 from pathlib import Path
 
+import forks
 import pytest
 from kit import NEW, OLD, edit
 
@@ -24,7 +24,7 @@ def blocks(page, language="python"):
 def run(shop):
     def run(code, typed=""):
         command = [sys.executable, "-c", code]
-        done = subprocess.run(command, cwd=shop.root, env=shop.env, input=typed, capture_output=True, text=True)
+        done = forks.run(command, cwd=shop.root, env=shop.env, input=typed, text=True)
         assert done.returncode == 0, done.stderr[-3000:]
         return done.stdout
 

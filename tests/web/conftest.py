@@ -40,7 +40,7 @@ class Server:
     @staticmethod
     def _json(response, code):
         assert response.status_code == code, response.text
-        assert code == 200 or set(response.json()) == {"error"}
+        assert code == 200 or set(response.json()) - {"advice"} == {"error"}
         return response.json()
 
     async def reaches(self, state, thread="t"):
