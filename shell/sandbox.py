@@ -60,7 +60,7 @@ class View:
     replaced: Mapping[Path, bytes] = field(default_factory=dict[Path, bytes])
     """Files that it sees with other content."""
     granted: Collection[Path] = ()
-    """Files and folders that it may read, hidden or not."""
+    """Files and folders that it may read, hidden or not. Of a path with symlinks, it gets only the links."""
     settings: Mapping[Path, str] = field(default_factory=dict[Path, str])
     """Files for its private home folder."""
     environment: Mapping[str, str] = field(default_factory=dict[str, str])
@@ -189,7 +189,7 @@ class Sandbox:
         links = dict(tools.links)
         for name in ("HOME", *_AREA_VARIABLES):
             followed(Path("/", self._environment.get(name, "")), links)
-        granted = {followed(path, links) for path in view.granted}
+        granted = {path for path in view.granted if followed(path, links) == path}
         layers = self._layers(view, tools, granted)
         always = [*tools.hidden, *credential_paths(home_of(self._environment).resolve()), *map(Path, _SYSTEM_SECRETS)]
         hidden = {path for path in (*always, *view.hidden) if not _nearest(path, granted)} | {self._state}

@@ -55,6 +55,7 @@ class KnownSecrets:
         layout, home = sandbox.layout(), home_of(environment)
         files = [home / name for name in _LOGINS.split()]
         files += [git / name for git in (layout.common, layout.folder) if git for name in ("config", "config.worktree")]
+        files += _files_in(sandbox.granted)
         tracked: list[Path] = []
         try:
             if not self._too_large:

@@ -74,6 +74,8 @@ class ThreadSandbox:
         self._private: list[Layer] = []
         self._told: dict[Path, object] = {}
         self.network = Network(self._environment)
+        self.granted: set[Path] = set()
+        """The files and folders that its commands have been given."""
         self._unseen: list[Path] = []
         self._offline = True
 
@@ -182,6 +184,7 @@ class ThreadSandbox:
                 variables["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"
             if private := [layer for layer in own if layer.upper and layer.path != self.workspace]:
                 self._private, self._told = private, dict(self._private_files(private))
+            self.granted = self.granted | {*granted}
             self._unseen = [path for path in hidden if not any(map(path.is_relative_to, granted))]
             self._offline, variables = not network, {**variables, **(given or {})}
             view = View(self.workspace, own, hidden, _without_logins(layout), granted, settings, variables, network)

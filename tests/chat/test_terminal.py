@@ -78,6 +78,8 @@ def test_an_approval_can_be_refused_edited_split_put_off_and_made_a_rule(shop, t
     assert shop.confs() == ["timeout=45\n", OLD, NEW] and shop.exists("one")
     chat.enter("/allow", "1. touch one")
     chat.enter("/allow remove 1", "No command is always allowed")
+    chat.enter("/grant net:a.invalid", "open: net:a.invalid")
+    chat.enter("/grant remove net:a.invalid", "Nothing is granted")
     chat.enter("/diff", "+timeout=45")
     chat.enter("/undo", "Take this back: /redo")
     assert shop.confs() == [OLD] * 3

@@ -86,6 +86,20 @@ async def test_an_escalation_shows_its_reason_and_a_stop_leaves_the_draft(shop, 
     assert (await editor.set("mode", "ask"))["mode"] == "ask" and shop.confs() == [OLD] * 3
 
 
+@needs_overlays
+async def test_always_grants_a_commands_needs_and_adds_no_rule(shop, editor):
+    await editor.start("--approve", "draft")
+    await editor.new()
+    shop.model.will(calls(shell("true", needs=["net:a.invalid"])), say("Done."))
+    answer = editor.prompt("go")
+    shown, _, choice = await editor.permission()
+    assert "net:a.invalid" in words(shown)
+    choice.set_result("always-1")
+    await answer
+    assert shop.cli("grant") == ["net:a.invalid"]
+    assert shop.cli("allow") == []
+
+
 async def test_a_plan_ends_with_an_offer_to_carry_it_out(shop, editor):
     await editor.start("--approve", "plan")
     await editor.new()

@@ -113,6 +113,14 @@ async def test_a_granted_file_is_read_and_never_replaced(shop):
     assert SECRET in (shop.ws / ".env").read_text()
 
 
+async def test_what_is_granted_is_masked_for_the_model(shop):
+    shop.write("../user/.config/tracker/login.yml", f"token: {SECRET[::-1]}\n")
+    async with shop.harness(approve="draft") as harness:
+        await harness.grant("file:~/.config/tracker", "env:SHOP_TOKEN")
+        done = await drafted(shop, harness, "cat ~/.config/tracker/*; echo $SHOP_TOKEN")
+        assert await outputs(harness, done) == ["token: [secret]\n[secret]"]
+
+
 @pytest.mark.parametrize(("swapped", "seen"), [(None, "shown"), ("link", ""), ("shown", "")])
 async def test_a_symlink_gives_only_the_file_that_was_shown(shop, swapped, seen):
     for name in ("shown", "other"):

@@ -29,6 +29,18 @@ async def test_a_draft_is_approved_in_part_with_its_checks_beside_the_buttons(sh
     assert shop.confs() == [NEW, OLD, OLD]
 
 
+async def test_a_need_is_granted_for_the_repository_and_shown_as_open(shop, serve, visit):
+    shop.model.will(calls(edit("a.conf"), shell("true", needs=["net:a.invalid"]), shell("ls", escalate="why")))
+    server = serve("--approve", "draft")
+    await server.request()
+    page = await visit(server, "t")
+    await expect(page.locator(".approval .note")).to_contain_text("net:a.invalid")
+    await button(page, "Always in this repository").click()
+    await expect(page.locator(".grants")).to_contain_text("net:a.invalid")
+    await expect(page.locator(".card-foot")).to_contain_text("The draft comes first")
+    assert shop.cli("grant") == ["net:a.invalid"]
+
+
 async def test_a_draft_is_seen_as_it_grows_an_escalation_gives_its_reason_and_it_is_discarded(shop, serve, visit):
     shop.model.will(
         calls(shell("true", escalate="it needs the network"), edit("a.conf"), edit("b.conf"), shell("sleep 600"))
