@@ -86,9 +86,9 @@ async def test_the_server_approves_rejects_cancels_reviews_and_reverts(shop, cli
     await client.runs.cancel(thread, run["run_id"], wait=True)
     await until(lambda: not is_alive(int(shop.read("../pid"))))
     assert [action["args"]["path"] for action in await go(input=None)] == ["a.conf", "c.conf"]
-    assert (await client.threads.get_state(thread))["next"] == ["review"] and shop.confs() == [NEW, OFFLINE, OLD, NEW]
+    assert (await client.threads.get_state(thread))["next"] == ["review"] and shop.confs() == [NEW, OLD, NEW]
     await go("approve", "reject")
-    assert shop.confs() == [NEW, OFFLINE, OLD, OLD]
+    assert shop.confs() == [NEW, OLD, OLD]
 
     parts = [
         part async for part in client.runs.stream(thread, "interlock", input=task("?"), stream_mode="messages-tuple")
