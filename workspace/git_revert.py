@@ -55,7 +55,9 @@ def obstacle(root: Path, steps: Sequence[Change]) -> str | None:
     for folder in sorted({folder for folder, _ in parts}):
         if os.path.isdir(root / folder) and not os.access(root / folder, os.W_OK):
             return f"{folder} is not writable; make it and its contents so, and try again"
-    locked = parts | {(folder, part) for folder, _ in parts for part in (INDEX, HEAD, "packed-refs")}
+    locked = parts | {
+        (folder, part) for folder, _ in parts for part in (INDEX, HEAD, "packed-refs", repository.REFTABLE)
+    }
     for lock in sorted(f"{folder}/{part}.lock" for folder, part in locked):
         if os.path.lexists(root / lock):
             return f"{lock} exists; let the other git finish, or remove it if none runs, and try again"

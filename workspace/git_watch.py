@@ -2,8 +2,7 @@
 
 import os
 import re
-import stat
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,10 +12,10 @@ from ..domain.git import BRANCHES, HEAD, INDEX, OF_A_CHECKOUT, OPERATION, PUSH, 
 from . import repository
 from .blobs import Blobs, LostBlobError
 from .entries import ABSENT
-from .git import repository_root
+from .git import GitError, GitFolder, repository_root
 from .paths import git_folder
-from .repository import Reader, Repository
-from .trees import Comparison, Row, Snapshot
+from .repository import REFTABLE, Reader, Repository
+from .trees import Comparison, Snapshot
 
 _REMOTE = re.compile(r'^\[remote "(.+)"\]', re.MULTILINE)
 UNBORN = Entry("git", target="")
@@ -92,7 +91,7 @@ def compare(root: Path, blobs: Blobs, old: Snapshot, new: Snapshot) -> Compariso
                 found.not_covered.append(f"{os.path.relpath((root / folder / link).parent, root)}/")
         elif before.id == after.id:
             continue
-        elif after.unreadable and not before.unreadable:
+        elif not before.unreadable and (after.unreadable or _changed_format(blobs, before, after)):
             found.changes.append(whole)
         elif why := before.unreadable:
             found.not_covered.append(f"{folder}/")
@@ -100,7 +99,7 @@ def compare(root: Path, blobs: Blobs, old: Snapshot, new: Snapshot) -> Compariso
         else:
             shared = any(_common_name(name, state) == folder for name, state in (was | now).items() if name in own)
             taken = {head.target for state in others if (head := state.parts.get(HEAD))}
-            for name, earlier, later in _changed_parts(blobs, before, after):
+            for name, earlier, later in _changed_parts(GitFolder(root, root / folder), blobs, before, after):
                 of_checkout = name in OF_A_CHECKOUT
                 if (folder in own or (shared and not of_checkout)) and not (
                     name.startswith(BRANCHES) and name in taken
@@ -129,21 +128,41 @@ def _is_new(folder: str, old: Snapshot) -> bool:
     return not folder.startswith(("../", *old.not_covered)) and "./" not in old.not_covered
 
 
+def _changed_format(blobs: Blobs, before: Repository, after: Repository) -> bool:
+    """After `git refs migrate`, putting back only the config would leave git unable to find any ref."""
+    if before.parts.get("config") == after.parts.get("config"):
+        return False
+    return (REFTABLE in before.files(blobs)) != (REFTABLE in after.files(blobs))
+
+
+def _pushed(git: GitFolder, before: Repository, names: Collection[str]) -> dict[str, bool]:
+    """Whether each remote-tracking ref's log shows a push since `before`. One without a log is left out."""
+    pushed: dict[str, bool] = {}
+    reached: set[str] = set()
+    with suppress(GitError):
+        shape, given = "--format=%gD %H %gs", "".join(f"{name}\n" for name in names)
+        log = git.run("log", "-g", "--no-show-signature", shape, "--stdin", given=given) if names else ""
+        for line in log.split("\n")[:-1]:
+            selector, value, reason = line.split(" ", 2)
+            name = selector.partition("@{")[0]
+            if (was := before.parts.get(name)) and was.target == value:
+                reached.add(name)
+            if name not in reached:
+                pushed[name] = pushed.get(name, False) or reason == "update by push"
+    return pushed
+
+
 def _changed_parts(
-    blobs: Blobs, before: Repository, after: Repository
+    git: GitFolder, blobs: Blobs, before: Repository, after: Repository
 ) -> Iterator[tuple[str, Entry | None, Entry | None]]:
-    logs: list[Mapping[str, Row]] = []
     of_removed = _removed_remotes(blobs, before, after)
-    for name in sorted({*before.parts, *after.parts}):
+    names = sorted(name for name in {*before.parts, *after.parts} if before.parts.get(name) != after.parts.get(name))
+    logged = _pushed(git, before, [name for name in names if name.startswith(REMOTES) and name in after.parts])
+    for name in names:
         earlier, later = before.parts.get(name), after.parts.get(name)
-        if earlier == later:
-            continue
         if name.startswith(REMOTES) and not name.startswith(of_removed):
-            logs = logs or [before.files(blobs), after.files(blobs)]
-            rows = [files.get(f"logs/{name}") for files in logs]
-            old_log, new_log = (blobs.get(row[5]) if row and row[5] and stat.S_ISREG(row[0]) else b"" for row in rows)
-            pushed = b"\tupdate by push" in new_log.removeprefix(old_log)
-            if (new_log and not pushed) or is_symbolic(earlier or later):
+            pushed = logged.get(name)
+            if pushed is False or is_symbolic(earlier or later):
                 continue  # a fetch
             later = later and replace(later, target=f"{PUSH if pushed else 'unknown'} {later.target}", stamp=UNSAVED)
             earlier = earlier and replace(earlier, stamp=UNSAVED)
@@ -170,7 +189,8 @@ def changed_after(root: Path, changes: Collection[Change], time_ns: int) -> set[
 
     def is_late(path: str) -> bool:
         folder, _, name = path.partition(IN_GIT)
-        for file in (name, "packed-refs", "") if name.startswith("refs/") else (name, ""):
+        is_ref = name == HEAD or name.startswith("refs/")
+        for file in (REFTABLE, name, "packed-refs", "") if is_ref else (name, ""):
             with suppress(OSError):
                 return name != OPERATION and os.lstat(root / folder / file).st_ctime_ns > time_ns
         return False

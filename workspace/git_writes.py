@@ -145,7 +145,7 @@ def _write_parts(root: Path, blobs: Blobs, name: str, changes: Mapping[str, Chan
         if INDEX in due:
             _write_index(git, blobs, now, due[INDEX].after)
         if OPERATION in changes:
-            _write_operation(git.folder, blobs, changes[OPERATION])
+            _write_operation(git, blobs, changes[OPERATION])
         settings = {p: c for p, c in due.items() if any(e and e.kind != "git" for e in (c.before, c.after))}
         old, new = ({p: e for p, c in settings.items() if (e := getattr(c, side))} for side in ("before", "after"))
         _replace_files(git.folder, blobs, old, new, after_crash)
@@ -276,11 +276,15 @@ def _set_entries(git: GitFolder, file: Path, old: Mapping[str, list[str]], new: 
             git.run("update-index", "-z", flag, "--stdin", given="".join(paths), GIT_INDEX_FILE=str(file))
 
 
-def _write_operation(folder: Path, blobs: Blobs, change: Change) -> None:
+def _write_operation(git: GitFolder, blobs: Blobs, change: Change) -> None:
     def files_of(entry: Entry | None) -> dict[str, str]:
         return json.loads(blobs.get(entry.digest)) if entry and entry.digest else {}
 
-    old, new = files_of(change.before), files_of(change.after)
+    folder, old, new = git.folder, files_of(change.before), files_of(change.after)
+    if (folder / repository.REFTABLE).exists():
+        refs = {name: new.pop(name, "").strip() for name in repository.OPERATION_REFS if name in old or name in new}
+        lines = (f"update {name} {value}\n" if value else f"delete {name}\n" for name, value in refs.items())
+        git.run("update-ref", "--no-deref", "--stdin", given="".join(lines))
     present = {name: entry for name in {*old, *new} if (entry := disk.observe(folder, name, blobs))}
     texts = {name: os.fsencode(text) for name, text in new.items()}
     wanted = {name: Entry("file", 0o644, len(data), blobs.put(data)) for name, data in texts.items()}

@@ -40,6 +40,17 @@ _OPERATIONS = {
     "SQUASH_MSG": "squash merge",
 }
 _OF_AN_OPERATION = ("rebase-", "sequencer/", "MERGE_", "BISECT_", "AUTO_MERGE", "REBASE_HEAD", *_OPERATIONS)
+REFTABLE = "reftable/tables.list"
+OPERATION_REFS = (
+    "AUTO_MERGE",
+    "BISECT_EXPECTED_REV",
+    "BISECT_HEAD",
+    "CHERRY_PICK_HEAD",
+    "MERGE_AUTOSTASH",
+    "REBASE_HEAD",
+    "REVERT_HEAD",
+)
+"""The files of an operation that are refs. A repository with a reftable keeps them there."""
 _OF_ONE_WORKTREE = ("refs/bisect", "refs/rewritten", "refs/worktree")
 _STASH_LINE = re.compile(r"(\w+)\t[^{]*\{(.*?)\}\t")
 
@@ -162,9 +173,12 @@ class Reader:
         parts |= {name: entry_of(row[:5], row[5]) for name, row in files.items() if _SETTINGS.fullmatch(name)}
         if index := self._index(git, batch, rows.get(INDEX)):
             parts[INDEX] = index
-        tops = {name.partition("/")[0] for name in files}
+        texts = {name: self._text(row) for name, row in files.items() if name.startswith(_OF_AN_OPERATION)}
+        if REFTABLE in files:
+            refs = git.run("for-each-ref", "--include-root-refs", "--format=%(refname) %(objectname)", *OPERATION_REFS)
+            texts |= {name: f"{value}\n" for name, value in map(str.split, refs.splitlines())}
+        tops = {name.partition("/")[0] for name in texts}
         if kind := next((kind for name, kind in _OPERATIONS.items() if name in tops), None):
-            texts = {name: self._text(row) for name, row in files.items() if name.startswith(_OF_AN_OPERATION)}
             parts[OPERATION] = Entry("git", target=kind, digest=batch.put(trees.encode(texts)))
         return parts, commit
 

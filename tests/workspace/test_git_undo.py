@@ -9,43 +9,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
-from git_rig import DIRTY, FIRST, git_state, sh
-from workspace_rig import Rig
+from git_rig import CLASH, DIRTY, FIRST, Repo, sh, words
 
 from interlock.domain import git
 from interlock.workspace import disk, git_objects, git_revert, git_watch, undoing
 from interlock.workspace.git import GitFolder
 from interlock.workspace.snapshots import collect
 from interlock.workspace.writes import Written
-
-
-class Repo(Rig):
-    def run(self, *commands, check=True):
-        steps = []
-        for command in commands:
-            before = self.snapshots.take(outside=True)
-            sh(self.root, command, check)
-            steps += self.snapshots.compare(before, self.snapshots.take(outside=True)).changes
-        return [step for step in steps if not git.is_push(step)]
-
-    def undo(self, steps, conflicts=()):
-        plan, done = undoing.plan(self.root, self.blobs, steps), Written()
-        undoing.write(self.root, self.blobs, plan.changes, done, after_crash=False)
-        assert sorted(plan.conflicts | done.failed) == sorted(conflicts), plan.conflicts | done.failed
-        return done.applied
-
-    def git(self, *folders):
-        return [git_state(self.root / folder) for folder in folders or "."]
-
-    def round_trip(self, *commands, look_at=(), check=True):
-        before = self.git(*look_at)
-        steps = self.run(*commands, check=check)
-        after = self.git() if (self.root / ".git/HEAD").exists() else None
-        applied = self.undo(steps)
-        assert self.git(*look_at) == before, commands
-        self.undo(applied)
-        assert after is None or self.git() == after, commands
-        return steps
 
 
 @pytest.fixture
@@ -60,12 +30,7 @@ def dirty(rig):
     return rig
 
 
-def words(steps):
-    return [git.describe(step) for step in steps if step.in_git]
-
-
 PRUNE = "git reflog expire --expire=now --all; git gc -q --prune=now"
-CLASH = "git add -A; git commit -qm x; git switch -q main; echo other >> a; git commit -qam y"
 
 
 @pytest.mark.parametrize(
@@ -334,13 +299,14 @@ def test_no_program_that_the_repository_names_is_started(dirty):
     undoing.write(
         dirty.root, dirty.blobs, undoing.plan(dirty.root, dirty.blobs, steps).changes, Written(), after_crash=False
     )
-    assert (dirty.root / ".git/HEAD").read_text() == "ref: refs/heads/mine\n"
+    assert sh(dirty.root, "git symbolic-ref HEAD") == "refs/heads/mine"
     assert not (dirty.base / "ran").exists()
 
 
 def test_a_lock_or_a_missing_git_is_an_obstacle_and_a_deleted_repository_needs_no_git(dirty, monkeypatch):
     before, steps = dirty.git(), dirty.run("git tag v1")
     for lock in (".git/index.lock", ".git/refs/tags/v1.lock"):
+        (dirty.root / lock).parent.mkdir(exist_ok=True)
         (dirty.root / lock).touch()
         assert f"{lock} exists" in git_revert.obstacle(dirty.root, steps)
         (dirty.root / lock).unlink()
