@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 MAX_FILE_BYTES = 32 << 20
+"""A larger file is never held in memory. Where it is saved, that is as a stream."""
+MAX_STREAM_BYTES = 8 << 30
 """A larger file is not saved. Its stamp still shows that it changed."""
 PIPE, SOCKET = "pipe", "socket:"
 """A named pipe's stamp, and the start of a socket's."""

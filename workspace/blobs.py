@@ -1,35 +1,45 @@
-"""The blob store: bytes under their SHA-256, in one SQLite file that every owner shares."""
+"""The blob store: bytes under their SHA-256, in one SQLite file that every owner shares.
+
+Large content is given and read back as a stream. It is stored as chunks, and its own row lists their digests.
+"""
 
 import errno
 import fcntl
 import hashlib
 import os
+import re
 import sqlite3
 import threading
 import time
 import zlib
-from collections.abc import Callable, Container, Generator, Sequence
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ..domain.errors import StoreError
+from .chunks import chunks_of
 
-FORMAT = 1
+FORMAT = 2
+"""A store has format 1 until it holds a blob that needs others, which a collection of that format would not keep."""
 BUSY_S = 60
 # A commit holds the write lock that all owners share, so its size is bounded.
 BATCH_BYTES = 8 << 20
 BATCH_BLOBS = 8000
 
-_RAW, _ZLIB = 0, 1
+Content = bytes | Iterable[bytes]
+"""All the bytes, or a stream of blocks."""
+
+_RAW, _ZLIB, _CHUNKS, _INDEX = 0, 1, 2, 3
+_DIGEST = re.compile(rb'"([0-9a-f]{64})"')
 _SAMPLE = 16 << 10
-_SCHEMA = f"""
+_SCHEMA = """
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS blobs (
     id INTEGER PRIMARY KEY, digest BLOB NOT NULL UNIQUE, put_at REAL NOT NULL, codec INTEGER NOT NULL,
     data BLOB NOT NULL
 );
 CREATE TABLE IF NOT EXISTS notes (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
 COMMIT;
 """
 # Putting bytes again repairs a damaged copy of them.
@@ -47,8 +57,11 @@ class LostBlobError(StoreError):
     """The store works, but this content is missing from it or damaged."""
 
 
-def digest_of(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+def digest_of(data: Content) -> str:
+    whole = hashlib.sha256()
+    for block in (data,) if isinstance(data, bytes) else data:
+        whole.update(block)
+    return whole.hexdigest()
 
 
 @contextmanager
@@ -78,19 +91,52 @@ class Blobs:
         self._mutex = threading.Lock()
         self._db: sqlite3.Connection | None = None
 
-    def put(self, data: bytes) -> str:
+    def put(self, data: Content) -> str:
         """Save `data` durably, and return its digest."""
+        if not isinstance(data, bytes):
+            return self._put_stream(data)
         digest = digest_of(data)
         self.put_many([(digest, data)])
         return digest
 
+    def _put_stream(self, blocks: Iterable[bytes]) -> str:
+        whole, batch, parts, known = hashlib.sha256(), Batch(self), list[str](), set[str]()
+        for chunk in chunks_of(blocks):
+            whole.update(chunk)
+            if (part := digest_of(chunk)) not in known and not self._renew(part):
+                batch.put(chunk)
+            parts.append(part)
+            known.add(part)
+        batch.flush()
+        if len(parts) > 1:
+            self._put_rows([(whole.hexdigest(), _CHUNKS, bytes.fromhex("".join(parts)))])
+        return whole.hexdigest()
+
+    def _renew(self, digest: str) -> bool:
+        """Counts a blob as put now, if it is there and undamaged. That is quicker than putting it again."""
+        if not self.intact([digest]):
+            return False
+        with self._writing() as db:
+            sql = "UPDATE blobs SET put_at = ? WHERE digest = ?"
+            return db.execute(sql, (time.time(), bytes.fromhex(digest))).rowcount > 0
+
+    def put_index(self, data: bytes) -> str:
+        """Save JSON that names other blobs. They are kept for as long as it is."""
+        digest = digest_of(data)
+        self._put_rows([(digest, _INDEX, zlib.compress(data, 1))])
+        return digest
+
     def put_many(self, blobs: Sequence[tuple[str, bytes]]) -> None:
         """Save (digest, data) pairs in one durable commit."""
+        self._put_rows([(digest, *_pack(data)) for digest, data in blobs])
+
+    def _put_rows(self, rows: Sequence[tuple[str, int, bytes]]) -> None:
         now = time.time()
-        rows = [(bytes.fromhex(digest), now, *_pack(data)) for digest, data in blobs]
         with self._writing() as db:
-            self._check_free_space(sum(len(row[-1]) for row in rows))
-            db.executemany(_PUT, rows)
+            self._check_free_space(sum(len(data) for _, _, data in rows))
+            db.executemany(_PUT, [(bytes.fromhex(digest), now, codec, data) for digest, codec, data in rows])
+            if any(codec >= _CHUNKS for _, codec, _ in rows):
+                db.execute(f"PRAGMA user_version = {FORMAT}")
 
     def _check_free_space(self, size: int) -> None:
         """Refuse a write that would nearly fill the disk, so that the ledger can still record the failure."""
@@ -101,19 +147,42 @@ class Blobs:
 
     def get(self, digest: str) -> bytes:
         """The bytes with this digest. They are verified, so damage never reaches a workspace."""
+        return b"".join(self.stream(digest))
+
+    def stream(self, digest: str) -> Iterator[bytes]:
+        """The same in blocks, for content of any size. They are known to be right only once the last has come."""
+        codec, packed = self._row(digest, digest)
+        rows = (self._row(part, digest) for part in _named(codec, packed)) if codec == _CHUNKS else [(codec, packed)]
+        whole = hashlib.sha256()
+        for row in rows:
+            if (data := _unpack(*row)) is None:
+                raise self._lost(digest, "damaged")
+            whole.update(data)
+            yield data
+        if whole.hexdigest() != digest:
+            raise self._lost(digest, "damaged")
+
+    def verify(self, digest: str) -> None:
+        """Raises `LostBlobError` unless the content can be read back."""
+        for _ in self.stream(digest):
+            pass
+
+    def _row(self, digest: str, whole: str) -> tuple[int, bytes]:
         try:
             key = bytes.fromhex(digest)
         except ValueError:
             key = b""
         with self._connected() as db:
             rows = db.execute("SELECT codec, CAST(data AS BLOB) FROM blobs WHERE digest = ?", (key,)).fetchall()
-        data = _unpack(*rows[0]) if rows else None
-        if data is None or digest_of(data) != digest:
-            raise LostBlobError(
-                f"The saved copy {digest[:12]} in {self.folder} is {'damaged' if rows else 'missing'}, "
-                "so nothing is restored from it. Use your version control or a backup instead."
-            )
-        return data
+        if not rows:
+            raise self._lost(whole, "missing")
+        return rows[0]
+
+    def _lost(self, digest: str, how: str) -> LostBlobError:
+        return LostBlobError(
+            f"The saved copy {digest[:12]} in {self.folder} is {how}, "
+            "so nothing is restored from it. Use your version control or a backup instead."
+        )
 
     def intact(self, digests: Sequence[str]) -> set[str]:
         """Those that are there and undamaged. It reads hundreds at once, so they should be small."""
@@ -141,9 +210,9 @@ class Blobs:
             else:
                 db.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", (key, value))
 
-    def sweep(self, keep: Container[str], put_before: float) -> None:
-        """Remove what is neither in `keep` nor was put since `put_before`."""
-        last = 0
+    def sweep(self, keep: Iterable[str], put_before: float) -> None:
+        """Remove what is neither in `keep` nor was put since `put_before`, nor is named by one of those."""
+        last, keep = 0, self._with_named(set(keep), put_before)
         while True:
             with self._connected() as db:
                 rows = db.execute("SELECT id, digest FROM blobs WHERE id > ? ORDER BY id LIMIT 1000", (last,))
@@ -155,6 +224,16 @@ class Blobs:
                 # The age is tested by the DELETE itself: an owner may put the same bytes at any moment.
                 with self._writing() as db:
                     db.executemany("DELETE FROM blobs WHERE digest = ? AND put_at < ?", unused)
+
+    def _with_named(self, keep: set[str], put_before: float) -> set[str]:
+        with self._connected() as db:
+            rows = db.execute("SELECT digest, put_at FROM blobs WHERE codec >= ?", (_CHUNKS,)).fetchall()
+        unread: dict[str, float] = {key.hex(): put_at for key, put_at in rows}
+        while due := [digest for digest, put_at in unread.items() if digest in keep or put_at >= put_before]:
+            for digest in due:
+                del unread[digest]
+                keep.update(_named(*self._row(digest, digest)))
+        return keep
 
     def shrink(self) -> int:
         """Give free pages back to the disk, a few at a time. Returns how many bytes that was."""
@@ -230,8 +309,10 @@ class Batch:
         self._waiting: dict[str, bytes] = {}
         self._bytes = 0
 
-    def put(self, data: bytes, stored: Container[str] = ()) -> str:
+    def put(self, data: Content, stored: Container[str] = ()) -> str:
         """`stored` holds digests that are known to be in the store and safe from gc."""
+        if not isinstance(data, bytes):
+            return self._blobs.put(data)
         digest = digest_of(data)
         if digest not in stored and digest not in self._waiting:
             self._waiting[digest] = data
@@ -270,6 +351,13 @@ def _pack(data: bytes) -> tuple[int, bytes]:
 
 def _unpack(codec: int, packed: bytes) -> bytes | None:
     try:
-        return zlib.decompress(packed) if codec == _ZLIB else packed
+        return zlib.decompress(packed) if codec in (_ZLIB, _INDEX) else packed
     except zlib.error:
         return None
+
+
+def _named(codec: int, packed: bytes) -> list[str]:
+    """The digests of a large blob's chunks, or those in an index."""
+    if codec == _CHUNKS:
+        return [packed[start : start + 32].hex() for start in range(0, len(packed), 32)]
+    return [digest.decode() for digest in _DIGEST.findall(_unpack(codec, packed) or b"")]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..domain import platform
 from ..domain.errors import StoreError
-from ..domain.files import Change, Entry
+from ..domain.files import MAX_STREAM_BYTES, Change, Entry
 from . import inplace
 from .blobs import Blobs, digest_of
 from .entries import (
@@ -18,11 +18,11 @@ from .entries import (
     Parents,
     Stat,
     entry_of,
+    keep_file,
     listable,
     lstat,
     parent_of,
     read_entry,
-    read_file,
     read_locked_entry,
     stat_of,
     sync,
@@ -44,9 +44,9 @@ def without_link_hint(entry: Entry | None) -> Entry | None:
     return replace(entry, stamp=None) if entry and entry.digest and entry.stamp else entry
 
 
-def observe(root: Path, path: str, blobs: Blobs) -> Entry | None:
+def observe(root: Path, path: str, blobs: Blobs, limit: int = MAX_STREAM_BYTES) -> Entry | None:
     """What is at the path now, with a file's bytes saved. None also when a parent is not a real folder."""
-    return read_entry(root, path, blobs.put)
+    return read_entry(root, path, blobs.put, limit)
 
 
 def matches(root: Path, path: str, entry: Entry | None) -> bool:
@@ -67,7 +67,6 @@ def apply(root: Path, change: Change, blobs: Blobs, *, synced: bool = True) -> N
     after = change.after
     if after is not None and not after.saved:
         raise OSError(errno.ENODATA, "Its content was not saved", change.path)
-    data = blobs.get(after.digest) if after and after.digest else b""
     try:
         with parent_of(root, change.path, create=after is not None) as (folder, name):
             found = _lstat(folder, name)
@@ -80,7 +79,7 @@ def apply(root: Path, change: Change, blobs: Blobs, *, synced: bool = True) -> N
             elif after.kind == "special":
                 _make_pipe(folder, name, found, after.mode)
             else:
-                _make_file(folder, name, found, change, after, data, blobs)
+                _make_file(folder, name, found, change, after, blobs)
             if synced:
                 sync(folder)
     except OSError as error:
@@ -120,12 +119,12 @@ def prepare(parents: Parents, change: Change, blobs: Blobs) -> Prepared | None:
         if old := _lstat(folder, name):
             if not stat.S_ISREG(old.st_mode) or old.st_nlink > 1:
                 return None
-            found, data = read_file(folder, name, stat_of(old))
-            if data is None or found != stat_of(old) or entry_of(found, digest_of(data)) != before:
+            found, digest = keep_file(folder, name, stat_of(old), digest_of)
+            if found != stat_of(old) or entry_of(found, digest) != before:
                 return None
         elif before:
             return None
-        content, temporary = blobs.get(after.digest), _temporary_name(name)
+        content, temporary = blobs.stream(after.digest), _temporary_name(name)
         fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
         try:
             _fill(fd, folder, name, old, content, after.mode)
@@ -207,27 +206,27 @@ def _make_pipe(folder: int, name: str, found: os.stat_result | None, mode: int) 
 
 
 def _make_file(
-    folder: int, name: str, found: os.stat_result | None, change: Change, after: Entry, data: bytes, blobs: Blobs
+    folder: int, name: str, found: os.stat_result | None, change: Change, after: Entry, blobs: Blobs
 ) -> None:
     old = found if found is not None and stat.S_ISREG(found.st_mode) else None
     may_rewrite = old is not None and after.stamp != DETACHED
     if not (may_rewrite and old and old.st_nlink > 1):
         try:
             with _replacing(folder, name, found) as temporary, _new_file(folder, temporary) as fd:
-                _fill(fd, folder, name, old, data, after.mode)
+                _fill(fd, folder, name, old, blobs.stream(after.digest or ""), after.mode)
                 os.fsync(fd)
             return
         except OSError as error:
             # A file in a read-only folder, or one that is a mount point, can be written but not replaced.
             if not may_rewrite or error.errno not in (errno.EACCES, errno.EPERM, errno.EBUSY):
                 raise
-    inplace.rewrite(folder, name, change, data, after.mode, blobs)
+    inplace.rewrite(folder, name, change, blobs.get(after.digest or ""), after.mode, blobs)
 
 
-def _fill(fd: int, folder: int, name: str, old: os.stat_result | None, data: bytes, mode: int) -> None:
-    view = memoryview(data)
-    while view:
-        view = view[os.write(fd, view) :]
+def _fill(fd: int, folder: int, name: str, old: os.stat_result | None, blocks: Iterable[bytes], mode: int) -> None:
+    for view in map(memoryview, blocks):
+        while view:
+            view = view[os.write(fd, view) :]
     if old is not None:
         _copy_metadata(fd, folder, name, old)
     # After the chown, which clears the set-id bits. Some file systems have no modes to set.

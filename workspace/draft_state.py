@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from ..domain.caches import CACHE_FOLDERS
-from ..domain.files import MAX_FILE_BYTES, Change, Entry
+from ..domain.files import MAX_STREAM_BYTES, Change, Entry
 from ..domain.names import quoted
 from ..domain.plain import plain
 from . import layers
@@ -235,7 +235,7 @@ class Reading:
         self._new.bases[path] = base
         if base and base.kind != "folder" and base != self._new.wanted(path) and (found := lstat(self._root, path)):
             if not base.saved:
-                raise UnsupportedError(f"{name} is over {MAX_FILE_BYTES >> 20} MiB, unreadable, or not a plain file")
+                raise UnsupportedError(f"{name} is over {MAX_STREAM_BYTES >> 30} GiB, unreadable, or not a plain file")
             if found.st_ctime_ns > self._changed_since_ns:
                 raise UnsupportedError(f"Someone changed {name} in the workspace at the same time")
             if found.st_nlink > 1 and self._new.wanted(path) and not ignored:
@@ -246,6 +246,6 @@ class Reading:
         if entry is None or entry.kind == "folder":
             return
         if not entry.saved or entry.kind == "special":
-            raise UnsupportedError(f"{name} is over {MAX_FILE_BYTES >> 20} MiB, or not a plain file")
+            raise UnsupportedError(f"{name} is over {MAX_STREAM_BYTES >> 30} GiB, or not a plain file")
         if not ignored and (found := lstat(self._upper, path)) and found.st_nlink > 1:
             raise UnsupportedError(f"{name} is a hard link, which a draft does not keep")

@@ -3,14 +3,15 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
 
 from ..domain import platform
-from ..domain.files import MAX_FILE_BYTES, PIPE, SOCKET, Entry
+from ..domain.files import MAX_FILE_BYTES, MAX_STREAM_BYTES, PIPE, SOCKET, Entry
+from .blobs import Content
 
 Stat = tuple[int, int, int, int, int]
 """Mode, size, mtime, ctime and inode. No program can put a ctime back."""
@@ -19,6 +20,10 @@ stat_of: Callable[[os.stat_result], Stat] = attrgetter("st_mode", "st_size", "st
 ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _READ_ATTEMPTS = 3
+_BLOCK_BYTES = 1 << 20
+
+Keep = Callable[[Content], str]
+"""Is given a file's bytes, and returns their digest."""
 
 
 def entry_of(found: Stat, content: str | None) -> Entry:
@@ -64,6 +69,35 @@ def read_file(folder: int, name: str, found: Stat) -> tuple[Stat, bytes | None]:
     return found, None
 
 
+def keep_file(
+    folder: int, name: str, found: Stat, keep: Keep, limit: int = MAX_STREAM_BYTES
+) -> tuple[Stat, str | None]:
+    """Like `read_file` for a file of up to `limit` bytes, but gives the digest. A large one is kept as a stream."""
+    if found[1] > limit:
+        return found, None
+    if found[1] <= MAX_FILE_BYTES:
+        found, data = read_file(folder, name, found)
+        return found, None if data is None else keep(data)
+
+    def blocks(fd: int) -> Iterator[bytes]:
+        for start in range(0, found[1], _BLOCK_BYTES):
+            yield os.pread(fd, _BLOCK_BYTES, start)
+
+    try:
+        fd = os.open(name, _READ, dir_fd=folder)
+    except FileNotFoundError:
+        raise
+    except OSError:
+        return found, None
+    try:
+        digest, after = keep(blocks(fd)), stat_of(os.fstat(fd))
+    except OSError:
+        return found, None
+    finally:
+        os.close(fd)
+    return after, digest if after == found else None
+
+
 @contextmanager
 def parent_of(root: Path, path: str, *, create: bool = False) -> Generator[tuple[int, str]]:
     """The open folder that holds `path`, and its name there. A symlink on the way is an OSError."""
@@ -107,26 +141,25 @@ def lstat(root: Path, path: str) -> os.stat_result | None:
         raise
 
 
-def read_entry(root: Path, path: str, keep: Callable[[bytes], str]) -> Entry | None:
-    """What is at `path` now. `keep` is given a file's bytes, and returns their digest."""
+def read_entry(root: Path, path: str, keep: Keep, limit: int = MAX_STREAM_BYTES) -> Entry | None:
+    """What is at `path` now. A file over `limit` is not read."""
     try:
         with parent_of(root, path) as (folder, name):
-            return entry_in(folder, name, os.lstat(name, dir_fd=folder), keep)
+            return entry_in(folder, name, os.lstat(name, dir_fd=folder), keep, limit)
     except OSError as error:
         if error.errno in ABSENT:
             return None
         raise
 
 
-def entry_in(folder: int, name: str, status: os.stat_result, keep: Callable[[bytes], str]) -> Entry:
+def entry_in(folder: int, name: str, status: os.stat_result, keep: Keep, limit: int = MAX_STREAM_BYTES) -> Entry:
     found = stat_of(status)
     if stat.S_ISREG(found[0]):
-        found, data = read_file(folder, name, found)
-        return entry_of(found, None if data is None else keep(data))
+        return entry_of(*keep_file(folder, name, found, keep, limit))
     return entry_of(found, os.readlink(name, dir_fd=folder) if stat.S_ISLNK(found[0]) else None)
 
 
-def read_locked_entry(root: Path, path: str, keep: Callable[[bytes], str]) -> Entry | None:
+def read_locked_entry(root: Path, path: str, keep: Keep) -> Entry | None:
     """Like `read_entry`, but it also reads a locked file of the user's. That moves its ctime, so no scan does this."""
     found = read_entry(root, path, keep)
     if found is None or not found.locked:

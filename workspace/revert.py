@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..domain.files import Change, Entry
+from ..domain.files import MAX_FILE_BYTES, MAX_STREAM_BYTES, Change, Entry
 from .blobs import Batch, Blobs
 from .disk import DETACHED, via_link, without_link_hint
 from .entries import ABSENT, Parents, entry_in, listable, parent_of, read_entry, read_locked_entry, with_permissions
@@ -105,7 +105,10 @@ class _Planner:
 
     def _observe_one(self, path: str, folder: int, name: str) -> None:
         found = os.lstat(name, dir_fd=folder)
-        now = self._now[path] = entry_in(folder, name, found, lambda data: self._batch.put(data, self._intact))
+        # A large file that a step knows only by its stamp has to be compared by that.
+        stamped = found.st_size > MAX_FILE_BYTES and not all(self._steps[i].revertible for i in self._positions[path])
+        limit = MAX_FILE_BYTES if stamped else MAX_STREAM_BYTES
+        now = self._now[path] = entry_in(folder, name, found, lambda data: self._batch.put(data, self._intact), limit)
         if _is_unreadable(now) and self._left_with_mode(path, now):
             self._enter(path)
         if now.kind == "file" and found.st_nlink > 1:

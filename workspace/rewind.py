@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..domain.files import Change, Entry
+from ..domain.files import MAX_FILE_BYTES, Change, Entry
 from .blobs import Blobs, LostBlobError
 from .merge import MergeError, merge
 
@@ -36,7 +36,7 @@ def _rewind(now: Entry | None, steps: Sequence[Change], blobs: Blobs) -> tuple[E
         if target != now:
             _require_lossless(now, target)
             if target and target.digest:
-                blobs.get(target.digest)
+                blobs.verify(target.digest)
     except LostBlobError as error:
         raise ConflictError("its saved copy is missing or damaged") from error
     return target, merged
@@ -71,6 +71,8 @@ def _reconcile(now: Entry | None, step: Change, blobs: Blobs) -> Entry | None:
         raise ConflictError("replaced since")
     if not (now.digest and before.digest and after.digest):
         raise ConflictError("changed since, and its content was not saved (too large or unreadable)")
+    if max(now.size, before.size, after.size) > MAX_FILE_BYTES:
+        raise ConflictError("changed since, and it is too large to merge")
     try:
         data = merge(blobs.get(after.digest), blobs.get(now.digest), blobs.get(before.digest))
     except MergeError as error:

@@ -251,7 +251,7 @@ async def test_an_ignored_folder_is_one_line_unless_only_the_draft_ignores_it(sh
     ("command", "why"),
     [
         ("seq 60 | xargs touch", "more than 50 paths"),
-        ("truncate -s 40M big", "over 32 MiB"),
+        ("truncate -s 9G big", "over 8 GiB"),
         ("git init -q sub", "cannot change a repository"),
         ("ln a.conf twin", "hard link"),
         ("chmod 700 .", "mode of the workspace"),
@@ -272,6 +272,14 @@ async def test_what_cannot_be_applied_exactly_is_taken_out_and_the_rest_stays(
     assert listed.endswith(".:\na.conf\nc.conf\ncfg\nd\n\nd:\n") and files(status) == ["a.conf", "b.conf", "d/f"]
     await drafting.approve(status.pending.id)
     assert shop.read("a.conf") == NEW
+
+
+async def test_a_draft_changes_a_large_file_and_undo_takes_that_back(shop, drafting):
+    sh(shop.ws, "truncate -s 33M shop.db")
+    await drafting.approve((await drafted(shop, drafting, "echo more >> shop.db")).pending.id)
+    assert (shop.ws / "shop.db").read_bytes() == bytes(33 << 20) + b"more\n"
+    await drafting.undo()
+    assert (shop.ws / "shop.db").read_bytes() == bytes(33 << 20)
 
 
 async def test_editing_a_secret_file_asks(shop, drafting):

@@ -1,5 +1,9 @@
+import json
 import os
+import random
 import sqlite3
+import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -7,7 +11,7 @@ import pytest
 from workspace_rig import Rig, in_child
 
 from interlock.domain.errors import StoreError
-from interlock.workspace.blobs import Blobs
+from interlock.workspace.blobs import Blobs, digest_of
 
 
 def tamper(folder, statement):
@@ -57,3 +61,56 @@ def test_a_newer_or_broken_store_is_refused_with_a_next_step(tmp_path):
     (tmp_path / "blobs.db").write_bytes(b"garbage" * 1000)
     with pytest.raises(StoreError, match="Move that folder"):
         blobs.put(b"x")
+
+
+def stored(folder):
+    with closing(sqlite3.connect(folder / "blobs.db")) as db:
+        return db.execute("SELECT COUNT(*) FROM blobs").fetchone()[0]
+
+
+def blocks(data):
+    return (data[start : start + (1 << 20)] for start in range(0, len(data), 1 << 20))
+
+
+@pytest.mark.parametrize("kind", ["binary", "text"])
+def test_a_stream_with_an_insertion_shares_most_chunks(tmp_path, kind):
+    text = b"".join(b"row %040d\n" % n for n in range(400_000))
+    data = text if kind == "text" else random.Random(1).randbytes(len(text))
+    changed = data[:1000] + b"inserted" * 50 + data[1000:]
+    with closing(Blobs(tmp_path)) as blobs:
+        assert blobs.put(blocks(data)) == digest_of(data)
+        before = stored(tmp_path)
+        assert blobs.get(blobs.put(blocks(changed))) == changed
+    assert before > 12
+    assert stored(tmp_path) - before <= 3
+
+
+def test_a_stream_takes_bounded_memory(tmp_path):
+    tracemalloc.start()
+    with closing(Blobs(tmp_path)) as blobs:
+        size = sum(map(len, blobs.stream(blobs.put(bytes([n + 11]) * (1 << 20) for n in range(64)))))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert size == 64 << 20
+    assert peak < 24 << 20
+
+
+def test_a_sweep_keeps_what_a_kept_index_names_with_its_chunks(tmp_path):
+    data = os.urandom(4 << 20)
+    with closing(Blobs(tmp_path)) as blobs:
+        large = blobs.put(blocks(data))
+        index = blobs.put_index(json.dumps([large]).encode())
+        blobs.sweep({index}, time.time() + 1)
+        assert blobs.get(large) == data
+        blobs.sweep(set(), time.time() + 1)
+    assert stored(tmp_path) == 0
+
+
+def test_a_damaged_chunk_is_refused_until_the_stream_is_put_again(tmp_path):
+    data = os.urandom(4 << 20)
+    with closing(Blobs(tmp_path)) as blobs:
+        digest = blobs.put(blocks(data))
+        tamper(tmp_path, "UPDATE blobs SET data = x'00' WHERE id = 2")
+        with pytest.raises(StoreError, match="damaged"):
+            blobs.verify(digest)
+        assert blobs.get(blobs.put(blocks(data))) == data
