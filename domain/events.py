@@ -120,6 +120,7 @@ class Reverted(Event):
     removed: Sequence[str] = ()
     titles: Mapping[str, str] = field(default_factory=dict[str, str])
     blocked: bool = False
+    already: Sequence[str] = ()
 
 
 class Rewound(Event):

@@ -1,5 +1,8 @@
 """The parts of git's state that count as effects, and their changes in git's own words."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 from .files import IN_GIT, Change, Entry
 
 WHOLE, HEAD, INDEX, STASH, OPERATION = "", "HEAD", "index", "refs/stash", "operation"
@@ -11,6 +14,23 @@ PUSH = "push"
 
 _REF_KINDS = {BRANCHES: "branch", REMOTES: "remote-tracking branch", "refs/tags/": "tag"}
 _VERBS = {(False, True): "created", (True, False): "deleted", (True, True): "changed"}
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """What one working tree has checked out."""
+
+    top: str
+    """The working tree's top folder, relative to the workspace."""
+    branch: str
+    """Empty if HEAD is detached."""
+    commit: str
+    """Empty before a branch's first."""
+    branches: Sequence[str]
+    """All that the repository has, so that a branch made later is known as new."""
+
+    def __str__(self) -> str:
+        return f"branch {self.branch}" if self.branch else f"commit {self.commit[:7]}"
 
 
 def split(path: str) -> tuple[str, str]:
@@ -29,6 +49,10 @@ def stashes(entry: Entry | None) -> list[str]:
 
 def adds_a_stash(change: Change) -> bool:
     return split(change.path)[1] == STASH and not set(stashes(change.after)) <= set(stashes(change.before))
+
+
+def moves_head(change: Change) -> bool:
+    return change.in_git and split(change.path)[1] in (HEAD, WHOLE)
 
 
 def is_push(change: Change) -> bool:

@@ -310,6 +310,8 @@ class Revert:
     """What to show for the ids of git and remote effects."""
     blocked: bool = False
     """Nothing was tried, as when git was locked. It does not count as one of the two tries of a conflict."""
+    already: tuple[str, ...] = ()
+    """Effects that were found as the revert would have left them, so that nothing was written."""
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from ..domain.caches import is_cache
 from ..domain.errors import AbortedError, StoreError, StoreUnavailableError
 from ..domain.events import Notice
 from ..domain.files import Change
-from ..domain.git import adds_a_stash
+from ..domain.git import adds_a_stash, moves_head
 from ..domain.records import Call
 from ..domain.tasks import in_thread
 from ..domain.text import some_of
@@ -24,6 +24,7 @@ from ..ledger import calls, changes, effects, runs
 from ..ledger.changes import FileStep, Watch
 from ..ledger.owned import OwnedThread
 from ..shell.outcome import Ended
+from ..workspace import checkouts
 from ..workspace.attribution import Attribution
 from ..workspace.blobs import Blobs
 from ..workspace.diff import render
@@ -78,6 +79,12 @@ class Recorder:
 
         return [FileStep(call, change, doubtful(change), diff(index, change)) for index, change in enumerate(made)]
 
+    async def note_checkouts(self, run: str, workspace: str, made: Sequence[Change]) -> None:
+        """Records the branch that these changes belong to, so that a revert on another one can be refused."""
+        if made and (now := await in_thread(lambda _: checkouts.holding(Path(workspace), (c.path for c in made)))):
+            with self._thread.write() as tx:
+                runs.add_checkouts(tx, run, now, only=any(map(moves_head, made)))
+
     def watches(self) -> list[Watch]:
         return changes.watches(self._thread.db, self._thread.id) if self._thread.facts().in_flight else []
 
@@ -127,6 +134,7 @@ class Recorder:
         if source.abandoned:  # a person may have named these files already, without seeing what happened to them since
             listed = {effect.path or effect.git_path for effect in effects.of_run(db, source.run)}
             found = [step for step in found if not (step.doubtful and step.change.path in listed)]
+        await self.note_checkouts(source.run, workspace, [step.change for step in found])
         with self._thread.write() as tx:
             effects.record(tx, source.run, found, at)
             runs.add_not_covered(tx, source.run, not_covered)

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..domain import git
+from ..domain.caches import is_cache
 from ..domain.errors import AbortedError, StoreError, StoreUnavailableError
 from ..domain.events import Notice
 from ..domain.files import IN_GIT, Change
+from ..domain.git import Checkout
 from ..domain.records import Effect, Revert
 from ..domain.states import EffectChange, EffectState
 from ..domain.tasks import start_thread
@@ -17,7 +19,7 @@ from ..ledger.changes import FileStep
 from ..ledger.database import Database
 from ..ledger.owned import OwnedThread
 from ..ledger.reverts import Kind, Order
-from ..workspace import git_revert, undoing
+from ..workspace import checkouts, git_revert, undoing
 from ..workspace.blobs import Blobs
 from ..workspace.revert import Plan
 from ..workspace.writes import Written
@@ -28,6 +30,7 @@ OPEN = (EffectState.UNDECIDED, EffectState.KEPT, EffectState.CONFLICT, EffectSta
 _DOUBTFUL = "it may be your own work, or the only copy of something that was moved here; name it to revert it"
 _IN_PART = "reverted in part: the rest may be your own work, or was moved here; name it to revert that too"
 _PUSHED = "a push is beyond undo; what the remote has stays there"
+_ALREADY = "it was already as before the run"
 _LOST = "the folder was too large to save, so what it held cannot be restored"
 
 
@@ -42,6 +45,9 @@ class _Choice:
     in_part: set[str] = field(default_factory=set[str])
     """Those among `left` of which some steps do go back."""
     redo: bool = False
+    made_on: Sequence[Checkout] | None = None
+    made_at: float = 0
+    """For a run that was stored without its branch, which git's reflog may then give."""
 
     @property
     def files_stay(self) -> bool:
@@ -53,7 +59,16 @@ class _Choice:
 
         conflicts, left = by_key(planned.conflicts | self.lost), by_key(planned.left | self.left)
         unchanged = {*conflicts, *left.keys() - {self.effects[path].key for path in self.in_part}}
-        changed = [effect for effect in self.effects.values() if effect.key not in unchanged]
+        written = {change.path for change in planned.changes}
+        changed: list[Effect] = []
+        already: list[str] = []
+        for path, effect in self.effects.items():
+            if effect.key in unchanged:
+                continue
+            if path in written or f"{git.split(path)[0]}{IN_GIT}" in written:
+                changed.append(effect)
+            elif effect.key not in left:
+                already.append(effect.key)
         goes = EffectChange.DELETED if self.redo else EffectChange.CREATED
         return Revert(
             redo=self.redo,
@@ -63,6 +78,7 @@ class _Choice:
             removed=tuple(effect.key for effect in changed if effect.change is goes),
             titles={effect.id: effect.title for effect in self.effects.values() if effect.title},
             blocked=planned.blocked,
+            already=tuple(already),
         )
 
 
@@ -71,14 +87,18 @@ def _recorded(db: Database, run: str) -> dict[str, Effect]:
 
 
 def _choose(db: Database, thread: str, order: Order) -> _Choice:
-    listed = _recorded(db, order.run)
+    listed, made_on = _recorded(db, order.run), runs.checkouts(db, order.run)
+    empty = _Choice({}, made_on=made_on, made_at=changes.last_time(db, order.run) if made_on is None else 0)
     if order.kind is Kind.REDO:
         undone = reverts.get(db, thread, order.takes_back or 0)
         assert undone and undone.outcome
         keys = set(undone.outcome.changed)
-        return _Choice({p: e for p, e in listed.items() if e.key in keys}, list(undone.steps or ()), redo=True)
+        again = {p: e for p, e in listed.items() if e.key in keys}
+        return replace(empty, effects=again, steps=list(undone.steps or ()), redo=True)
     named = order.named and set(order.named)
-    choice = _Choice({p: e for p, e in listed.items() if e.state in OPEN and (not named or e.key in named)})
+    choice = replace(
+        empty, effects={p: e for p, e in listed.items() if e.state in OPEN and (not named or e.key in named)}
+    )
     made = changes.of_run(db, order.run)
     history = effects.by_path(made)
     for path in choice.effects:
@@ -128,7 +148,46 @@ def _plan(root: Path, blobs: Blobs, choices: Sequence[_Choice], refusal: str | N
             raise
         except (StoreError, OSError) as error:
             refusal = f"its present state could not be saved first: {error}"
-    return Plan(conflicts={step.path: refusal for step in steps}, blocked=True)
+    return _refused(steps, refusal)
+
+
+def _refused(steps: Sequence[Change], why: str) -> Plan:
+    return Plan(conflicts={step.path: why for step in steps}, blocked=True)
+
+
+def _absent(steps: Sequence[Change], planned: Plan) -> set[str]:
+    """The files that these steps changed, and in which the plan finds nothing to take back."""
+    first, last = ({step.path: step for step in order if not step.in_git} for order in (reversed(steps), steps))
+    changed = {path for path, step in last.items() if step.after != first[path].before and not step.folder_only}
+    return changed - {change.path for change in planned.changes} - planned.conflicts.keys()
+
+
+def _other_branch(root: Path, choice: _Choice, absent: set[str], heads: Mapping[str, Checkout]) -> str | None:
+    """Why the steps must wait for their own branch, if they must. `heads` stand in for what is checked out. Blocks."""
+    paths = (step.path for step in choice.steps if not step.folder_only and not is_cache(step.path))
+    for top, its in checkouts.by_top(root, paths).items():
+        made_on = choice.made_on
+        if made_on is None and not any(map(git.moves_head, choice.steps)):
+            made_on = filter(None, [checkouts.from_log(root, top, choice.made_at)])
+        earlier = [was for was in made_on or () if was.top == top]
+        if earlier and (now := heads.get(top) or checkouts.read(root, top)):
+            for was in earlier:
+                if checkouts.stayed_behind(root, was, now, set(its), absent.intersection(its)):
+                    place = "" if top.partition("/")[0] in (".", "..") else f" in {top}"
+                    return f"it was changed on {was}, and {now} is checked out{place}; switch back, and try again"
+    return None
+
+
+def _heads_before(root: Path, blobs: Blobs, planned: Plan) -> dict[str, Checkout]:
+    """What will be checked out once a plan that moves HEAD is carried out."""
+    moves = {change.path: change.after for change in planned.changes if git.moves_head(change)}
+    heads: dict[str, Checkout] = {}
+    for top, (path, *_) in checkouts.by_top(root, moves).items():
+        if (state := git_revert.saved(blobs, moves[path])) and (now := checkouts.read(root, top)):
+            head = state.parts.get(git.HEAD)
+            branch = (head.target or "").removeprefix(git.BRANCHES) if head and git.is_symbolic(head) else ""
+            heads[top] = replace(now, branch=branch, commit=state.commit)
+    return heads
 
 
 def preview(db: Database, blobs: Blobs, run_ids: Sequence[str], root: Path) -> dict[str, Revert]:
@@ -140,19 +199,34 @@ def preview(db: Database, blobs: Blobs, run_ids: Sequence[str], root: Path) -> d
         return {run: choice.outcome(planned) for run, choice in chosen.items()}
     # A ref can go back in one run and conflict in the one before, so git is planned run by run, as it will be written.
     of_files = {path: why for path, why in planned.conflicts.items() if IN_GIT not in path}
+    to_files = [change for change in planned.changes if not change.in_git]
     states: git_revert.States = {}
     outcomes: dict[str, Revert] = {}
+    absent = _absent([step for choice in chosen.values() for step in choice.steps], planned)
+    heads: dict[str, Checkout] = {}
     for run, choice in reversed(chosen.items()):
+        if why := _other_branch(root, choice, absent, heads):  # the rewind would end at this run
+            later = preview(db, blobs, list(reversed(outcomes)), root) if outcomes else {}
+            return {other: its.outcome(_refused(its.steps, why)) for other, its in chosen.items()} | later
         steps, stay = [s for s in choice.steps if s.in_git], choice.files_stay or bool(of_files.keys() & choice.effects)
         in_git = git_revert.plan(root, blobs, steps, keep_stashes=stay, states=states)
-        outcomes[run] = choice.outcome(replace(planned, conflicts=of_files | in_git.conflicts))
+        heads |= _heads_before(root, blobs, in_git)
+        outcomes[run] = choice.outcome(
+            Plan([*to_files, *in_git.changes], of_files | in_git.conflicts, left=planned.left)
+        )
     return outcomes
 
 
 async def record_intent(thread: OwnedThread, blobs: Blobs, order: Order, *, refusal: str | None) -> Order:
     choice, root = _choose(thread.db, thread.id, order), Path(runs.get(thread.db, order.run).workspace)
+
+    def plan() -> Plan:
+        planned = _plan(root, blobs, [choice], refusal)
+        why = None if planned.blocked else _other_branch(root, choice, _absent(choice.steps, planned), {})
+        return _refused(choice.steps, why) if why else planned
+
     with progress.reported(thread, lambda: f"Checking {len(choice.effects):,} effects against the workspace."):
-        planned = await start_thread(lambda: _plan(root, blobs, [choice], refusal))
+        planned = await start_thread(plan)
     expected = choice.outcome(planned)
     with thread.write() as tx:
         if not reverts.record_intent(tx, order.seq, planned.changes, expected):
@@ -160,7 +234,8 @@ async def record_intent(thread: OwnedThread, blobs: Blobs, order: Order, *, refu
     return replace(order, steps=tuple(planned.changes), outcome=expected)
 
 
-def finish(thread: OwnedThread, order: Order, written: Written, elsewhere: Revert) -> None:
+def finish(thread: OwnedThread, order: Order, written: Written, elsewhere: Revert, now: Sequence[Checkout]) -> None:
+    """`now` is what is checked out where the order wrote, and so where a redo of it belongs."""
     expected = order.outcome
     assert expected
     listed = effects.of_run(thread.db, order.run)
@@ -176,8 +251,10 @@ def finish(thread: OwnedThread, order: Order, written: Written, elsewhere: Rever
         removed=tuple(key for key in expected.removed if key not in conflicts),
         titles={effect.id: effect.name for effect in listed if effect.path is None},
     )
+    done = EffectState.KEPT if expected.redo else EffectState.REVERTED
     states: list[tuple[EffectState, Mapping[str, str | None]]] = [
-        (EffectState.KEPT if expected.redo else EffectState.REVERTED, dict.fromkeys(changed)),
+        (done, dict.fromkeys(changed)),
+        (done, dict.fromkeys(expected.already, None if expected.redo else _ALREADY)),
         (EffectState.KEPT, expected.left),  # also what was reverted only in part
         (EffectState.CONFLICT, conflicts),
     ]
@@ -185,6 +262,8 @@ def finish(thread: OwnedThread, order: Order, written: Written, elsewhere: Rever
         effects.keep_undecided(tx, order.run)
         for state, notes in states:
             effects.set_states(tx, order.run, state, {paths.get(key, key): note for key, note in notes.items()})
+        if now:
+            runs.add_checkouts(tx, order.run, now, only=not order.named or any(map(git.moves_head, written.applied)))
         reverts.finish(tx, order, written.applied, outcome)
         if told := _for_model(order, outcome, listed):
             inbox.notify(tx, told, run=order.run)
@@ -201,13 +280,13 @@ def _for_model(order: Order, outcome: Revert, listed: Sequence[Effect]) -> str |
     def line(label: str, keys: Sequence[str]) -> str:
         return f"\n{label}: {some_of([names.get(key, key) for key in keys], 60)}" if keys else ""
 
-    conflicts = list(outcome.conflicts)
+    conflicts, done = list(outcome.conflicts), [*outcome.changed, *outcome.already]
     if order.kind is Kind.REDO:
-        lines = line("Changed again as that run left them", outcome.changed) + line("Could not be put back", conflicts)
+        lines = line("Changed again as that run left them", done) + line("Could not be put back", conflicts)
         return f"The user took back a revert.{lines}"
-    settled = {*outcome.changed, *conflicts} - outcome.left.keys()
+    settled = {*done, *conflicts} - outcome.left.keys()
     stay = [e.key for e in listed if e.state in OPEN and e.state is not EffectState.CONFLICT and e.key not in settled]
     lines = line("Kept", stay) + line("Could not be reverted", conflicts)
     if order.kind is Kind.ROLLBACK:
         return f"Some changes of a run that the user took back are still in place.{lines}" if lines else None
-    return f"The user went over what an earlier run had changed.{line('Reverted', outcome.changed)}{lines}"
+    return f"The user went over what an earlier run had changed.{line('Reverted', done)}{lines}"

@@ -170,7 +170,9 @@ def _joined(outcomes: Sequence[Revert], *, redo: bool) -> Revert:
         removed |= dict.fromkeys(one.changed, False) | dict.fromkeys(one.removed, True)
     titles = {key: title for one in outcomes for key, title in one.titles.items()}
     blocked = any(one.blocked for one in outcomes)
-    return Revert(redo, tuple(changed), conflicts, left, tuple(key for key in changed if removed[key]), titles, blocked)
+    already = dict.fromkeys(key for one in outcomes for key in one.already if not (key in changed or key in conflicts))
+    gone = tuple(key for key in changed if removed[key])
+    return Revert(redo, tuple(changed), conflicts, left, gone, titles, blocked, tuple(already))
 
 
 def renamed_workspace(controls: Controls, name: str) -> str | None:

@@ -88,6 +88,10 @@ def of_call(db: Database, thread: str, call: str) -> list[FileStep]:
     return [_step(row) for row in rows]
 
 
+def last_time(db: Database, run: str) -> float:
+    return db.value("SELECT MAX(at) FROM changes WHERE run = ?", run) or 0
+
+
 def recorded_since(db: Database, watch: Watch) -> tuple[dict[str, Entry | None], set[str]]:
     """What other calls, of any thread, have left at each path since a watch's last scan.
 

@@ -189,6 +189,7 @@ MIGRATIONS: dict[str, str] = {
     "009_no_rehearsals": _NO_REHEARSALS,
     "010_one_sandbox": _ONE_SANDBOX,
     "011_grants": _GRANTS,
+    "012_checkouts": "ALTER TABLE runs ADD COLUMN checkouts TEXT",
 }
 
 THREAD_TABLES = (

@@ -71,7 +71,7 @@ def _outcome(stored: str | None) -> Revert | None:
     if stored is None:
         return None
     values = json.loads(stored)
-    return Revert(**values | {"changed": tuple(values["changed"]), "removed": tuple(values.get("removed", ()))})
+    return Revert(**values | {name: tuple(values.get(name, ())) for name in ("changed", "removed", "already")})
 
 
 def _order(row: Row | None) -> Order | None:
@@ -191,12 +191,14 @@ def set_state(tx: Tx, seq: int | None, state: str) -> None:
 def finish(tx: Tx, done: Order, applied: Sequence[Change], outcome: Revert) -> None:
     before = latest_outcome(tx.db, tx.thread, done.run)
     _save(tx, done.seq, "done", applied, outcome)
-    # The next undo or redo tries the conflicts again. Only when a second try has brought nothing does it move on.
+    # The next undo tries the conflicts again, and moves on when that has brought nothing. A redo never moves on.
     tried = before if before and before.conflicts and before.redo == outcome.redo else None
     no_progress = (
-        tried is not None and not (tried.blocked or outcome.blocked) and set(outcome.changed) <= set(tried.changed)
+        tried is not None
+        and not (tried.blocked or outcome.blocked)
+        and {*outcome.changed, *outcome.already} <= {*tried.changed, *tried.already}
     )
-    if done.kind is Kind.REDO and (not outcome.conflicts or no_progress):
+    if done.kind is Kind.REDO and not outcome.conflicts:
         set_state(tx, done.takes_back, "taken_back")
     if outcome.blocked:  # the rest of its batch counts on this order, so it waits for the command to be repeated
         tx.db.run("DELETE FROM reverts WHERE thread = ? AND state = 'open'", tx.thread)

@@ -5,12 +5,13 @@ from other facts (see `status.py`), so that they cannot disagree with them.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ..domain.causes import Cause, CauseCode
 from ..domain.clock import stamp
 from ..domain.errors import UnknownIdError
 from ..domain.events import RunChanged, RunEnded, RunStarted
+from ..domain.git import Checkout
 from ..domain.messages import Usage
 from ..domain.plain import plain
 from ..domain.records import Receipt, Run
@@ -191,6 +192,19 @@ def just_rejected(db: Database, run: str, fingerprint: str) -> bool:
 
 def forget_rejection(tx: Tx, run: str) -> None:
     tx.db.run("UPDATE runs SET rejected = NULL, rejections = 0 WHERE id = ? AND rejected IS NOT NULL", run)
+
+
+def checkouts(db: Database, run: str) -> list[Checkout] | None:
+    """The branches on which the run's changes were made. None for a run that was stored without them."""
+    stored = db.value("SELECT checkouts FROM runs WHERE id = ?", run)
+    return None if stored is None else [Checkout(**values) for values in json.loads(stored)]
+
+
+def add_checkouts(tx: Tx, run: str, now: Sequence[Checkout], *, only: bool = False) -> None:
+    """`only` forgets the other branches of these working trees, for when Interlock itself has moved HEAD."""
+    was = checkouts(tx.db, run) or []
+    kept = [old for old in was if not any(old.top == new.top and (only or old.branch == new.branch) for new in now)]
+    tx.db.run("UPDATE runs SET checkouts = ? WHERE id = ?", json.dumps(plain([*kept, *now])), run)
 
 
 def add_not_covered(tx: Tx, run: str, paths: Iterable[str]) -> None:

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from ..domain.errors import AbortedError
 from ..domain.steps import Facts
+from ..domain.tasks import start_thread
 from ..effects import progress, reverting
 from ..ledger import reverts, rewinds, runs, threads
 from ..ledger.reverts import Kind, Order
 from ..work import locking
 from ..work.context import Context
 from ..work.remote import compensate_all
-from ..workspace import undoing
+from ..workspace import checkouts, undoing
 from ..workspace.writes import Written
 
 
@@ -47,8 +48,9 @@ async def _carry_out(ctx: Context, order: Order) -> None:
         write = partial(undoing.write, Path(workspace), blobs, steps, done, after_crash=after_crash)
         with progress.reported(thread, lambda: f"Reverting: {len(done.applied):,} of {len(steps):,} changes."):
             await ctx.in_flight.change_files("a revert", write)
+        now = await start_thread(lambda: checkouts.holding(Path(workspace), (change.path for change in done.applied)))
     finally:
         lock.release()
-    reverting.finish(thread, order, done, await compensate_all(ctx, order))
+    reverting.finish(thread, order, done, await compensate_all(ctx, order), now)
     if order.kind is Kind.ROLLBACK:
         ctx.histories.clear()

@@ -29,7 +29,7 @@ def can_revert(effect: Effect) -> bool:
 
 def state_word(effect: Effect) -> str:
     if effect.state is EffectState.REVERTED and effect.path:
-        return "removed" if effect.change is EffectChange.CREATED else "restored"
+        return "untouched" if effect.note else "removed" if effect.change is EffectChange.CREATED else "restored"
     return effect.state.value
 
 
@@ -78,6 +78,7 @@ def revert_sentences(revert: Revert | events.Reverted) -> list[Sentence]:
         "Restored": [_shown(path) for path in files if path not in removed],
         "Removed": [path for path in files if path in removed],
         "Done again" if revert.redo else "Taken back": [revert.titles[k] for k in revert.changed if k in revert.titles],
+        "Needed no change": [revert.titles.get(key, _shown(key)) for key in revert.already if not is_cache(key)],
         "Also": [f"{counted(len(caches), 'file')} in tool caches"] if caches else [],
     }
     done = [Sentence("done", f"{verb}: {some_of(names, _NAMED)}.") for verb, names in groups.items() if names]

@@ -258,7 +258,8 @@ def revert_lines(status: Status, *, in_chat: bool = False) -> Iterator[Line]:
         if revert.conflicts:
             yield [("red", conflict_words(revert))]
         if set(revert.conflicts) - remote and not revert.blocked:
-            yield [("dim", f"`{'redo' if revert.redo else 'undo'}` tries a conflict twice in all, and then moves on.")]
+            again = "`redo` can be repeated until it works." if revert.redo else None
+            yield [("dim", again or "`undo` tries a conflict twice in all, and then moves on.")]
         if any(effect.key in revert.left and effect.revertible for effect in status.effects):
             yield [("dim", "To name one: "), command("review", status.thread, "--revert", "PATH")]
     if status.note:

@@ -49,6 +49,7 @@ async def write_stage(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
     async with ctx.recorder.scanning:
         # What jobs have changed so far comes before these edits.
         await ctx.recorder.record_locked(ctx.recorder.watches())
+        await ctx.recorder.note_checkouts(run.id, run.workspace, [c for p in proposals.values() for c in p.changes])
         if not stage or not ctx.thread.dispatch(*stage):
             return
         relay = asyncio.create_task(relay_stop())
