@@ -12,11 +12,13 @@ _SECRET_NAME = re.compile(
       | (client_secret|service[_-]?account).*\.json""",
     re.VERBOSE | re.DOTALL,
 )
-_SECRET_PLACE = re.compile(r"(^|/)(\.ssh/|\.gnupg/|\.docker/config\.json$|\.kube/config$|gh/hosts\.yml$)")
+_SECRET_PLACE = re.compile(
+    r"(^|/)(\.ssh/|\.gnupg/|\.docker/config\.json$|\.kube/config$|gh/hosts\.yml$|\.?secrets/[^/.]+(\.txt)?$)"
+)
 _PUBLIC_NAME = re.compile(r"[._-](example|sample|template|dist|defaults?)(\.|$)|^(example|sample)\.|\.pub$")
 SETTINGS_FILES = frozenset(
     {".npmrc", ".yarnrc", ".yarnrc.yml", ".pypirc", "pip.conf", "uv.toml", "bunfig.toml", "gradle.properties"}
-    | {"local.properties", "nuget.config", "auth.json", "token.json", ".mcp.json", "settings.local.json"}
+    | {"local.properties", "nuget.config", "auth.json", "token.json", ".mcp.json", "settings.local.json", "go.env"}
 )
 """Each of these is a secret only if it holds one."""
 # The header alone also appears in code that parses keys, so the start of a body must follow it.
@@ -33,7 +35,7 @@ _CREDENTIAL = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _SECRET_VARIABLE = re.compile(
-    r"TOKEN(?!IZER)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|APIKEY|_PWD$"
+    r"TOKEN(?!IZER)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|APIKEY|_PWD$|(SSH|DB|PG|SQL)PASS"
     r"|(^|_)(KEYS?|PASS|PW|PIN|PAT|AUTH|DSN|SALT|JWT)(_|$)",
     re.IGNORECASE,
 )

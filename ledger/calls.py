@@ -150,6 +150,11 @@ def result(db: Database, call: str) -> str | None:
     return db.value("SELECT COALESCE(ending, result) FROM calls WHERE id = ?", call)
 
 
+def any_result_holds(db: Database, thread: str, text: str) -> bool:
+    """`text` has no `%` or `_` in it."""
+    return bool(db.value("SELECT 1 FROM calls WHERE thread = ? AND result LIKE ? LIMIT 1", thread, f"%{text}%"))
+
+
 def late_result(db: Database, call: str) -> str | None:
     return db.value("SELECT late FROM calls WHERE id = ?", call)
 

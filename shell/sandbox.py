@@ -25,6 +25,7 @@ from .namespaces import Namespaces
 from .toolchains import Toolchains, credential_paths, followed, home_of
 
 _AREAS = ("/tmp", "/var/tmp", "/run", "/var/run", "/home", "/root", "/Users", "/mnt", "/media")
+_SYSTEM = ("usr", "etc", "opt", "var", "nix", "gnu", "snap", "dev")
 _AREA_VARIABLES = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR")
 _SYSTEM_SECRETS = (
     "/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssl/private",
@@ -99,10 +100,12 @@ def digest(name: str | Path) -> str:
     return hashlib.sha256(os.fsencode(name)).hexdigest()[:24]
 
 
-def private_areas(environment: Mapping[str, str]) -> list[Path]:
+def private_areas(environment: Mapping[str, str], workspace: Path) -> list[Path]:
     """The folders of which a command gets a private, empty one. None is inside another."""
     homes = [home_of(environment), Path.home()]
     named = [*_AREAS, *homes, *(home.parent for home in homes if home.parent.name.lower() in ("home", "users"))]
+    # Whoever keeps one project in /srv or /data keeps others there too.
+    named += [Path("/", top) for top in workspace.parts[1:2] if top not in _SYSTEM]
     named += [value for name in _AREA_VARIABLES if os.path.isabs(value := environment.get(name, ""))]
     real = {Path(os.path.realpath(path)) for path in named if os.path.isdir(path)} - {Path("/")}
     return sorted(path for path in real if real.isdisjoint(path.parents))
@@ -111,12 +114,12 @@ def private_areas(environment: Mapping[str, str]) -> list[Path]:
 class Sandbox:
     """One thread's. Its private files last until the machine restarts, or `gc` frees them. All of it blocks."""
 
-    def __init__(self, folder: Path, state: Path, environment: Mapping[str, str]) -> None:
+    def __init__(self, folder: Path, state: Path, environment: Mapping[str, str], workspace: Path) -> None:
         self._top, self._state, self._environment = folder, state, environment
         # Private writes are never synced, so a crash of the machine may have torn them.
         self.folder = folder / digest(platform.boot_id())
         self._scratch, self._private = self.folder / "mounts", self.folder / "files"
-        self.areas = private_areas(environment)
+        self.areas = private_areas(environment, workspace)
         self._held, self._busy, self._closed = ExitStack(), threading.RLock(), False
         self._spaces: Namespaces | None = None
         self._points: dict[Layer, Path | None] = {}
@@ -187,7 +190,7 @@ class Sandbox:
     def _arrange(self, spaces: Namespaces, view: View, tools: Toolchains) -> list[str]:
         """Returns bubblewrap's options for the mounts."""
         links = dict(tools.links)
-        for name in ("HOME", *_AREA_VARIABLES):
+        for name in ("HOME", "PWD", *_AREA_VARIABLES):
             followed(Path("/", self._environment.get(name, "")), links)
         granted = {path for path in view.granted if followed(path, links) == path}
         layers = self._layers(view, tools, granted)

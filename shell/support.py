@@ -85,7 +85,7 @@ def _try(state: Path, workspace: Path, environment: Mapping[str, str], *, draft:
     except OSError as error:
         return str(error)
     try:
-        with closing(Sandbox(folder, state, environment)) as sandbox:
+        with closing(Sandbox(folder, state, environment, workspace)) as sandbox:
             if draft:  # without extended attributes the kernel still mounts, but cannot mark a folder as replaced
                 platform.set_extended_attribute(folder, "user.interlock", b"")
             layer = Layer(workspace, folder / "upper", required=True) if draft else Layer(workspace)

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from ..domain import secrets
@@ -23,23 +24,30 @@ _KNOWN_FOLDERS = (
     ".cache/uv", ".local/share/uv", ".cache/pip", ".cache/pypoetry", ".cache/pre-commit", ".local/lib",
     ".npm", ".local/share/pnpm", ".cache/pnpm", ".cache/node", ".cache/node-gyp", ".cache/yarn", ".yarn", ".bun",
     ".cargo", ".rustup", "go/pkg", ".cache/go-build", ".m2/repository", ".gradle/caches", ".gradle/wrapper",
-    ".cache/ms-playwright", ".local/share/mise",
+    ".cache/ms-playwright", ".local/share/mise", ".local/share/virtualenvs",
 )  # fmt: skip
 _CACHE_VARIABLE = re.compile(r"(?i)\w*CACHE(_DIR)?|(CARGO|PRE_COMMIT|PNPM|GRADLE_USER)_HOME|CARGO_TARGET_DIR|GOPATH")
 _TOOLCHAIN_VARIABLE = re.compile(
     r"(RUSTUP|JAVA|VOLTA|ANDROID)_HOME|(PYENV_|RBENV_|DOTNET_|GO)ROOT|(NVM|SDKMAN|ASDF_DATA|UV_PYTHON_INSTALL)_DIR"
     r"|VIRTUAL_ENV|CONDA_PREFIX|UV_PROJECT_ENVIRONMENT|SSL_CERT_(FILE|DIR)|\w+_CA_(BUNDLE|CERTS)|PIP_CERT"
 )
+_LIBRARY_PATHS = ("LD_LIBRARY_PATH", "LIBRARY_PATH", "PKG_CONFIG_PATH", "CPATH", "NODE_PATH")
 _SETTINGS = (
     ".npmrc", ".yarnrc", ".yarnrc.yml", ".config/pnpm/rc", ".config/pip/pip.conf", ".pip/pip.conf",
-    ".config/uv/uv.toml", ".config/go/env", ".config/mise/config.toml", ".tool-versions",
+    ".config/uv/uv.toml", ".config/go/env", ".config/mise/config.toml", ".tool-versions", ".condarc",
 )  # fmt: skip
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin", ".bin")
-_SIGNS_OF_A_TOOLCHAIN = ("lib", "lib64", "libexec", "pyvenv.cfg")
+_SIGNS_OF_A_TOOLCHAIN = ("lib", "lib64", "libexec", "share", "include", "pyvenv.cfg")
+_SIGNS_OF_AN_INSTALLED_CLONE = ("libexec", "shims", "versions", "bin/cache")
 _WINDOWS_DRIVE = re.compile(r"/mnt/[a-z]/")
 _LOGIN_NAME = re.compile(r"(?i)\.?(\w+[._-])?(tokens?|auth|history)(\.(json|txt))?|_logs")
 _SETTINGS_NAME = re.compile(r"(?i).*(\.(json|toml|ya?ml|ini|cfg|conf|properties|xml)|rc|config|settings|env)")
-_ONLY_CODE = frozenset({*_PROGRAM_FOLDERS, "lib", "include", "share", "node_modules", "versions", "objects", "src"})
+_ONLY_CODE = frozenset(
+    {*_PROGRAM_FOLDERS, "lib", "include", "share", "node_modules", "versions", "objects", "src", "conda-meta"}
+)
+_EDITABLE_PLACE = re.compile(r"(?m)^(/.+)$|: '(/[^']+)'")
+"""A line of a `.pth` file, or a value in the table of setuptools' finder."""
+_MAX_EDITABLE = 50
 _DEPTH, _MAX_LOOKED_AT, _MAX_LINKS, _MAX_SETTINGS_BYTES = 3, 2000, 40, 1 << 20
 
 
@@ -104,11 +112,16 @@ def find(environment: Mapping[str, str], areas: Sequence[Path], interpreters: It
     for program in interpreters:
         if os.path.basename(os.path.realpath(program)).startswith(("python", "pypy")):
             finder.add_program(program)
+            for code in islice(_editable_code(program.parent.parent), _MAX_EDITABLE):
+                finder.add(code)
     for name in _KNOWN_FOLDERS:
         finder.add(in_home(environment, name), cache=True)
     for name, value in environment.items():
         if os.path.isabs(value) and ((cache := _CACHE_VARIABLE.fullmatch(name)) or _TOOLCHAIN_VARIABLE.fullmatch(name)):
             finder.add(Path(value, "pkg" if name == "GOPATH" else ""), cache=bool(cache))
+    for name in _LIBRARY_PATHS:
+        for entry in filter(os.path.isabs, environment.get(name, "").split(os.pathsep)):
+            finder.add(Path(entry))
     finder.add(Path("/etc/resolv.conf"))
     found = finder.found
     found.shown = [path for path in sorted(finder.wanted) if finder.wanted.keys().isdisjoint(path.parents)]
@@ -180,7 +193,24 @@ class _Finder:
         if top in self._shared or not self._credentials.isdisjoint((top, *top.parents)):
             return None
         is_a_tools = any(name.startswith(".") for name in top.parts) or top.parent.name == "node_modules"
-        return top if is_a_tools or any(os.path.lexists(top / name) for name in _SIGNS_OF_A_TOOLCHAIN) else None
+        has_parts = any(os.path.lexists(top / name) for name in _SIGNS_OF_A_TOOLCHAIN)
+        if os.path.lexists(
+            top / ".git"
+        ):  # dotfiles or another project, unless it was installed by cloning, as pyenv is
+            is_installed = any(os.path.lexists(top / name) for name in _SIGNS_OF_AN_INSTALLED_CLONE)
+            return top if is_installed or (is_a_tools and (top / "lib").is_dir()) else None
+        return top if is_a_tools or has_parts else None
+
+
+def _editable_code(environment: Path) -> Iterator[Path]:
+    """The packages and modules that a virtual environment imports in place, without the projects around them."""
+    for pattern in ("*.pth", "__editable__*.py"):
+        for file in environment.glob(f"lib/*/site-packages/{pattern}"):
+            for place in (Path(line or value) for line, value in _EDITABLE_PLACE.findall(read_settings(file))):
+                if os.path.isfile(place / "__init__.py"):
+                    yield place
+                elif os.path.isdir(place):
+                    yield from (*(one.parent for one in place.glob("*/__init__.py")), *place.glob("*.py"))
 
 
 def _credentials_in(top: Path, depth: int) -> Iterator[Path]:

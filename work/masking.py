@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING
 
 from ..domain.encoding import decode
 from ..domain.errors import AbortedError, CallError
-from ..domain.masks import Masks
+from ..domain.masks import MASK, Masks
 from ..domain.records import Run
 from ..domain.secret_values import looks_random, secrets_of_file, secrets_of_setting
 from ..domain.secrets import is_harmless_variable
 from ..domain.tasks import in_thread
+from ..ledger import calls
 from ..shell.toolchains import home_of
 from ..workspace.entries import Stat, stat_of
 from ..workspace.git import GitError, GitFolder
-from ..workspace.git_layout import Layout
+from ..workspace.git_layout import Layout, settings_files
 from ..workspace.paths import KEY_SCAN_BYTES, open_regular
 from ..workspace.secret_files import SecretFiles
 from ..workspace.survey import settled_at
@@ -54,13 +55,10 @@ class KnownSecrets:
         sandbox, environment = ctx.sandbox(run), ctx.settings.command_environment
         layout, home = sandbox.layout(), home_of(environment)
         files = [home / name for name in _LOGINS.split()]
-        files += [git / name for git in (layout.common, layout.folder) if git for name in ("config", "config.worktree")]
         files += _files_in(sandbox.granted)
-        tracked: list[Path] = []
         try:
             if not self._too_large:
-                files += _files_in(sandbox.secret_files(stopped))
-                tracked = sandbox.tracked_secret_files
+                files += [*_files_in(sandbox.secret_files(stopped)), *sandbox.tracked_secret_files]
             if layer:
                 if not self._drafted or self._drafted.root != layer:
                     self._drafted = SecretFiles(layer, ctx.settings.home)
@@ -68,9 +66,10 @@ class KnownSecrets:
         except CallError:
             self._too_large = True
             files += Path(run.workspace).glob(".env*")
+        files += settings_files(layout.git_folders(sandbox.git_folders))
         withheld = (pair for pair in environment.items() if not self.has_looked and not is_harmless_variable(*pair))
         values = {value for pair in withheld for value in secrets_of_setting(*pair)}
-        self.learn(ctx, layout, files, stopped, tracked=tracked, values=values)
+        self.learn(ctx, layout, files, stopped, values=values)
         self.has_looked = True
 
     def learn(
@@ -80,14 +79,12 @@ class KnownSecrets:
         files: Iterable[Path],
         stopped: Callable[[], bool],
         *,
-        tracked: Iterable[Path] = (),
         values: Iterable[str] = (),
     ) -> None:
         """Reads the files that have changed, and gives the thread new masks if there are new values."""
         with self._learning:
             read = dict[Path, Stat]()
             found = {*values, *self._changed(files, read, stopped)}
-            found |= set(filter(looks_random, self._changed(tracked, read, stopped)))
             found -= self._values | self._placeholders
             self._placeholders |= _committed(layout, [value for value in found if not looks_random(value)], stopped)
             if stopped():
@@ -139,6 +136,12 @@ def _committed(layout: Layout, values: list[str], stopped: Callable[[], bool]) -
             options = ("--no-color", "--no-line-number", "--no-column", "--no-recurse-submodules")
             return set(git.run("grep", "-FIoh", *options, "-f", "-", "HEAD", given=patterns).split("\n")) & {*values}
     return set()
+
+
+def may_copy_a_mask(ctx: "Context", run: Run) -> bool:
+    """Whether the model has been shown a mask, in a project that does not hold that text itself. Blocks."""
+    shown = calls.any_result_holds(ctx.db, ctx.thread.id, MASK)
+    return shown and not _committed(ctx.sandbox(run).layout(), [MASK], lambda: False)
 
 
 async def refresh(ctx: "Context", run: Run, interrupted: Callable[[], object]) -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import islice
@@ -23,7 +23,7 @@ from ..shell.network import Network
 from ..shell.sandbox import Launcher, Layer, Sandbox, View, folder_of
 from ..workspace import layers
 from ..workspace.drafts import Draft
-from ..workspace.git_layout import Layout, layout_of, read_text, users_settings
+from ..workspace.git_layout import Layout, layout_of, read_text, settings_files, users_settings
 from ..workspace.paths import Bounds
 from ..workspace.secret_files import SecretFiles
 from ..workspace.survey import HEAVY_NAMES
@@ -66,10 +66,11 @@ class ThreadSandbox:
 
     def __init__(self, settings: Settings, thread: str, workspace: Path) -> None:
         self._settings, self._environment, self.workspace = settings, settings.command_environment, workspace
-        self.sandbox = Sandbox(folder_of(settings.home, thread), settings.home, self._environment)
+        self.sandbox = Sandbox(folder_of(settings.home, thread), settings.home, self._environment, workspace)
         self._finder, self._preparing = SecretFiles(workspace, settings.home), threading.Lock()
         self.tracked_secret_files: list[Path] = []
-        """As of the latest `secret_files`."""
+        self.git_folders: list[Path] = []
+        """Both as of the latest `secret_files`."""
         self._covered: set[Path] = set()
         self._private: list[Layer] = []
         self._told: dict[Path, object] = {}
@@ -128,12 +129,12 @@ class ThreadSandbox:
 
     def secret_files(self, stopped: Callable[[], bool] = lambda: False) -> list[Path]:
         """The repository's untracked secret files, and the paths that the user hides, as they are now."""
-        if (root := self.layout().root) != self._finder.root:
-            self._finder = SecretFiles(root, self._settings.home)
+        if (layout := self.layout()).root != self._finder.root:
+            self._finder = SecretFiles(layout.root, self._settings.home)
         named = [value for name, value in self._environment.items() if secrets.names_a_secret(name)]
         keys = [Path(os.path.realpath(value)) for value in named if os.path.isabs(value) and os.path.isfile(value)]
         found = self._finder.find(stopped)
-        self.tracked_secret_files = found.tracked
+        self.tracked_secret_files, self.git_folders = found.tracked, layout.git_folders(found.git_folders)
         return [*found.untracked, *keys, *self._settings.hidden_paths(self.workspace)]
 
     def warm(self, stopped: Callable[[], bool]) -> None:
@@ -166,8 +167,9 @@ class ThreadSandbox:
         """`hidden` comes from `secret_files`, and `given` from `variables`. Raises `CallError`."""
         with self._preparing:
             layout, variables, settings = self.layout(), for_sandbox(self._environment), dict(self._git_settings)
+            replaced = _without_logins(self.git_folders)
             if confinement is Confinement.SANDBOX:
-                own = self._real_layers(layout, run)
+                own = self._real_layers(layout, run, replaced)
                 # Such a command can add a name to git's index, which must not uncover the file.
                 self._covered = {*filter(os.path.lexists, self._covered), *hidden}
                 hidden = list(self._covered)
@@ -187,7 +189,7 @@ class ThreadSandbox:
             self.granted = self.granted | {*granted}
             self._unseen = [path for path in hidden if not any(map(path.is_relative_to, granted))]
             self._offline, variables = not network, {**variables, **(given or {})}
-            view = View(self.workspace, own, hidden, _without_logins(layout), granted, settings, variables, network)
+            view = View(self.workspace, own, hidden, replaced, granted, settings, variables, network)
             return self.sandbox.prepare(view, self._toolchains)
 
     def _read_only_layers(self, layout: Layout) -> list[Layer]:
@@ -205,15 +207,18 @@ class ThreadSandbox:
             _drop_outdated_index(layout.folder, draft.folder / "git" / layout.folder.relative_to(layout.common))
         return own
 
-    def _real_layers(self, layout: Layout, run: str) -> list[Layer]:
+    def _real_layers(self, layout: Layout, run: str, replaced: Collection[Path]) -> list[Layer]:
         own = [Layer(self.workspace, direct=True)]
         if layout.root != self.workspace:
             own.append(Layer(layout.root, self.sandbox.folder / "runs" / run))
         if layout.common and layout.folder and layout.confirmed:
             own.append(Layer(layout.common, direct=True))
-        gits = [self.workspace / ".git", *([layout.common, layout.folder] if layout.confirmed else [])]
-        named = [path for git in gits if git for path in ([git] if git.is_file() else map(git.joinpath, _RUN_BY_GIT))]
-        real = {Path(os.path.realpath(path)) for path in named if path.exists()}
+            with suppress(OSError):  # only what exists can be made read-only
+                (layout.common / "hooks").mkdir()
+        gits = [self.workspace / ".git"]
+        gits += [git for git in self.git_folders if layout.common and git.is_relative_to(layout.common)]
+        named = [path for git in gits for path in ([git] if git.is_file() else map(git.joinpath, _RUN_BY_GIT))]
+        real = {Path(os.path.realpath(path)) for path in (*named, *replaced) if path.exists()}
         return own + [Layer(path) for path in real if any(one.direct and one.path in path.parents for one in own)]
 
     def private_writes(self) -> str:
@@ -260,10 +265,11 @@ def _git_changes(real: Path, upper: Path) -> Iterator[tuple[Path, str]]:
                 yield real / path, now
 
 
-def _without_logins(layout: Layout) -> dict[Path, bytes]:
-    text = read_text(layout.common / "config") if layout.common else ""
-    clean = secrets.without_credentials(text)
-    return {Path(os.path.realpath(f"{layout.common}/config")): os.fsencode(clean)} if clean != text else {}
+def _without_logins(git_folders: Sequence[Path]) -> dict[Path, bytes]:
+    """Git's settings files that hold a login, each with its text less that."""
+    texts = {Path(os.path.realpath(path)): read_text(path) for path in settings_files(git_folders)}
+    clean = {path: secrets.without_credentials(text) for path, text in texts.items()}
+    return {path: os.fsencode(text) for path, text in clean.items() if text != texts[path]}
 
 
 def _drop_outdated_index(real: Path, private: Path) -> None:

@@ -29,7 +29,7 @@ from ..workspace.disk import observe
 from ..workspace.paths import Bounds
 from ..workspace.previews import Previewer
 from ..workspace.text import text_of
-from . import access, buffers, endings, gating, jobs, overwrites
+from . import access, buffers, endings, gating, jobs, masking, overwrites
 from .context import Context
 
 _GROUPED = (Action.READ, Action.WRITE)
@@ -232,7 +232,7 @@ def _changes_something(tool: Tool | External) -> bool:
 
 
 def _keep_secrets(ctx: Context, run: Run, bounds: Bounds, tool: Tool) -> None:
-    """Refuses an edit that would replace a secret with the mask that the model read in its place."""
+    """Refuses an edit that would write the mask that the model read in place of a secret, over that or in a copy."""
     if not isinstance(tool, WriteFile | EditFile):
         return
     old, new = (tool.old, tool.new) if isinstance(tool, EditFile) else (None, tool.content)
@@ -245,6 +245,11 @@ def _keep_secrets(ctx: Context, run: Run, bounds: Bounds, tool: Tool) -> None:
     adds_mask = new.count(MASK) > replaced.count(MASK) or replaced.count(MASK) > text.count(MASK)
     if adds_mask and ctx.thread.masked(text) != text:
         raise CallError(f"{MASK} stands for a value that is hidden from you. Use edit_file, and leave that line alone.")
+    if MASK in new and MASK not in text and masking.may_copy_a_mask(ctx, run):
+        raise CallError(
+            f"{MASK} stands for a value that is hidden from you, so this would not write that value. Leave it for "
+            "the user to fill in. If you mean that very text, write it with a command."
+        )
 
 
 async def save(ctx: Context, facts: Facts, stage: Stage) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,10 +30,20 @@ class Layout:
     confirmed: bool = False
     """`common` is inside `root`, or names it. A command that writes for real can point `.git` anywhere else."""
 
+    def git_folders(self, found: Iterable[Path]) -> list[Path]:
+        """Its own, its submodules' even if they are not checked out, and those of `found` that lie inside it."""
+        own = [self.common, self.folder, *self.common.glob("modules/*")] if self.common and self.folder else []
+        tops = (self.root, self.common or self.root)
+        return list(dict.fromkeys([*own, *(one for one in found if any(map(one.is_relative_to, tops)))]))
+
     def borrowed_objects(self) -> list[Path]:
         lines = read_text(self.common / "objects/info/alternates").splitlines() if self.common else []
         found = [Path(os.path.realpath(os.path.join(f"{self.common}/objects", line))) for line in lines if line]
         return [path for path in found if path.name == "objects" and (path.parent / "HEAD").is_file()]
+
+
+def settings_files(git_folders: Iterable[Path]) -> list[Path]:
+    return [folder / name for folder in git_folders for name in ("config", "config.worktree")]
 
 
 def read_text(path: Path) -> str:

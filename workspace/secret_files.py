@@ -44,6 +44,8 @@ class Found:
     untracked: list[Path]
     tracked: list[Path]
     """Git's objects hold these, so they cannot be hidden."""
+    git_folders: list[Path]
+    """Those of the repository, its submodules and the clones inside it. Their settings may hold logins."""
 
 
 class SecretFiles:
@@ -58,7 +60,7 @@ class SecretFiles:
     def find(self, stopped: Callable[[], bool] = lambda: False) -> Found:
         """Ignored files count too, and so does the file to which a link with such a name leads. Blocks."""
         with self._looking:
-            found, repositories = Found([], []), [str(self.root)]
+            found, repositories = Found([], [], []), [str(self.root)]
             named = self._walk(stopped, repositories)
             real = {os.path.realpath(path) if os.path.islink(path) else path: path for path in named}
             secret = [path for path, name in real.items() if not stopped() and self._is_secret(path, name)]
@@ -67,6 +69,7 @@ class SecretFiles:
             tracked = self._tracked(secret, repositories)
         for path in sorted(secret):
             (found.tracked if path in tracked else found.untracked).append(Path(path))
+        found.git_folders.extend(filter(None, map(git_folder, map(Path, dict.fromkeys(repositories)))))
         return found
 
     def _walk(self, stopped: Callable[[], bool], repositories: list[str]) -> list[str]:

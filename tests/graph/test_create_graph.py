@@ -18,6 +18,13 @@ from interlock import BusyError, Failure, RunFailedError, ScriptedModel, UsageEr
 from interlock.graph.build import build_graph
 
 
+async def test_a_known_secret_is_masked_for_the_model(shop, graph_of):
+    shop.write(".env", "TOKEN=made-up-7c41e09ab2d6f358\n")
+    shop.model.will(calls(shell("cat .env")), say("Done."))
+    await graph_of(approve="all").ainvoke(task(), T)
+    assert "TOKEN=[secret]" in shop.model.results()[0]
+
+
 async def _streamed(graph, given):
     return [chunk async for chunk in graph.astream(given, T, stream_mode="values")][-1]
 

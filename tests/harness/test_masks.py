@@ -143,6 +143,33 @@ async def test_a_mask_is_never_written_over_a_value_and_other_lines_can_be_edite
     assert SECRET not in heard(shop)
 
 
+@pytest.mark.parametrize(("committed", "last"), [("", "failed"), ("MASK = '[secret]'", "done")])
+async def test_a_mask_that_the_model_read_is_not_copied_unless_the_project_holds_that_text(shop, committed, last):
+    shop.write("logs.py", committed)
+    sh(shop.ws, FIRST)
+    shop.write(".env", f"TOKEN={SECRET}\n")
+    steps = write("before", "[secret]\n"), "cat .env", write("copy", "TOKEN=[secret]\n")
+    async with shop.harness(approve="all") as harness:
+        assert states((await drafted(shop, harness, *steps)).calls) == ["done", "done", last]
+
+
+async def test_a_password_that_the_user_typed_into_a_tracked_file_is_masked(shop):
+    shop.write(".env", "TEST_PASSWORD=only-for-tests\n")
+    sh(shop.ws, f"{FIRST}; echo DB_PASSWORD={WEAK} >> .env")
+    assert "TEST_PASSWORD=only-for-tests\nDB_PASSWORD=[secret]" in (await run(shop, "cat .env"))[0]
+
+
+async def test_a_sub_agent_and_a_summary_get_masks_too(shop):
+    shop.write(".env", f"TOKEN={SECRET}\n")
+    shop.model.will(calls(call("sub_agent", task="look")), calls(shell("cat .env")), say("Seen."))
+    shop.model.will(calls(shell("cat .env")), say("A long answer. " * 40), say("A summary."))
+    async with shop.harness(approve="all") as harness:
+        await harness.run("go", thread="t")
+        await harness.compact("t")
+    assert ["TOKEN=[secret]" in str(shop.model.requests[n]) for n in (2, 5)] == [True, True]
+    assert SECRET not in str(shop.model.requests)
+
+
 async def test_typed_words_stay_and_an_attached_file_is_masked(shop):
     shop.write(".env", f"TOKEN={SECRET}\n")
     shop.model.will(say("Done."))

@@ -13,6 +13,7 @@ from kit import NEW, edit, shell, states
 
 from interlock import call, calls, say
 from interlock.domain.errors import AbortedError
+from interlock.shell.sandbox import private_areas
 from interlock.workspace.secret_files import SecretFiles
 
 # Reversed, so that no mask can stand in for hiding.
@@ -94,6 +95,22 @@ async def test_a_login_in_gits_config_cannot_be_read(shop, mode):
     assert output(result)[::-1] == "https://example.invalid/shop.git"
 
 
+@in_each_mode
+async def test_nor_can_a_login_of_a_submodule_or_of_a_clone_inside_the_repository(shop, mode):
+    sh(shop.root, f"mkdir lib; cd lib; {FIRST}")
+    sh(shop.ws, f"{FIRST}; git submodule -q add ../lib lib; git clone -q ../lib clone")
+    sh(shop.ws, f"for r in lib clone; do git -C $r remote set-url origin https://me:{SECRET}-$r@example.invalid/; done")
+    reads = [call("read_file", path=f"{git}/config") for git in (".git/modules/lib", "clone/.git")]
+    shown, *read = await told(shop, "for r in lib clone; do git -C $r remote get-url origin; done", *reads, mode=mode)
+    assert output(shown).split() == ["https://example.invalid/"] * 2
+    assert ["https://me:[secret]@" in one for one in read] == [True, True]
+
+
+def test_the_projects_beside_one_outside_the_home_folder_are_not_seen():
+    assert Path("/srv") in private_areas({}, Path("/srv/projects/shop"))
+    assert Path("/usr") not in private_areas({}, Path("/usr/src/shop"))
+
+
 async def test_settings_and_certificates_that_hold_no_secret_are_seen(shop):
     shop.write(".npmrc", "save-exact=true\n//packages.invalid/:_authToken=${NPM_TOKEN}\n")
     shop.write("ca.pem", "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n")
@@ -153,7 +170,8 @@ def test_every_kind_of_secret_name_is_found(tmp_path):
     names = """.env a.env .envrc .dev.vars _netrc .pgpass .htpasswd .git-credentials .vault-token .s3cfg .boto
         .dockercfg .my.cnf id_rsa a.pem a.key a.p8 a.p12 a.pfx a.ppk a.jks a.keystore a.kdbx a.tfvars a.tfstate
         kubeconfig credentials secrets.yml service-account.json .ssh/x .gnupg/x .docker/config.json gh/hosts.yml .npmrc
-        .yarnrc.yml .pypirc pip.conf uv.toml bunfig.toml gradle.properties auth.json .mcp.json settings.local.json"""
+        .yarnrc.yml .pypirc pip.conf uv.toml bunfig.toml gradle.properties auth.json .mcp.json settings.local.json
+        secrets/db secrets/db.txt"""
     for name in names.split():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(f"password = {SECRET}\n")

@@ -10,6 +10,7 @@ from git_rig import FIRST, sh
 from kit import NEW, OLD, edit, shell
 
 from interlock import calls
+from interlock.shell import toolchains
 
 IDENTITY = "[user]\nname = Shop Owner\nemail = owner@example.invalid\n"
 
@@ -79,10 +80,36 @@ async def test_a_folder_of_scripts_does_not_show_the_folder_around_it(shop):
     assert output((await told(shop, "hello; ls ~/Documents"))[0]).split() == ["hello", "bin"]
 
 
+def test_a_repository_on_the_path_is_shown_only_if_it_is_an_installed_tool(shop):
+    for top, part in ((".dotfiles", "zsh"), ("blog", "lib"), (".pyenv", "libexec")):
+        program(shop, f"{top}/bin/run", "#!/bin/sh\n")
+        sh(shop.user / top, f"mkdir .git {part}")
+        on_path(shop, f"{top}/bin")
+    shown = toolchains.find(shop.env, [shop.user], []).shown
+    assert [str(path.relative_to(shop.user)) for path in shown] == [".dotfiles/bin", ".pyenv", "blog/bin"]
+
+
+def test_a_toolchains_own_files_do_not_pass_for_logins(shop):
+    for name in ("lib/x", "conda-meta/history", "go.env", "history"):
+        shop.write(f"../user/kit/{name}", "GOTOOLCHAIN=auto\n")
+    program(shop, "kit/bin/run", "#!/bin/sh\n")
+    on_path(shop, "kit/bin")
+    assert toolchains.find(shop.env, [shop.user], []).hidden == [shop.user / "kit/history"]
+
+
 async def test_the_projects_interpreter_runs_wherever_it_is_installed(shop):
     shop.env["PATH"] = "/usr/bin:/bin"
     sh(shop.ws, f"{sys.executable} -m venv --without-pip .venv")
     assert output((await told(shop, ".venv/bin/python -c 'import json; print(6 * 7)'"))[0]) == "42"
+
+
+async def test_an_editable_install_of_another_project_shows_its_code_and_nothing_else(shop):
+    shop.write("../user/money/money/__init__.py", "RATE = 42\n")
+    shop.write("../user/money/notes", "private\n")
+    sh(shop.ws, f"{sys.executable} -m venv --without-pip .venv")
+    (next(shop.ws.glob(".venv/lib/*/site-packages")) / "money.pth").write_text(f"{shop.user}/money\n")
+    (result,) = await told(shop, ".venv/bin/python -c 'import money; print(money.RATE)'; ls ~/money")
+    assert output(result).split() == ["42", "money"]
 
 
 async def test_a_known_cache_is_warm_and_private_wherever_it_is(shop):
@@ -148,6 +175,14 @@ async def test_under_sandbox_a_commit_is_real_and_git_cannot_be_redirected(shop,
     changed = sh(checkout, "git show --relative --name-only --format=%an")
     assert changed.split() == ["Shop", "Owner", "a.conf", "data.bin"]
     assert "evil" not in sh(shop.ws, "cat .git/config; ls .git/hooks")
+
+
+async def test_under_sandbox_no_hook_can_be_planted_in_a_submodule_or_where_there_were_none(shop):
+    sh(shop.root, f"mkdir lib; cd lib; {FIRST}")
+    sh(shop.ws, f"{FIRST}; git submodule -q add ../lib lib; rm -r .git/hooks")
+    plants = "for g in .git .git/modules/lib; do mkdir -p $g/hooks; touch $g/hooks/evil; done; echo tried"
+    assert "tried" in (await told(shop, f"{plants}; git -C lib config core.pager evil", mode="sandbox"))[0]
+    assert "evil" not in sh(shop.ws, "cat .git/modules/lib/config; find .git")
 
 
 async def test_under_sandbox_a_command_cannot_point_git_at_another_repository(shop):

@@ -124,7 +124,7 @@ async def bench(tmp_path):
 def sandboxed(bench):
     if SUPPORT.sandbox:
         pytest.skip(SUPPORT.sandbox)
-    with closing(Sandbox(bench.state / "sandboxes/one", bench.state, os.environ)) as sandbox:
+    with closing(Sandbox(bench.state / "sandboxes/one", bench.state, os.environ, bench.state)) as sandbox:
         view = View(bench.workspace, [Layer(bench.workspace, direct=True)], environment=bench.environment)
         bench.sandbox = sandbox.prepare(view, Toolchains())
         yield bench

@@ -41,7 +41,7 @@ def lose_subreapers_and_pidfds():
 
 async def main():
     shell = Shell(Path(state), grace_s=0.2, environment=os.environ)
-    holder = Sandbox(Path(state, "sandboxes/theirs"), Path(state), os.environ)
+    holder = Sandbox(Path(state, "sandboxes/theirs"), Path(state), os.environ, Path(state))
     view = View(Path(workspace), [Layer(Path(workspace), direct=True)], environment=os.environ)
     sandbox = holder.prepare(view, Toolchains()) if "sandbox" in quirks else None
     if "held" in quirks:
