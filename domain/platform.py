@@ -25,6 +25,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 _PR_SET_CHILD_SUBREAPER = 36
+_RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
 _COPYFILE_XATTR = 4
 _TERM_BIT = 1 << (signal.SIGTERM - 1)
@@ -275,6 +276,13 @@ def sync_file_system(folder: "os.PathLike[str]") -> None:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     finally:
         os.close(fd)
+
+
+def rename_safely(folder: int, source: str, target: str, *, exchange: bool) -> bool:
+    """Swaps two names in a folder, or renames only if `target` is free. False if it did not, or the system cannot."""
+    rename = getattr(_libc, "renameat2", None)
+    flag = _RENAME_EXCHANGE if exchange else _RENAME_NOREPLACE
+    return bool(rename) and rename(folder, os.fsencode(source), folder, os.fsencode(target), flag) == 0
 
 
 def birth_time(path: bytes, status: os.stat_result) -> float | None:

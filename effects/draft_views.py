@@ -12,7 +12,8 @@ from ..ledger import calls
 from ..ledger.changes import Proposal
 from ..ledger.database import Database
 from ..workspace.blobs import Blobs
-from ..workspace.draft_state import State, UnsupportedError
+from ..workspace.draft_reading import UnsupportedError
+from ..workspace.draft_state import State
 from ..workspace.drafts import Draft, folder_of
 from ..workspace.paths import Bounds
 from . import edits
@@ -25,9 +26,7 @@ def diff_of(proposal: Proposal, blobs: Blobs) -> str:
     """Past a limit, a file is named without its diff."""
     parts, room = list[str](), _DIFF_CHARS
     for name, made in edits.net_changes(proposal).items():
-        parts.append(
-            edits.item_diff(name, made, blobs) if room > 0 else f"{quoted(name)} changes too; no room to show\n"
-        )
+        parts.append(edits.item_diff(made, blobs) if room > 0 else f"{quoted(name)} changes too; no room to show\n")
         room -= len(parts[-1])
     return "".join(parts)
 
@@ -41,12 +40,9 @@ def checks_of(db: Database, draft: Draft, state: State) -> tuple[Check, ...]:
     )
 
 
-def left_out_note(state: State) -> str:
-    notes = [f"{quoted(top)}/ is ignored, and is left out. {why}." for top, (why, _) in state.left_out.items()]
-    if state.spared:
-        names = some_of([*map(quoted, state.spared)], 10)
-        notes.append(f"The draft would have moved, replaced or deleted secret files, which stay as they are: {names}.")
-    return "\n".join(notes)
+def spared_note(state: State) -> str:
+    names = some_of([*map(quoted, state.spared)], 10)
+    return names and f"The draft would have moved, replaced or deleted secret files, which stay as they are: {names}."
 
 
 def unseen_note(state: State) -> str:
@@ -64,9 +60,9 @@ def view_of(db: Database, settings: Settings, thread: Thread) -> DraftView:
         try:
             state = draft.peek()
         except (UnsupportedError, OSError):
-            state = draft.state
-        diff = diff_of(Proposal(tuple(state.changes()), "", folded=tuple(state.folded)), blobs)
-    note = left_out_note(state)
+            state = draft.state.opened(blobs)
+        diff = diff_of(Proposal(tuple(draft.folded(state.changes())), ""), blobs)
+    note = spared_note(state)
     return DraftView(
         thread.draft, settings.masked(diff + note + "\n" * bool(note), "[hidden]"), checks_of(db, draft, state)
     )

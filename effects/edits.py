@@ -1,21 +1,20 @@
-"""Previews edits, and applies exactly what was previewed."""
+"""Previews edits, and applies exactly what was previewed, as one transaction."""
 
+import errno
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..domain.errors import CallError, StoreError
+from ..domain.errors import CallError
 from ..domain.files import Change
-from ..domain.names import quoted
 from ..domain.text import some_of
 from ..ledger import effects
 from ..ledger.changes import FileStep, Proposal
 from ..tools.builtin import DeleteFile, EditFile, Tool, WriteFile
-from ..workspace import disk
+from ..workspace import bundles, disk, writes
 from ..workspace.blobs import Blobs
-from ..workspace.diff import remark_on, render
+from ..workspace.diff import render
 from ..workspace.previews import Preview, Previewer
 from ..workspace.rewind import ConflictError, rewind
 from ..workspace.syntax import broken_files
@@ -30,9 +29,18 @@ class Applied:
     stale: list[str] = field(default_factory=list[str])
     errors: dict[str, str] = field(default_factory=dict[str, str])
     stopped: bool = False
+    finished: bool = False
+    """The writer reached the end."""
+    inside: dict[Change, list[Change]] = field(default_factory=dict[Change, list[Change]])
+    """The changes in each bundle. `made` and `unsure` name those, and also the bundle if all of it was made."""
 
     def doubts(self, change: Change) -> bool:
-        return change in self.unsure and change not in self.made
+        return bool(self.unsure) and change in self.unsure and change not in self.made
+
+    def has_all(self, changes: Sequence[Change]) -> bool:
+        """A folder may have been there already, or may have had to stay, so it counts only if nothing else changes."""
+        files = [change for change in changes if not change.folder_only]
+        return self.made.issuperset(files or (() if self.finished else changes))
 
 
 def preview(previewer: Previewer, tool: Tool) -> Preview:
@@ -55,32 +63,28 @@ def syntax_warnings(made: Mapping[str, Sequence[Change]], blobs: Blobs) -> dict[
 
 
 def net_changes(proposal: Proposal) -> dict[str, list[Change]]:
-    """What a person sees as one item: a path's change, or under `FOLDER/` all the changes in a folded folder."""
-    steps = effects.by_path(FileStep("", change, False) for change in proposal.changes)
-    folded, items = set(proposal.folded), dict[str, list[Change]]()
-    for path, net in sorted(effects.listed({path: effects.net(its) for path, its in steps.items()}).items()):
-        above = folded and next((top for top in sorted({path, *effects.folders_above([path])}) if top in folded), None)
-        items.setdefault(f"{above}/" if above else path, []).extend(net)
-    return items
+    """What a person sees as one item each: a path's change, or a bundle."""
+    if len({change.path for change in proposal.changes}) == len(proposal.changes):
+        summed = {change.path: [change] for change in proposal.changes if change.before != change.after}
+    else:
+        steps = effects.by_path(FileStep("", change, False) for change in proposal.changes)
+        summed = {path: effects.net(its) for path, its in steps.items()}
+    return dict(sorted(effects.listed(summed).items()))
 
 
-def item_diff(name: str, made: Sequence[Change], blobs: Blobs) -> str:
+def item_diff(made: Sequence[Change], blobs: Blobs) -> str:
     """The diff of one of `net_changes`."""
-    if not name.endswith("/"):
-        return "".join(render(change, blobs) for change in made)
-    names = [f"{quoted(change.path.removeprefix(name))} {effects.kind_of([change])}" for change in made]
-    return remark_on(name, f"{quoted(name)} is ignored, so its changes are not shown: {some_of(names, 5)}")
+    return "".join(render(change, blobs) for change in made)
 
 
 def changed_lines(diff: str) -> list[str]:
     return [line for line in diff.split("\n") if line.startswith(("+", "-"))]
 
 
-def _by_path(proposals: Sequence[Proposal]) -> dict[str, list[Change]]:
+def _by_path(changes: Sequence[Change]) -> dict[str, list[Change]]:
     chains: dict[str, list[Change]] = {}
-    for proposal in proposals:
-        for change in proposal.changes:
-            chains.setdefault(change.path, []).append(change)
+    for change in changes:
+        chains.setdefault(change.path, []).append(change)
     return chains
 
 
@@ -100,12 +104,11 @@ def _final(root: Path, changes: Sequence[Change]) -> list[Change]:
     return [change for change in kept if change]
 
 
-def find_applied(root: Path, blobs: Blobs, proposals: Sequence[Proposal]) -> Applied:
+def _find_made(root: Path, blobs: Blobs, changes: Sequence[Change], found: Applied) -> None:
     """After a crash: repairs an unfinished write, and tells by the files' hashes which changes were made."""
-    for error in disk.repair_all(root, [c for proposal in proposals for c in proposal.changes], blobs).values():
+    for error in disk.repair_all(root, changes, blobs).values():
         raise error
-    found = Applied()
-    for path, chain in _by_path(proposals).items():
+    for path, chain in _by_path(changes).items():
         reached = [index for index, change in enumerate(chain) if disk.matches(root, path, change.after)]
         if not reached and not chain[-1].folder_only and not disk.matches(root, path, chain[0].before):
             # Someone has changed the file since. It holds a change if taking that change back would alter it.
@@ -115,59 +118,77 @@ def find_applied(root: Path, blobs: Blobs, proposals: Sequence[Proposal]) -> App
             except ConflictError:
                 found.unsure.update(chain)
         found.made.update(chain[: reached[-1] + 1] if reached else ())
-    return found
 
 
 def apply(
     root: Path, blobs: Blobs, proposals: Sequence[Proposal], *, after_crash: bool, stopped: Callable[[], bool]
 ) -> Applied:
-    """Writes nothing more if any file is not as it was previewed. A stop takes effect between two files."""
-    applied = find_applied(root, blobs, proposals) if after_crash else Applied()
-    rest = [Proposal(tuple(c for c in p.changes if c not in applied.made), p.summary) for p in proposals]
-    chains = _by_path(rest)
-    applied.stale = stale_paths(root, (chain[0] for chain in chains.values()))
-    if applied.stale:
-        return applied
-    for change in _final(root, [change for proposal in rest for change in proposal.changes]):
-        if applied.errors:
-            break  # later edits may rest on the one that failed
-        if stopped():
-            applied.stopped = True
-            break
-        if change.folder_only and change.before is None and (root / change.path).is_dir():
-            continue
-        try:
-            if change.before != change.after:
-                disk.apply(root, change, blobs)
-        except (OSError, StoreError) as error:
-            applied.errors[change.path] = getattr(error, "strerror", None) or str(error)
-        else:
-            chain = chains[change.path]
-            applied.made.update(chain[: max(i for i, step in enumerate(chain) if step.after == change.after) + 1])
-    if applied.errors or applied.stopped:
-        _remove_new_folders(root, applied)
+    """Writes all the proposals, or goes back if a file is not as it was previewed or cannot be written.
+
+    A stop takes effect between two files. The proposals that are whole by then stay, and the others go back.
+    """
+    applied = Applied(inside=bundles.unpack_all((one for its in proposals for one in its.changes), blobs))
+    each = [bundles.to_write(proposal.changes, applied.inside) for proposal in proposals]
+    changes = [change for its in each for change in its]
+    if after_crash:
+        _find_made(root, blobs, changes, applied)
+    due = [change for change in changes if change not in applied.made] if applied.made else changes
+    _write(root, blobs, due, applied, stopped)
+    if applied.stale or applied.errors or applied.stopped:
+        back = [its for its in each if not (applied.stopped and applied.has_all(its))]
+        _go_back(root, blobs, [change for its in back for change in its if change in applied.made], applied)
+    applied.made.update(bundle for bundle, its in applied.inside.items() if applied.has_all(its))
     return applied
 
 
-def _remove_new_folders(root: Path, applied: Applied) -> None:
-    """Those that were made for a file that then was not written."""
-    made = [change for change in applied.made if change.folder_only and change.before is None]
-    for change in sorted(made, key=lambda change: change.path, reverse=True):
-        with suppress(OSError):
-            os.rmdir(root / change.path)
-            applied.made.remove(change)
+def _write(root: Path, blobs: Blobs, due: Sequence[Change], applied: Applied, stopped: Callable[[], bool]) -> None:
+    applied.stale = [] if stopped() else stale_paths(root, due)
+    if applied.stale:
+        return
+    steps = [change for change in _final(root, due) if not (_makes_folder(change) and (root / change.path).is_dir())]
+    if not stopped() and writes.lacks_room(root, steps):
+        largest = max(steps, key=lambda change: change.after.size if change.after else 0)
+        applied.errors[largest.path] = writes.reason(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))
+        return
+    done, chains = writes.Written(), _by_path(due)
+    writes.apply_all(root, blobs, steps, done, halted=lambda: bool(done.failed) or stopped())
+    for change in done.applied:
+        chain = chains[change.path]
+        last = len(chain) > 1 and max(index for index, step in enumerate(chain) if step.after == change.after)
+        applied.made.update(chain[: last + 1])
+    applied.stale = [path for path, why in done.failed.items() if why == writes.CHANGED]
+    applied.errors = {path: why for path, why in done.failed.items() if why != writes.CHANGED}
+    applied.finished = not (done.failed or stopped())
+    applied.stopped = not (done.failed or applied.has_all(due)) and stopped()
+
+
+def _makes_folder(change: Change) -> bool:
+    return change.before is None and change.folder_only
+
+
+def _go_back(root: Path, blobs: Blobs, made: Sequence[Change], applied: Applied) -> None:
+    """A file that someone has changed since it was written stays as it is, and so stays among those that were made."""
+    plain = disk.without_link_hint
+    steps = [Change(change.path, plain(change.after), plain(change.before)) for change in reversed(_final(root, made))]
+    writes.apply_all(root, blobs, steps, done := writes.Written())
+    undone = {change.path for change in done.applied} - done.failed.keys()
+    applied.made.difference_update(change for change in made if change.path in undone)
 
 
 def outcome(proposal: Proposal, applied: Applied) -> tuple[list[Change], str | None]:
     """The changes of one call that were made or may have been, and, unless all surely were, why not."""
-    made = [change for change in proposal.changes if change in applied.made or change in applied.unsure]
-    if unsure := sorted({change.path for change in made if applied.doubts(change)}):
+    parts = (
+        applied.inside.get(one, (one,)) if one.bundle and one not in applied.made else (one,)
+        for one in proposal.changes
+    )
+    made = [change for its in parts for change in its if change in applied.made or change in applied.unsure]
+    if applied.unsure and (unsure := sorted({change.path for change in made if applied.doubts(change)})):
         return made, f"Interlock died while writing {some_of(unsure)}, which has changed since. Read it again."
-    if all(change in applied.made or change.folder_only for change in proposal.changes):
+    if applied.has_all(proposal.changes):
         return made, None
     files = sorted({change.path for change in made if not change.folder_only})
     written = f"Only these were changed: {some_of(files)}." if files else "This call changed no file."
     if applied.stale:
         return made, f"{some_of(applied.stale)} changed after the preview. {written} Read it again first."
-    why = "; ".join(f"{path} could not be written: {error}" for path, error in applied.errors.items())
+    why = some_of([f"{path} {error.removeprefix('it ')}" for path, error in applied.errors.items()], 5)
     return made, f"{why or 'It was stopped before it was written'}. {written}"

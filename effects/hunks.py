@@ -106,7 +106,7 @@ class Choice:
         not_empty: dict[str, str] = {}
         for item in self._items:
             for change in () if item.chosen or not item.parts else item.changes:
-                if change.before and change.before.kind != "folder":
+                if change.before and change.before.kind not in ("folder", "bundle"):
                     in_the_way[change.path] = item.left_out[0]
                 if change.before:
                     not_empty |= dict.fromkeys(folders_above([change.path]), item.left_out[0])
@@ -154,9 +154,8 @@ def _items(call: Call, proposal: Proposal, masked: Callable[[str], str]) -> list
             raise CallError(f"Hunk {hunk.id} cannot be told from the rest, so {call.id} goes whole or not at all.")
         shown[part.path].parts[hunk.id] = part
     for change in proposal.changes:
-        folded = (f"{top}/" for top in sorted({change.path, *folders_above([change.path])}))
-        if name := next((name for name in (*folded, change.path) if name in names), None):
-            names[name].changes.append(change)
+        if change.path in names:
+            names[change.path].changes.append(change)
     return list(names.values())
 
 

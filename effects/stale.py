@@ -24,6 +24,9 @@ def stale_paths(root: Path, changes: Iterable[Change]) -> list[str]:
     stale: list[str] = []
     checked: set[tuple[int, int] | None] = set()
     for path, first in firsts.items():
+        if first.bundle:  # its files are checked when it is unpacked
+            stale += [path] * (first.before is None and os.path.lexists(root / path))
+            continue
         inode = shared_inode(root, path)
         if first.folder_only and first.before is None and (root / path).is_dir() and not (root / path).is_symlink():
             continue

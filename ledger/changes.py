@@ -26,8 +26,6 @@ class Proposal:
     changes: tuple[Change, ...]
     summary: str
     """The call's result once the changes are made."""
-    folded: tuple[str, ...] = ()
-    """Ignored folders and caches, each of which is shown as one line."""
 
 
 @dataclass(frozen=True)
@@ -165,4 +163,4 @@ def proposal(db: Database, call: str) -> Proposal | None:
     if (stored := db.value("SELECT proposal FROM calls WHERE id = ?", call)) is None:
         return None
     values = json.loads(stored)
-    return Proposal(changes_from(values["changes"]), values["summary"], tuple(values.get("folded", ())))
+    return Proposal(changes_from(values["changes"]), values["summary"])

@@ -43,7 +43,7 @@ async def narrow(ctx: Context, run: Run, request: Request, stage: Sequence[Call]
             proposal, made = proposals[call.id], narrowed[call.id]
             summary = _summary(bounds, call, proposal, left_out, request.reason)
             new = replace(proposal, changes=made, summary=summary)
-            found[call.id] = new, "".join(edits.item_diff(*item, blobs) for item in edits.net_changes(new).items())
+            found[call.id] = new, "".join(edits.item_diff(its, blobs) for its in edits.net_changes(new).values())
         return found
 
     try:

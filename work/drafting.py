@@ -1,7 +1,11 @@
 """Carries out edits and commands in the thread's draft."""
 
+import asyncio
 import os
-from collections.abc import Sequence
+import threading
+import time
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,10 +13,10 @@ from pathlib import Path
 from ..domain.errors import AbortedError, CallError, StoreError
 from ..domain.needs import Kind
 from ..domain.records import Call, Run
-from ..domain.states import Aftermath, CallState, Confinement
+from ..domain.states import Aftermath, CallState, Confinement, RunState
 from ..domain.tasks import in_thread, start_thread
 from ..domain.text import some_of
-from ..effects import edits, recording
+from ..effects import edits, progress, recording
 from ..ledger import calls, changes, drafts, inbox, runs
 from ..ledger.changes import FileStep
 from ..shell.sandbox import Launcher
@@ -22,6 +26,9 @@ from . import access, locking
 from .context import Context
 from .in_flight import LiveDraft
 from .sandboxing import ESCALATE
+
+_STOP_GRACE_S = 0.5
+"""A stop waits this long for a draft to be read. What is left, such as a large install, is read by the next run."""
 
 
 async def current(ctx: Context, run: Run) -> LiveDraft:
@@ -52,24 +59,51 @@ async def prepare_run(ctx: Context, run: Run) -> None:
                 await start_thread(partial(draft.roll_back, last.id))
 
 
+@contextmanager
+def watched(ctx: Context, condition: Callable[[], bool]) -> Generator[Callable[[], bool]]:
+    """Gives a function that another thread can call to learn whether the condition has come true."""
+    seen = threading.Event()
+
+    async def relay() -> None:
+        with suppress(StoreError):  # the work meets the same fault, and reports it
+            await ctx.thread.until(condition)
+            seen.set()
+
+    task = asyncio.create_task(relay())
+    try:
+        yield seen.is_set
+    finally:
+        task.cancel()
+
+
 async def settle(ctx: Context, run: Run, call: Call | None = None) -> Settled:
     """Records what commands have done to the draft. Take `recorder.scanning` first.
 
     It is put down to `call`, or else to the newest command. The draft is unmounted once no command runs in it.
+    Raises `AbortedError` if the run is stopped and the reading takes long.
     """
     live, commands = await current(ctx, run), ctx.in_flight.commands
     ended = [one for one in live.started_on if one not in commands or commands[one].process.ended.done()]
     sandbox, idle = ctx.sandbox(run).sandbox, len(ended) == len(live.started_on)
 
+    def check() -> None:
+        if stopped() and time.monotonic() > deadline:
+            raise AbortedError
+
     def read() -> Settled:
         if idle:
             sandbox.release()
-        found = live.draft.settle()
+        found = live.draft.settle(commands_ran=bool(live.started_on), check=check)
         if not idle:
             sandbox.refresh()
         return found
 
-    found = await start_thread(read)
+    deadline = time.monotonic() + _STOP_GRACE_S
+    with (
+        watched(ctx, lambda: ctx.thread.facts().state is RunState.STOPPING) as stopped,
+        progress.reported(ctx.thread, lambda: "Saving what has changed in the draft."),
+    ):
+        found = await start_thread(read)
     if source := (call and call.id) or next(reversed(live.started_on), None):
         live.reports.setdefault(source, []).extend(_sentences(found))
     elif found.dropped:
@@ -87,7 +121,6 @@ def _sentences(found: Settled) -> list[str]:
         said = [f"All that it changed was taken out of the draft again. {found.dropped}. {ESCALATE}"]
     elif found.spared:
         said.append(f"The user has secret files at {some_of(found.spared, 5)}. What it did to them is never applied.")
-    said += [f"The changes in {top}/ will not be applied. {why}." for top, why in found.left_out.items()]
     return [sentence for sentence in said if sentence]
 
 
@@ -97,9 +130,10 @@ async def record(ctx: Context, call: Call | None = None) -> None:
         async with ctx.recorder.scanning:
             try:
                 await settle(ctx, ctx.thread.facts().run, call if call and call.drafted else None)
-            except (StoreError, OSError) as error:
+            except (StoreError, OSError, AbortedError) as error:
+                why = "the run was stopped. It stays in the draft." if isinstance(error, AbortedError) else error
                 for source in live.started_on:
-                    live.reports.setdefault(source, []).append(f"What it changed could not be read yet: {error}")
+                    live.reports.setdefault(source, []).append(f"What it changed could not be read yet: {why}")
 
 
 def report(ctx: Context, call: Call) -> str:
@@ -178,7 +212,7 @@ async def _write(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
             mounted = ctx.sandbox(run).sandbox.reach(live.draft.root)
             stale = live.draft.write([change for its in made.values() for change in its], mounted)
             warnings.update(edits.syntax_warnings(made, ctx.recorder.blobs))
-            return stale, live.draft.settle()
+            return stale, live.draft.settle(commands_ran=bool(live.started_on))
 
         stale, found = await ctx.in_flight.change_files(f"the write of {stage[0].title}", write)
         notes = " ".join(_sentences(replace(found, changes=[])))
@@ -186,6 +220,8 @@ async def _write(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
             state, why = CallState.STALE, f"{some_of(stale)} changed meanwhile. Nothing was written. Read it again."
         elif found.dropped:
             state, why = CallState.FAILED, notes
+    except AbortedError:
+        state, why = CallState.FAILED, "The run was stopped first. Nothing was written."
     except (CallError, StoreError, OSError) as error:
         state, why = CallState.FAILED, f"The draft could not be written: {error} Read the files before you go on."
     for call in stage:

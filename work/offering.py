@@ -7,7 +7,7 @@ from functools import partial
 
 from ..domain.causes import Cause, CauseCode
 from ..domain.diffs import parse_diff
-from ..domain.errors import StoreError
+from ..domain.errors import AbortedError, StoreError
 from ..domain.files import Change
 from ..domain.records import MAIN, Call, Run
 from ..domain.secrets import holds_secrets
@@ -36,11 +36,13 @@ async def offer_if_changed(ctx: Context, facts: Facts) -> bool:
         async with ctx.recorder.scanning:
             await drafting.settle(ctx, facts.run)
             draft = (await drafting.current(ctx, facts.run)).draft
+    except AbortedError:
+        return True
     except (StoreError, OSError) as error:
         await endings.fail(ctx, facts.run.id, facts.agent, CauseCode.DRAFT_ERROR, str(error))
         return True
-    if not draft.state.changes():
-        if note := draft_views.left_out_note(draft.state):
+    if not draft.state.has_changes:
+        if note := draft_views.spared_note(draft.state):
             ctx.thread.say(note)
         with ctx.thread.write() as tx:
             _close_if_idle(ctx, tx)
@@ -71,10 +73,10 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
         _close_unasked(ctx, run, call, offer)
         await remove_if_closed(ctx)
         return Stage()
-    proposal = Proposal(tuple(offer.changes), "", folded=tuple(draft.state.folded))
+    proposal = Proposal(tuple(offer.changes), "")
     diff = await start_thread(partial(draft_views.diff_of, proposal, blobs))
     warnings = await start_thread(partial(_syntax_warnings, ctx, proposal))
-    files, lines = len(edits.net_changes(proposal)), parse_diff(diff)
+    files, lines = offer.files or len(edits.net_changes(proposal)), parse_diff(diff)
     summary = f"{files:,} file{'s' * (files != 1)} (+{lines.added:,} -{lines.removed:,})"
     args = {"summary": summary, "draft": _version(draft)}
     waiting = next((one for one in facts.unanswered[1:]), None)
@@ -84,7 +86,7 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
     notes = [
         waiting and f"The draft comes first, because this has to run on your real files: {waiting.title}",
         offer.merged and f"Merged with your own changes to {some_of(offer.merged, 10)}. Nothing has run on the result.",
-        draft_views.left_out_note(draft.state),
+        draft_views.spared_note(draft.state),
         draft_views.unseen_note(draft.state),
         *warnings,
     ]

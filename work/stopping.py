@@ -133,7 +133,7 @@ async def _final_result(ctx: Context, call: Call, cause: Cause) -> tuple[CallSta
 
 
 async def _settle_edits(ctx: Context, run: Run, cause: Cause) -> None:
-    """Finds out from the files' hashes which edits were made of those in flight at a crash."""
+    """Finds out which edits were made of those in flight at a crash, and takes back one that is half made."""
     writes = [call for call in _in_flight(ctx, run) if call.action is Action.WRITE and not call.drafted]
     unfinished = [c for c in writes if not calls.late_result(ctx.db, c.id)]
     proposals = {call.id: proposal for call in unfinished if (proposal := changes.proposal(ctx.db, call.id))}
@@ -141,7 +141,13 @@ async def _settle_edits(ctx: Context, run: Run, cause: Cause) -> None:
         return
     try:
         found = await start_thread(
-            lambda: edits.find_applied(Path(run.workspace), ctx.recorder.blobs, list(proposals.values()))
+            lambda: edits.apply(
+                Path(run.workspace),
+                ctx.recorder.blobs,
+                list(proposals.values()),
+                after_crash=True,
+                stopped=lambda: True,
+            )
         )
     except (OSError, StoreError):
         with ctx.thread.write() as tx:

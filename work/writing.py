@@ -1,12 +1,11 @@
 """Takes a stage of edits from its dispatch to its results. The caller has locked the workspace, or the draft."""
 
-import asyncio
-import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from ..domain.errors import CallError, StoreError
+from ..domain.errors import CallError
 from ..domain.records import APPLY_DRAFT, Call, Run
 from ..domain.states import CallState
 from ..domain.tasks import start_thread
@@ -30,20 +29,14 @@ async def write_stage(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
     if first.tool == APPLY_DRAFT:
         await offering.load(ctx, run)
     proposals = {call.id: proposal for call in stage if (proposal := changes.proposal(ctx.db, call.id))}
-    stop = threading.Event()
 
-    async def relay_stop() -> None:
-        with suppress(StoreError):  # the results cannot be recorded either, and that will say so
-            await ctx.thread.until(lambda: ctx.thread.stopped(stage[0].agent))
-            stop.set()
-
-    def apply() -> tuple[edits.Applied, dict[str, list[FileStep]], dict[str, str]]:
+    def apply(stopped: Callable[[], bool]) -> tuple[edits.Applied, dict[str, list[FileStep]], dict[str, str]]:
         root, wanted = Path(run.workspace), list(proposals.values())
-        applied = edits.apply(root, ctx.recorder.blobs, wanted, after_crash=after_crash, stopped=stop.is_set)
+        applied = edits.apply(root, ctx.recorder.blobs, wanted, after_crash=after_crash, stopped=stopped)
         made = {call: edits.outcome(proposal, applied)[0] for call, proposal in proposals.items()}
         steps = {call: ctx.recorder.steps(call, its, applied.doubts) for call, its in made.items()}
         # Checked again here, since the user may have left out or amended some of what was previewed.
-        unchecked = stop.is_set() or first.tool == APPLY_DRAFT
+        unchecked = stopped() or first.tool == APPLY_DRAFT
         return applied, steps, {} if unchecked else edits.syntax_warnings(made, ctx.recorder.blobs)
 
     async with ctx.recorder.scanning:
@@ -52,11 +45,9 @@ async def write_stage(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
         await ctx.recorder.note_checkouts(run.id, run.workspace, [c for p in proposals.values() for c in p.changes])
         if not stage or not ctx.thread.dispatch(*stage):
             return
-        relay = asyncio.create_task(relay_stop())
-        try:
-            applied, steps, warnings = await ctx.in_flight.change_files(f"the write of {stage[0].title}", apply)
-        finally:
-            relay.cancel()
+        with drafting.watched(ctx, lambda: ctx.thread.stopped(first.agent)) as stopped:
+            name = f"the write of {stage[0].title}"
+            applied, steps, warnings = await ctx.in_flight.change_files(name, partial(apply, stopped))
         # The effects are recorded even if a cancel makes the results late.
         with ctx.thread.write() as tx:
             effects.record(tx, run.id, [step for its in steps.values() for step in its])
@@ -64,7 +55,7 @@ async def write_stage(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
                 if call.id in proposals:
                     _conclude(ctx, tx, call, proposals[call.id], applied, warnings.get(call.id))
         if first.tool == APPLY_DRAFT:
-            await offering.after_write(ctx, edits.outcome(proposals[first.id], applied)[0])
+            await offering.after_write(ctx, [step.change for step in steps[first.id]])
 
 
 def _conclude(

@@ -33,6 +33,8 @@ def render(change: Change, blobs: Blobs, encoding: Encoding | None = None) -> st
     before, after = change.before, change.after
     if before == after:
         return ""
+    if change.bundle:
+        return remark_on(change.path, change.bundle.target or "")
     notes = list(_entry_notes(before, after))
     hunks: list[str] = []
     if _content(before) != _content(after):

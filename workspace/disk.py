@@ -16,7 +16,6 @@ from .blobs import Blobs, digest_of
 from .entries import (
     ABSENT,
     Parents,
-    Stat,
     entry_of,
     keep_file,
     listable,
@@ -32,6 +31,10 @@ from .entries import (
 # A saved file needs no stamp, so a revert uses that field to say how to treat a file with several hard links.
 DETACHED = "detached"
 """On `after`: give the path an inode of its own, so that the file's other names stay as they are."""
+
+
+class ChangedError(OSError):
+    """The path is not as the change expects, so it was left alone."""
 
 
 def via_link(after: Entry) -> str:
@@ -59,17 +62,23 @@ def matches(root: Path, path: str, entry: Entry | None) -> bool:
     return found is not None and (found == without_link_hint(entry) or entry.stamp == via_link(found))
 
 
-def apply(root: Path, change: Change, blobs: Blobs, *, synced: bool = True) -> None:
-    """Make the path be `change.after`, whatever is there now. A folder is replaced only when it is empty.
+def apply(root: Path, change: Change, blobs: Blobs, *, synced: bool = True, checked: bool = False) -> None:
+    """Make the path be `change.after`. A folder is replaced only when it is empty.
 
+    With `checked`, that is done only if it is still `change.before`; otherwise whatever is there is replaced.
     Without `synced`, the caller makes the new name durable.
     """
     after = change.after
     if after is not None and not after.saved:
         raise OSError(errno.ENODATA, "Its content was not saved", change.path)
     try:
-        with parent_of(root, change.path, create=after is not None) as (folder, name):
+        with parent_of(root, change.path, create=after is not None and not (checked and change.before)) as (
+            folder,
+            name,
+        ):
             found = _lstat(folder, name)
+            if checked and not matches(root, change.path, change.before):
+                raise ChangedError
             if after is None:
                 _remove(folder, name, found)
             elif after.kind == "folder":
@@ -82,7 +91,11 @@ def apply(root: Path, change: Change, blobs: Blobs, *, synced: bool = True) -> N
                 _make_file(folder, name, found, change, after, blobs)
             if synced:
                 sync(folder)
+    except ChangedError:
+        raise
     except OSError as error:
+        if checked and error.errno in ABSENT:
+            raise ChangedError from error
         if after is not None or error.errno not in ABSENT:
             raise OSError(error.errno, error.strerror, change.path) from error
 
@@ -93,31 +106,51 @@ class Prepared:
 
     change: Change
     temporary: str
-    found: Stat | None
+    found: os.stat_result | None
 
-    def commit(self, parents: Parents, *, durable: bool) -> bool:
-        """Renames it into place. It is dropped instead if it is not durable, or what is there has changed meanwhile."""
+    def commit(self, parents: Parents) -> None:
+        """Renames it into place, or else drops it. Raises `ChangedError` if what is there has changed meanwhile."""
         folder, name = parents.of(self.change.path)
         try:
-            if durable and ((now := _lstat(folder, name)) and stat_of(now)) == self.found:
-                os.rename(self.temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
-                return True
+            _put_in_place(folder, self.temporary, name, self.found)
         except OSError:
-            os.unlink(self.temporary, dir_fd=folder)
+            self.drop(parents)
             raise
-        os.unlink(self.temporary, dir_fd=folder)
-        return False
+
+    def drop(self, parents: Parents) -> None:
+        with suppress(OSError):
+            os.unlink(self.temporary, dir_fd=parents.of(self.change.path)[0])
+
+
+def _is_same(now: os.stat_result | None, found: os.stat_result | None) -> bool:
+    """By what a rename leaves as it is."""
+    return (now and stat_of(now)[:3]) == (found and stat_of(found)[:3])
+
+
+def _put_in_place(folder: int, temporary: str, name: str, found: os.stat_result | None) -> None:
+    """Where the system can swap two names, even a save in the instant before the rename is seen, and stays."""
+    if found is None and platform.rename_safely(folder, temporary, name, exchange=False):
+        return
+    if not _is_same(_lstat(folder, name), found):
+        raise ChangedError
+    if found is None or not platform.rename_safely(folder, temporary, name, exchange=True):
+        os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+    elif _is_same(_lstat(folder, temporary), found):
+        os.unlink(temporary, dir_fd=folder)
+    else:
+        os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+        raise ChangedError
 
 
 def prepare(parents: Parents, change: Change, blobs: Blobs) -> Prepared | None:
     """The first half of `apply`, for a plain file that is as `change.before` says. None for anything else."""
     before, after = change.before, change.after
-    if not (after and after.digest) or after.stamp or (before and (before.stamp or not before.digest)):
+    if not (after and after.digest) or (before and (before.stamp or not before.digest)):
         return None
     with suppress(OSError):
         folder, name = parents.of(change.path)
         if old := _lstat(folder, name):
-            if not stat.S_ISREG(old.st_mode) or old.st_nlink > 1:
+            if not stat.S_ISREG(old.st_mode) or (old.st_nlink > 1 and after.stamp != DETACHED):
                 return None
             found, digest = keep_file(folder, name, stat_of(old), digest_of)
             if found != stat_of(old) or entry_of(found, digest) != before:
@@ -133,8 +166,17 @@ def prepare(parents: Parents, change: Change, blobs: Blobs) -> Prepared | None:
             raise
         finally:
             os.close(fd)
-        return Prepared(change, temporary, old and stat_of(old))
+        return Prepared(change, temporary, old)
     return None
+
+
+def link(root: Path, path: str, first: str, entry: Entry) -> None:
+    """Makes two files one, if both are as `entry` says. Where that fails, they stay copies."""
+    with suppress(OSError), parent_of(root, first) as (source, source_name), parent_of(root, path) as (folder, name):
+        found = _lstat(folder, name)
+        if matches(root, path, entry) and matches(root, first, entry):
+            with _replacing(folder, name, found) as temporary:
+                os.link(source_name, temporary, src_dir_fd=source, dst_dir_fd=folder, follow_symlinks=False)
 
 
 def repair_all(root: Path, changes: Iterable[Change], blobs: Blobs) -> dict[str, OSError | StoreError]:
@@ -177,8 +219,18 @@ def _is_folder(found: os.stat_result | None) -> bool:
 
 
 def _remove(folder: int, name: str, found: os.stat_result | None) -> None:
-    if found is not None:
-        (os.rmdir if _is_folder(found) else os.unlink)(name, dir_fd=folder)
+    """A file is moved aside before it is removed, so that a save in the last instant is seen, and stays."""
+    if _is_folder(found):
+        os.rmdir(name, dir_fd=folder)
+    elif found is not None:
+        try:
+            os.rename(name, aside := _temporary_name(name), src_dir_fd=folder, dst_dir_fd=folder)
+        except OSError:  # a full disk may have no room for the longer name
+            aside = name
+        if not _is_same(_lstat(folder, aside), found):
+            os.rename(aside, name, src_dir_fd=folder, dst_dir_fd=folder)
+            raise ChangedError
+        os.unlink(aside, dir_fd=folder)
 
 
 def _make_folder(folder: int, name: str, found: os.stat_result | None, mode: int) -> None:
@@ -250,7 +302,7 @@ def _replacing(folder: int, name: str, found: os.stat_result | None) -> Generato
         yield temporary
         if _is_folder(found):
             os.rmdir(name, dir_fd=folder)
-        os.rename(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+        _put_in_place(folder, temporary, name, None if _is_folder(found) else found)
     except BaseException:
         with suppress(OSError):
             os.unlink(temporary, dir_fd=folder)

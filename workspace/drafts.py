@@ -7,7 +7,7 @@ import shutil
 import sqlite3
 import stat
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,15 +17,20 @@ from ..domain.caches import is_cache
 from ..domain.errors import CallError, StoreError
 from ..domain.files import Change, Entry
 from ..domain.secrets import holds_secrets
-from . import disk, layers
+from . import bundles, disk, layers
 from .attribution import Attribution
 from .blobs import Blobs, as_store_error
-from .draft_state import Reading, State, UnsupportedError
+from .draft_reading import Reading, UnsupportedError
+from .draft_state import State, by_top
 from .entries import lstat, sync
+from .folding import Folding
+from .git_layout import branch_of
 from .paths import Bounds
 from .revert import plan
 
 _STATE, _SETTLED, _CHECKS, _BEFORE_RUN = "state.json", "settled", "checks.jsonl", "before-{run}.json"
+_FEW = 5
+"""More changes than this in a folded folder are reported as one."""
 _REPOSITORY = Path("repository")
 _RESTORING = "restoring"
 """The name of `_SETTLED` while the upper folder is put back to the saved state. A rename needs no free space."""
@@ -49,9 +54,7 @@ def remove_draft(home: Path, draft: str) -> None:
 @dataclass(frozen=True)
 class Settled:
     changes: list[Change] = field(default_factory=list[Change])
-    """Since the last time."""
-    left_out: dict[str, str] = field(default_factory=dict[str, str])
-    """The ignored folders that have changed and will not be applied, and why."""
+    """Since the last time. One whose path ends in a slash stands for many in that folder."""
     dropped: str | None = None
     """Why everything since the last time was taken out of the draft again."""
     spared: list[str] = field(default_factory=list[str])
@@ -61,7 +64,9 @@ class Settled:
 @dataclass(frozen=True)
 class Offer:
     changes: list[Change]
-    """From the workspace as it is now, in an order that is safe to apply."""
+    """From the workspace as it is now, in an order that is safe to apply, and then the bundles."""
+    files: int
+    """How many files change, those in bundles included."""
     merged: list[str]
     conflicts: list[Change]
     """What the draft had done to files that the user changed too. It now has the user's version of those."""
@@ -75,6 +80,8 @@ class Draft:
         self._workspace = workspace
         self._blobs, self._clock = blobs, Attribution(self.root)
         self.state = State()
+        self._is_read = False
+        """This process has read the upper folder, and nothing but commands can have changed a pack since."""
 
     @property
     def view(self) -> Bounds:
@@ -106,7 +113,7 @@ class Draft:
             self.upper.mkdir(parents=True, exist_ok=True)
             self.upper.chmod(mode := stat.S_IMODE(self.root.stat().st_mode))  # a command sees it as the workspace's
             (self.folder / _SETTLED).touch()
-            self._save(State(mode=mode))
+            self._save(State(mode=mode, branch=branch_of(self.root)))
 
     def _replace_placeholders(self) -> None:
         """In format 1, a secret file that a command had moved is a placeholder in the upper folder."""
@@ -131,65 +138,67 @@ class Draft:
                 self._save(replace(self.state, secrets=inside, unseen=named))
 
     def peek(self) -> State:
-        """The state as it would be recorded now. Raises `UnsupportedError`."""
-        since = (self.folder / _SETTLED).stat().st_mtime
-        below = self._clock.by_file_system(since)
-        return Reading(self.view, self._blobs, self.state, since_ns=int(since * 1e9), changed_since_ns=below).run()
+        """The state as it would be recorded now, with every pack open. Raises `UnsupportedError`."""
+        return self._read(True, lambda: None).new.opened(self._blobs)
 
-    def settle(self) -> Settled:
-        """Records what has changed, or takes it out again if it could not be applied exactly."""
+    def _read(self, commands_ran: bool, check: Callable[[], None]) -> Reading:
+        since = (self.folder / _SETTLED).stat().st_mtime
+        return Reading(
+            self.view,
+            self._blobs,
+            self.state,
+            since_ns=int(since * 1e9),
+            changed_since_ns=self._clock.by_file_system(since),
+            commands_ran=commands_ran,
+            check=check,
+        ).run()
+
+    def settle(self, *, commands_ran: bool = False, check: Callable[[], None] = lambda: None) -> Settled:
+        """Records what has changed, or takes it out again if it could not be applied exactly.
+
+        `check` is called often. If it raises, the changes stay in the draft, and the next call records them.
+        """
         old, began = self.state, time.time()
         with as_store_error(self.folder):
             if (self.folder / _RESTORING).exists():
                 self._restore(old)
-            dropped = self._record()
+            look, self._is_read = commands_ran or not self._is_read, False
+            try:
+                settled = self._record(look, check)
+            except UnsupportedError as error:
+                self._restore(old)
+                settled = Settled(dropped=str(error))
+            except (OSError, StoreError) as error:
+                if not _is_full(error):
+                    raise
+                self._restore(old, free_space=True)
+                settled = Settled(dropped=f"The disk of {self.folder} is full (`interlock gc` frees some space)")
             os.utime(self.folder / _SETTLED, (began, began))
-        if dropped:
-            return Settled(dropped=dropped)
-        new = self.state
-        spared = sorted({*new.spared} - {*old.spared})
-        if new.version == old.version:
-            return Settled(spared=spared)
+        return settled
 
-        def seen(state: State, other: State, path: str) -> Entry | None:
-            return state.wanted(path) if path in state.bases else other.bases[path]
-
-        made = (Change(path, seen(old, new, path), seen(new, old, path)) for path in sorted({*old.bases, *new.bases}))
-        left_out = {top: its[0] for top, its in new.left_out.items() if its != old.left_out.get(top)}
-        changes = [
-            change for change in made if change.before != change.after and not _is_under(change.path, new.left_out)
-        ]
-        return Settled(changes, left_out, spared=spared)
-
-    def _record(self) -> str | None:
-        """Returns why the changes were taken out instead, if they were."""
-        old = self.state
-        try:
-            if self._forget_outdated(new := self.peek()):
-                new = replace(self.peek(), version=old.version + 1)
-            if new != old:
-                platform.sync_file_system(self.folder)  # an overlay's writes are not synced by themselves
-                self._save(new)
-        except UnsupportedError as error:
-            self._restore(old)
-            return str(error)
-        except (OSError, StoreError) as error:
-            if not _is_full(error):
-                raise
-            self._restore(old, free_space=True)
-            return f"The disk of {self.folder} is full (`interlock gc` frees some space)"
-        return None
+    def _record(self, commands_ran: bool, check: Callable[[], None]) -> Settled:
+        if self._forget_outdated((reading := self._read(commands_ran, check)).new):
+            reading = self._read(True, check)
+            reading.new.version = reading.old.version + 1
+        old, new = reading.old, reading.new
+        if (packed := new.packed(self._blobs, reading.stamps)) != self.state:
+            platform.sync_file_system(self.folder)  # an overlay's writes are not synced by themselves
+            self._save(packed)
+        self._is_read = True
+        changes = _changes_between(old, new) if new.version != old.version else []
+        return Settled(changes, spared=sorted({*new.spared} - {*old.spared}))
 
     def _forget_outdated(self, state: State) -> bool:
         """Takes out the copies that the draft has not changed and the user has, since they hide the user's version."""
-        needed, found = {os.path.dirname(top) for top in state.left_out}, False
-        for path, item in sorted(state.items.items(), reverse=True):
-            is_copy = item.entry and item.kind == "present" and state.bases.get(path) == state.wanted(path)
+        needed, found = {os.path.dirname(top) for top in state.packs}, False
+        for path in sorted(state.items, reverse=True):
+            item = state.items[path]
+            is_copy = item.entry and item.kind == "present" and state.bases.get(path) == item.entry
             if is_copy and path not in needed and not state.is_hidden(path) and self._is_outdated(path, state):
                 layers.forget(self.upper, path)
                 found = True
             else:
-                needed.add(os.path.dirname(path))
+                needed.add(path.rpartition("/")[0])
         return found
 
     def _is_outdated(self, path: str, state: State) -> bool:
@@ -224,9 +233,11 @@ class Draft:
         if cache := next((path for path in chains if is_cache(path)), None):
             raise CallError(f"{cache} is a cache, which a draft does not keep. Use a command with escalate.")
         with as_store_error(self.folder):
+            state = self.state.opened(self._blobs, by_top(chains, self.state.packs))
             # A command's own version of a secret file stays private, also once it is edited.
-            bases = {path: chain[0].before for path, chain in chains.items() if not _is_under(path, self.state.spared)}
-            self._save(replace(self.state, bases=bases | self.state.bases))
+            own = by_top(chains, state.spared).get("", ())
+            bases, edited = {path: chains[path][0].before for path in own}, sorted({*state.edited, *chains})
+            self._save(replace(state, bases=bases | state.bases, edited=edited))
         for change in changes:
             self._put(change.path, change.after, mounted)
         return []
@@ -239,35 +250,47 @@ class Draft:
 
     def offer(self) -> Offer:
         """Merges in what the user has changed since. Settle first."""
-        made = {change.path: change for change in self.state.changes()}
+        state = self.state.opened(self._blobs)
+        made = {change.path: change for change in state.changes()}
         # The revert planner merges, and knows the safe order, so it is asked to revert the inverse of each change.
-        planned = plan(self.root, self._blobs, [Change(c.path, c.after, c.before) for c in made.values()])
+        inverse = [Change(change.path, change.after, change.before) for change in made.values()]
+        planned = plan(self.root, self._blobs, inverse, saved=True)
         merged = {change.path: change.after for change in planned.changes if change.path in planned.merged}
         if differing := sorted(planned.merged | planned.conflicts.keys()):
             with as_store_error(self.folder):
                 theirs = {path: disk.observe(self.root, path, self._blobs) for path in differing}
-                self._take_theirs(theirs, merged)
-        return Offer(planned.changes, sorted(merged), [made[path] for path in planned.conflicts])
+                self._take_theirs(state, theirs, merged)
+        files = sum(not change.folder_only for change in planned.changes)
+        return Offer(self.folded(planned.changes), files, sorted(merged), [made[path] for path in planned.conflicts])
 
-    def _take_theirs(self, theirs: dict[str, Entry | None], merged: dict[str, Entry | None]) -> None:
+    def folded(self, changes: Sequence[Change]) -> list[Change]:
+        """These changes as a person is shown them, with a bundle for each folded folder."""
+        return Folding(self.view).fold(changes, set(self.state.edited), self._blobs)
+
+    def _take_theirs(self, state: State, theirs: dict[str, Entry | None], merged: dict[str, Entry | None]) -> None:
         """The draft is written before the new bases, so that after a crash the same merge is found again."""
+        self._is_read = False
         for path, entry in theirs.items():
             if path in merged:
                 self._put(path, merged[path])
-            elif not self.state.is_hidden(path):
+            elif not state.is_hidden(path):
                 layers.forget(self.upper, path)
             elif not holds_secrets(path) and (entry is None or entry.saved):
                 self._put(path, entry)
         kept = {path: entry for path, entry in theirs.items() if os.path.lexists(self.upper / path)}
-        bases = {path: base for path, base in self.state.bases.items() if path not in theirs} | kept
-        self._save(replace(self.state, bases=bases, version=self.state.version + 1))
+        bases = {path: base for path, base in state.bases.items() if path not in theirs} | kept
+        self._save(replace(state, bases=bases, version=state.version + 1))
         self.settle()
 
-    def rebase(self, applied: Iterable[Change]) -> None:
+    def rebase(self, applied: Sequence[Change]) -> None:
         """For a draft that goes on after these of its changes were written to the workspace."""
-        written = {change.path: change.after for change in applied if change.path in self.state.bases}
         with as_store_error(self.folder):
-            self._save(replace(self.state, bases=self.state.bases | written))
+            state = self.state.opened(self._blobs)
+            changes = bundles.to_write(applied, bundles.unpack_all(applied, self._blobs))
+            written = {
+                change.path: disk.without_link_hint(change.after) for change in changes if change.path in state.bases
+            }
+            self._save(replace(state, bases=state.bases | written))
 
     def add_check(self, call: str, version: int | None) -> None:
         """`version` is the one that the command ran on from start to end, if it changed nothing."""
@@ -302,16 +325,20 @@ class Draft:
     def _restore(self, state: State, *, free_space: bool = False) -> None:
         """Makes the upper folder what it was. If that is cut short, the next `settle` finishes it.
 
-        Caches, and the folders that were left out, stay as they are unless their space is needed.
+        Caches stay as they are unless their space is needed.
         """
         with suppress(FileNotFoundError):
             (self.folder / _SETTLED).rename(self.folder / _RESTORING)
         if state is not self.state:
             self._save(state)
         self.upper.chmod(state.mode)
-        with layers.entries(self.upper, caches=free_space) as found:
-            stats = {path: its for path, its in found if free_space or not _is_under(path, state.left_out)}
-            for path, its in reversed(stats.items()):
+        state, self._is_read = state.opened(self._blobs), False
+
+        def stays(path: str, _mode: int) -> bool:
+            return not free_space and is_cache(path) and path not in state.items
+
+        with layers.entries(self.upper, stays) as found:
+            for path, its in reversed(found):
                 item = state.items.get(path)
                 same_kind = item and item.kind == layers.kind_of(self.upper / path, its[0])
                 if not (item and same_kind and (item.stat == its or stat.S_ISDIR(item.stat[0] & its[0]))):
@@ -326,7 +353,7 @@ class Draft:
         (self.folder / _RESTORING).rename(self.folder / _SETTLED)
 
     def _save(self, state: State) -> None:
-        new = self.folder / "state.new"
+        new, state = self.folder / "state.new", state.packed(self._blobs, {})
         with new.open("wb") as file:
             file.write(state.dump())
             file.flush()
@@ -346,8 +373,19 @@ def _is_full(error: BaseException | None) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
-def _is_under(path: str, folders: Iterable[str]) -> bool:
-    return f"{path}/".startswith(tuple(f"{folder}/" for folder in folders))
+def _changes_between(old: State, new: State) -> list[Change]:
+    def seen(state: State, other: State, path: str) -> Entry | None:
+        return state.wanted(path) if path in state.bases else other.bases[path]
+
+    found: list[Change] = []
+    for top, paths in by_top(sorted({*old.bases, *new.bases}), new.folded).items():
+        every = (Change(path, seen(old, new, path), seen(new, old, path)) for path in paths)
+        made = [change for change in every if change.before != change.after]
+        if top and len(made) > _FEW:
+            was, now = (made[0].before, made[0].after) if made[0].path == top else (True, True)
+            made = [Change(f"{top}/", Entry("bundle") if was else None, Entry("bundle", size=1) if now else None)]
+        found += made
+    return found
 
 
 def stored_states(home: Path) -> list[str]:

@@ -4,20 +4,23 @@ It holds each file, link and folder that differs from the workspace below. A whi
 deleted path, and an opaque folder replaces the workspace's instead of adding to it.
 """
 
+import hashlib
 import os
 import shutil
 import stat
+import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from ..domain import platform
-from ..domain.caches import is_cache
+from ..domain.caches import CACHE_FOLDERS
 from ..domain.files import Change, Entry
 from . import disk
 from .blobs import Blobs
 from .entries import Stat, stat_of, with_permissions
+from .survey import settled_at
 
 Kind = Literal["present", "removed", "opaque"]
 
@@ -28,14 +31,14 @@ _MAX_FOLDER_BYTES = 4095 - 256
 """Of a folder's location, so that the system still takes that of any name in it."""
 
 
-def _lstat(path: Path) -> os.stat_result | None:
+def _lstat(path: Path | str) -> os.stat_result | None:
     try:
         return os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
 
 
-def is_folder(path: Path) -> bool:
+def is_folder(path: Path | str) -> bool:
     return (found := _lstat(path)) is not None and stat.S_ISDIR(found.st_mode)
 
 
@@ -43,10 +46,10 @@ def is_too_deep(folder: str) -> bool:
     return len(os.fsencode(folder)) > _MAX_FOLDER_BYTES
 
 
-def kind_of(path: Path, mode: int) -> Kind:
+def kind_of(path: Path | str, mode: int) -> Kind:
     if stat.S_ISCHR(mode) or (stat.S_ISLNK(mode) and os.readlink(path) == _NO_DEVICE):
         return "removed"
-    return "opaque" if stat.S_ISDIR(mode) and platform.extended_attribute(path, _OPAQUE) == b"y" else "present"
+    return "opaque" if stat.S_ISDIR(mode) and platform.extended_attribute(Path(path), _OPAQUE) == b"y" else "present"
 
 
 def sides(root: Path, upper: Path, path: str) -> list[Path]:
@@ -66,13 +69,18 @@ def sides(root: Path, upper: Path, path: str) -> list[Path]:
 
 
 @contextmanager
-def entries(upper: Path, *, caches: bool = False) -> Generator[list[tuple[str, Stat]]]:
-    """Every path with its stat, parents first. For the length of the block, each folder can be read and written."""
+def entries(
+    upper: Path, skipped: Callable[[str, int], bool] = lambda _path, _mode: False
+) -> Generator[list[tuple[str, Stat]]]:
+    """Every path with its stat, parents first. For the length of the block, each folder can be read and written.
+
+    `skipped` is given a path and its mode, and may leave it out with all that is below it.
+    """
     with ExitStack() as modes:
-        yield list(_walk(upper, modes, caches))
+        yield list(_walk(upper, modes, skipped))
 
 
-def _walk(upper: Path, modes: ExitStack, caches: bool) -> Iterator[tuple[str, Stat]]:
+def _walk(upper: Path, modes: ExitStack, skipped: Callable[[str, int], bool]) -> Iterator[tuple[str, Stat]]:
     def restore(location: str, mode: int) -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
             os.chmod(location, mode)
@@ -82,15 +90,48 @@ def _walk(upper: Path, modes: ExitStack, caches: bool) -> Iterator[tuple[str, St
         location = f"{upper}/{(path := pending.pop())}"
         with suppress(FileNotFoundError, NotADirectoryError):  # a job may be at work
             found = os.lstat(location)
+            if path and skipped(path, found.st_mode):
+                continue
             if stat.S_ISDIR(found.st_mode):
                 if found.st_mode & stat.S_IRWXU != stat.S_IRWXU:
                     os.chmod(location, stat.S_IMODE(found.st_mode) | stat.S_IRWXU)
                     modes.callback(restore, location, stat.S_IMODE(found.st_mode))
                 inside = [] if is_too_deep(location) else os.listdir(location)
-                names = (name for name in sorted(inside, reverse=True) if caches or not is_cache(name))
-                pending += (f"{path}/{name}" if path else name for name in names)
+                pending += (f"{path}/{name}" if path else name for name in sorted(inside, reverse=True))
             if path:
                 yield path, stat_of(found)
+
+
+def stamp(upper: Path, top: str, check: Callable[[], None]) -> str:
+    """A value that changes with anything at or below `top`, apart from cache folders. Empty if that cannot be told.
+
+    It takes a fraction of the time of `entries`. `check` is called for each folder, and may raise.
+    """
+    try:
+        found = os.lstat(upper / top)
+        whole, newest = hashlib.sha256(ascii(found.st_mode).encode()), found
+        pending = [(f"{upper}/{top}", found.st_mode)] if stat.S_ISDIR(found.st_mode) else []
+        whole.update(b"" if pending else ascii(stat_of(found)).encode())
+        while pending:
+            check()
+            location, mode = pending.pop()
+            rows: list[object] = [location, mode, kind_of(location, mode)]
+            folder = os.open(location, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                for name in os.listdir(folder):
+                    if name not in CACHE_FOLDERS:
+                        found = os.lstat(name, dir_fd=folder)
+                        if stat.S_ISDIR(found.st_mode):
+                            pending.append((f"{location}/{name}", found.st_mode))
+                        else:
+                            rows += name, found.st_ctime_ns, found.st_ino
+                            newest = found if found.st_ctime_ns > newest.st_ctime_ns else newest
+            finally:
+                os.close(folder)
+            whole.update(ascii(rows).encode())
+    except OSError:
+        return ""
+    return whole.hexdigest()[:32] if settled_at(stat_of(newest)) < time.time_ns() else ""
 
 
 def remove_tree(path: Path) -> None:
@@ -98,7 +139,10 @@ def remove_tree(path: Path) -> None:
     if not is_folder(path):
         path.unlink(missing_ok=True)
         return
-    with entries(path, caches=True) as inside:
+    with suppress(OSError, RecursionError):
+        shutil.rmtree(path)
+        return
+    with entries(path) as inside:
         for name, found in reversed(inside):
             (shutil.rmtree if stat.S_ISDIR(found[0]) else os.unlink)(path / name)
         shutil.rmtree(path)

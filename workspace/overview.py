@@ -6,6 +6,7 @@ from ..domain.caches import is_cache
 from ..domain.errors import CallError
 from ..domain.names import quoted
 from ..domain.text import some_of
+from .folding import INSTALL_NAMES
 from .git import Git
 from .paths import Bounds
 from .walk import Walk
@@ -23,7 +24,7 @@ def date_and_branch(git: Git) -> str:
 
 
 def overview(bounds: Bounds, git: Git) -> list[str]:
-    """A line for the uncommitted changes, if git can tell, and one for the top-level names."""
+    """A line for the uncommitted changes, if git can tell, one for the top-level names, and one for installs."""
     lines: list[str] = []
     if (dirty := git.dirty_files()) is not None:
         rows = [f"{code.strip()} {_shown(at)}" for code, at in dirty if not is_cache(at) and not bounds.in_state(at)]
@@ -32,7 +33,11 @@ def overview(bounds: Bounds, git: Git) -> list[str]:
         names = Walk(bounds, None, None, lambda: False).top_level()
     except (CallError, OSError):
         return lines
-    return [*lines, f"Top level: {some_of([*map(_shown, names)], MAX_NAMES) or 'empty'}"]
+    lines.append(f"Top level: {some_of([*map(_shown, names)], MAX_NAMES) or 'empty'}")
+    present = (f"{name}/" for name in sorted({*INSTALL_NAMES, "venv"}) if bounds.at(name).is_dir())
+    if installs := [_shown(name) for name in present if name not in names]:
+        lines.append(f"Installed, and left out of listings: {', '.join(installs)}")
+    return lines
 
 
 def _shown(name: str) -> str:

@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..domain.files import MAX_FILE_BYTES, MAX_STREAM_BYTES, Change, Entry
+from ..domain.files import MAX_FILE_BYTES, MAX_STREAM_BYTES, Change, Entry, in_safe_order
 from .blobs import Batch, Blobs
 from .disk import DETACHED, via_link, without_link_hint
 from .entries import ABSENT, Parents, entry_in, listable, parent_of, read_entry, read_locked_entry, with_permissions
@@ -16,7 +16,6 @@ from .inplace import changed_all_links
 from .rewind import ConflictError, rewind
 
 _MANY, _SMALL_BYTES = 32, 64 << 10
-_ENTER_AND_WRITE = stat.S_IWUSR | stat.S_IXUSR
 _ENTER_AND_LIST = stat.S_IRUSR | stat.S_IXUSR
 
 
@@ -34,22 +33,25 @@ class Plan:
     """Nothing was planned, for a reason that can be cleared away."""
 
 
-def plan(root: Path, blobs: Blobs, steps: Sequence[Change], *, going: Collection[str] = ()) -> Plan:
+def plan(
+    root: Path, blobs: Blobs, steps: Sequence[Change], *, going: Collection[str] = (), saved: bool = False
+) -> Plan:
     """Plan to take back `steps`, given oldest first. Planning on the changes that were applied gives the redo.
 
     What a step made unreadable is made readable while it is inspected. Nothing else is touched. `going` names what
-    is removed by other means, and so does not keep its folder.
+    is removed by other means, and so does not keep its folder. With `saved`, the steps' saved copies are trusted
+    without being read.
     """
     steps = [_mapped(step, without_link_hint) for step in steps]
     with ExitStack() as grants:
-        return _Planner(root, blobs, steps, grants, going).run()
+        return _Planner(root, blobs, steps, grants, going, saved).run()
 
 
 class _Planner:
     def __init__(
-        self, root: Path, blobs: Blobs, steps: list[Change], grants: ExitStack, going: Collection[str]
+        self, root: Path, blobs: Blobs, steps: list[Change], grants: ExitStack, going: Collection[str], saved: bool
     ) -> None:
-        self._going = going
+        self._going, self._saved = going, saved
         self._root = root
         self._blobs = blobs
         self._steps = steps
@@ -72,7 +74,9 @@ class _Planner:
             for path in self._positions:
                 self._skip(path, "the workspace is gone; make its folder again first")
             return Plan(conflicts=self._conflicts)
-        if len(self._steps) >= _MANY:
+        if self._saved:
+            self._intact = {step.after.digest for step in self._steps if step.after and step.after.digest}
+        elif len(self._steps) >= _MANY:
             self._check_saved_copies()
         self._observe()
         self._choose_targets()
@@ -93,6 +97,9 @@ class _Planner:
     def _observe(self) -> None:
         with Parents(self._root) as parents:
             for path in sorted(self._positions):
+                if self._now.get(path.rpartition("/")[0], True) is None:
+                    self._now[path] = None
+                    continue
                 try:
                     self._observe_one(path, *parents.of(path))
                 except OSError as error:
@@ -143,7 +150,9 @@ class _Planner:
             self._share_edits(names)
         for path, now in self._now.items():
             try:
-                target, merged = rewind(now, [self._steps[i] for i in self._positions[path]], self._blobs)
+                target, merged = rewind(
+                    now, [self._steps[i] for i in self._positions[path]], self._blobs, verify=not self._saved
+                )
             except ConflictError as error:
                 self._skip(path, str(error))
                 continue
@@ -217,10 +226,10 @@ class _Planner:
         for path in sorted(folders):
             now = self._at(path)
             final = self._wanted.get(path, now)
-            if _is_folder(now) and now and _is_read_only(now):
+            if now and now.read_only:
                 opening.append(Change(path, now, _made_writable(now)))
                 now = _made_writable(now)
-            during = _made_writable(final) if final and _is_folder(final) and _is_read_only(final) else final
+            during = _made_writable(final) if final and final.read_only else final
             if _is_folder(now) and _is_folder(final):
                 during = now
             changes[path] = Change(path, now, during)
@@ -228,20 +237,7 @@ class _Planner:
                 closing.append(Change(path, during, final))
         for names in self._links.values():
             self._mark_links(names, changes)
-        removals: list[Change] = []
-        creations: list[Change] = []
-        for _, change in sorted(changes.items()):
-            if change.before == change.after:
-                continue
-            if change.after is None:
-                removals.append(change)
-            elif _is_folder(change.before) and _is_folder(change.after):
-                (closing if _is_read_only(change.after) else opening).append(change)
-            else:
-                creations.append(change)
-        opening.sort(key=lambda change: change.path)
-        closing.sort(key=lambda change: change.path, reverse=True)
-        return [*opening, *reversed(removals), *creations, *closing]
+        return in_safe_order([*opening, *(one for one in changes.values() if one.before != one.after), *closing])
 
     def _mark_links(self, names: dict[str, os.stat_result], changes: dict[str, Change]) -> None:
         """Keep a hard link if its target is the shared file's target. Mark the other names to be detached."""
@@ -301,10 +297,6 @@ def _parents(path: str) -> Iterator[str]:
 
 def _is_folder(entry: Entry | None) -> bool:
     return entry is not None and entry.kind == "folder"
-
-
-def _is_read_only(folder: Entry) -> bool:
-    return folder.mode & _ENTER_AND_WRITE != _ENTER_AND_WRITE
 
 
 def _is_unreadable(entry: Entry) -> bool:

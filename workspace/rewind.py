@@ -12,19 +12,21 @@ class ConflictError(Exception):
     """The path must be left alone. The text is a short reason for the user."""
 
 
-def rewind(now: Entry | None, steps: Sequence[Change], blobs: Blobs) -> tuple[Entry | None, bool]:
+def rewind(
+    now: Entry | None, steps: Sequence[Change], blobs: Blobs, *, verify: bool = True
+) -> tuple[Entry | None, bool]:
     """The entry that `steps` (oldest first) lead back to, and whether it took a merge."""
     try:
-        return _rewind(now, steps, blobs)
+        return _rewind(now, steps, blobs, verify)
     except ConflictError:
         # Join consecutive steps and try again: the state between two calls need not be restorable.
         joined = _joined(steps)
         if len(joined) == len(steps):
             raise
-        return _rewind(now, joined, blobs)
+        return _rewind(now, joined, blobs, verify)
 
 
-def _rewind(now: Entry | None, steps: Sequence[Change], blobs: Blobs) -> tuple[Entry | None, bool]:
+def _rewind(now: Entry | None, steps: Sequence[Change], blobs: Blobs, verify: bool) -> tuple[Entry | None, bool]:
     target, merged = now, False
     try:
         for step in reversed(steps):
@@ -35,7 +37,7 @@ def _rewind(now: Entry | None, steps: Sequence[Change], blobs: Blobs) -> tuple[E
                 merged = merged or (target is not None and target.kind == "file")
         if target != now:
             _require_lossless(now, target)
-            if target and target.digest:
+            if verify and target and target.digest:
                 blobs.verify(target.digest)
     except LostBlobError as error:
         raise ConflictError("its saved copy is missing or damaged") from error

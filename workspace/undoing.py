@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Literal
 
 from ..domain.files import Change
 from ..domain.git import STASH, WHOLE, split
-from . import git_revert, git_writes, revert
+from . import bundles, disk, git_revert, git_writes, layers, revert
 from .blobs import Blobs
 from .revert import Plan
 from .writes import Written, apply_all
@@ -29,12 +29,39 @@ def _from_top(root: Path, changes: Sequence[Change]) -> tuple[list[Change], Call
     return moved, lambda path: os.path.relpath(_TOP / path, root)
 
 
+def _plan_files(root: Path, blobs: Blobs, steps: Sequence[Change], going: Collection[str]) -> Plan:
+    """A bundle goes back whole or not at all, since half of an install is of no use."""
+    if not (inside := bundles.unpack_all(steps, blobs)):
+        return revert.plan(root, blobs, steps, going=going)
+    inside = {bundle: [*its, *_later_caches(root, blobs, its)] for bundle, its in inside.items()}
+    conflicts: dict[str, str] = {}
+    while True:
+        plain = [one for step in steps if step.path not in conflicts for one in inside.get(step, (step,))]
+        planned = revert.plan(root, blobs, plain, going=going)
+        said = bundles.name_bundles(
+            planned.conflicts, {one: inside[one] for one in inside if one.path not in conflicts}
+        )
+        if not (more := {path: why for path, why in said.items() if path not in planned.conflicts}):
+            changes = bundles.repack(planned.changes, inside, blobs)
+            return replace(planned, changes=changes, conflicts=planned.conflicts | conflicts)
+        conflicts |= more
+
+
+def _later_caches(root: Path, blobs: Blobs, made: Sequence[Change]) -> Iterator[Change]:
+    """Python's caches in the folders that these changes made. They go too, or the empty packages would still import."""
+    known = {change.path for change in made}
+    for cache in (f"{change.path}/__pycache__" for change in made if change.folder_only and change.before is None):
+        if layers.is_folder(f"{root}/{cache}"):
+            paths = (cache, *(path for path, _ in layers.below(root, cache)))
+            yield from (Change(path, None, disk.observe(root, path, blobs)) for path in paths if path not in known)
+
+
 def plan(root: Path, blobs: Blobs, steps: Sequence[Change], *, files_stay: bool = False) -> Plan:
     """Plan to take back `steps`, given oldest first. `files_stay` says that other files of the run are not reverted."""
     inside, outside, in_git = ([s for s in steps if _place(s) == place] for place in ("inside", "outside", "git"))
     of_git = git_revert.plan(root, blobs, in_git, keep_stashes=files_stay)
     going = {split(c.path)[0] for c in of_git.changes if split(c.path)[1] == WHOLE and c.after is None}
-    files = revert.plan(root, blobs, inside, going=going)
+    files = _plan_files(root, blobs, inside, going)
     lifted, back = _from_top(root, outside)
     rest = revert.plan(_TOP, blobs, lifted)
     conflicts = files.conflicts | {back(path): why for path, why in rest.conflicts.items()}
@@ -58,7 +85,13 @@ def write(root: Path, blobs: Blobs, steps: Sequence[Change], done: Written, *, a
     for place, group in groupby(steps, _place):
         changes = list(group)
         if place == "inside":
-            apply_all(root, blobs, changes, done, after_crash=after_crash)
+            inside, start = bundles.unpack_all(changes, blobs), len(done.applied)
+            apply_all(root, blobs, bundles.to_write(changes, inside), done, after_crash=after_crash)
+            done.failed |= dict.fromkeys(done.occupied, "it holds other files")
+            done.failed = bundles.name_bundles(done.failed, inside)
+            if inside:
+                whole = len(done.applied) - start == len(changes) + sum(len(its) - 1 for its in inside.values())
+                done.applied[start:] = changes if whole else bundles.repack(done.applied[start:], inside, blobs)
         elif place == "outside":
             (lifted, back), part = _from_top(root, changes), Written()
             apply_all(_TOP, blobs, lifted, part, after_crash=after_crash)

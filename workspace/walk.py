@@ -155,13 +155,24 @@ def _with_own(bounds: Bounds, prefix: str, rules: _Rules) -> _Rules:
     return ((prefix, IgnoreRules(text)), *rules) if text.strip() else rules
 
 
+class Ignores:
+    """The workspace's own ignore files, each read once. A draft's do not count."""
+
+    def __init__(self, bounds: Bounds) -> None:
+        self._workspace, self._rules = replace(bounds, layer=None), dict[str, _Rules]()
+
+    def names(self, folder: str) -> bool:
+        names = folder.split("/")
+        rules: _Rules = ()
+        for depth in range(len(names)):
+            if (prefix := "".join(f"{name}/" for name in names[:depth])) not in self._rules:
+                self._rules[prefix] = _with_own(self._workspace, prefix, rules)
+            rules = self._rules[prefix]
+        return _ignored(rules, folder, names[-1], True)
+
+
 def is_ignored(bounds: Bounds, folder: str) -> bool:
-    """Whether the workspace's own ignore files name this folder. A draft's do not count."""
-    workspace, names = replace(bounds, layer=None), folder.split("/")
-    rules: _Rules = ()
-    for depth in range(len(names)):
-        rules = _with_own(workspace, "".join(f"{name}/" for name in names[:depth]), rules)
-    return _ignored(rules, folder, names[-1], True)
+    return Ignores(bounds).names(folder)
 
 
 def _kind(entry: os.DirEntry[str]) -> Kind | None:

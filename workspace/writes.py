@@ -1,10 +1,12 @@
-"""Applies many changes, each only if its path is still as planned.
+"""The one writer of edits, drafts and reverts. It applies each change only if its path is still as planned.
 
 Many files share two syncs of the file system: one before their new contents are renamed into place, and one after.
 A crash so leaves each file old or new, as with one sync for each.
 """
 
-from collections.abc import Sequence
+import errno
+import os
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,16 +24,20 @@ _FEW = 32
 _BATCH_FILES, _BATCH_BYTES = 5000, 64 << 20
 _RENAMERS = 4
 """A rename waits for the disk to free the old file, so several are under way at once."""
-_CHANGED = "it changed while the revert ran"
+CHANGED = "it changed while the files were being written"
 
 
 @dataclass
 class Written:
     applied: list[Change] = field(default_factory=list[Change])
     failed: dict[str, str] = field(default_factory=dict[str, str])
+    occupied: list[str] = field(default_factory=list[str])
+    """The folders that were to be removed, and stay because someone has put something there."""
 
 
 def reason(error: Exception) -> str:
+    if isinstance(error, disk.ChangedError) or getattr(error, "errno", None) == errno.ENOTEMPTY:
+        return CHANGED
     return f"it could not be written: {getattr(error, 'strerror', None) or error}"
 
 
@@ -44,66 +50,96 @@ def _sync(root: Path) -> str | None:
     return None
 
 
-def _commit_all(root: Path, unsynced: str | None, prepared: Sequence[disk.Prepared]) -> dict[str, str]:
-    """Returns the failures. `unsynced` is why the new contents are not durable, if they are not."""
-    failed: dict[str, str] = {}
-    with Parents(root) as parents:
-        for one in prepared:
-            try:
-                if not one.commit(parents, durable=unsynced is None):
-                    failed[one.change.path] = unsynced or _CHANGED
-            except OSError as error:
-                failed[one.change.path] = reason(error)
-    return failed
+def lacks_room(root: Path, changes: Sequence[Change]) -> bool:
+    """Whether the disk surely cannot take these changes."""
+    free = os.statvfs(root)
+    block, sizes = free.f_frsize or 1, [(change.before, change.after) for change in changes]
+    blocks = [(-(-old.size // block) if old else 0, -(-new.size // block) if new else 0) for old, new in sizes]
+    # A file's new content is written before its old content goes.
+    needed = sum(new - old for old, new in blocks) + max((min(both) for both in blocks), default=0)
+    names = sum(bool(new) - bool(old) for old, new in sizes)
+    return bool(free.f_blocks and needed > free.f_bfree) or bool(free.f_files and names > free.f_ffree)
 
 
-def apply_all(root: Path, blobs: Blobs, changes: Sequence[Change], done: Written, *, after_crash: bool) -> None:
-    """Adds to `done` as it goes. It is safe to run twice."""
+def apply_all(
+    root: Path,
+    blobs: Blobs,
+    changes: Sequence[Change],
+    done: Written,
+    *,
+    after_crash: bool = False,
+    halted: Callable[[], bool] = lambda: False,
+) -> None:
+    """Adds to `done` as it goes, and writes nothing more once `halted`. It is safe to run twice."""
     if after_crash:
         done.failed |= {path: reason(error) for path, error in disk.repair_all(root, changes, blobs).items()}
     with Parents(root) as parents:
-        _apply_all(root, parents, blobs, changes, done)
-    done.applied = [change for change in done.applied if change.folder_only or change.path not in done.failed]
+        _Writer(root, parents, blobs, done, halted).run(changes)
 
 
-def _apply_all(root: Path, parents: Parents, blobs: Blobs, changes: Sequence[Change], done: Written) -> None:
-    batched = len(changes) > _FEW and root != root.parent  # from the top, paths may be on several file systems
-    waiting: list[disk.Prepared] = []
-    size = 0
+class _Writer:
+    def __init__(self, root: Path, parents: Parents, blobs: Blobs, done: Written, halted: Callable[[], bool]) -> None:
+        self._root, self._parents, self._blobs, self._done, self._halted = root, parents, blobs, done, halted
+        self._waiting: dict[str, disk.Prepared] = {}
+        self._bytes = 0
 
-    def flush() -> None:
-        nonlocal size
-        why = _sync(root) if waiting else None
-        share = -(-len(waiting) // _RENAMERS) or 1
-        with ThreadPoolExecutor(_RENAMERS) as pool:
-            shares = [waiting[start : start + share] for start in range(0, len(waiting), share)]
-            for failed in pool.map(partial(_commit_all, root, why), shares):
-                done.failed |= failed
-        waiting.clear()
-        size = 0
+    def run(self, changes: Sequence[Change]) -> None:
+        root, done = self._root, self._done
+        batched = len(changes) > _FEW and root != root.parent  # from the top, paths may be on several file systems
+        start = len(done.applied)
+        for change in changes:
+            if change.path in self._waiting or len(self._waiting) >= _BATCH_FILES or self._bytes >= _BATCH_BYTES:
+                self._flush()
+            if self._halted():
+                break
+            try:
+                if change.path not in done.failed:
+                    self._write(change, batched)
+            except (OSError, StoreError) as error:
+                if change.folder_only and change.after is None and getattr(error, "errno", None) == errno.ENOTEMPTY:
+                    done.occupied.append(change.path)
+                elif not (change.folder_only and isinstance(error, disk.ChangedError)):
+                    done.failed[change.path] = reason(error)
+        self._flush()
+        for change in () if done.failed or self._halted() else changes:
+            if change.after and change.after.origin:
+                disk.link(root, change.path, change.after.origin, change.after)
+        if batched:
+            _sync(root)
+            places = {id(change): place for place, change in enumerate(changes)}
+            done.applied[start:] = sorted(done.applied[start:], key=lambda change: places[id(change)])
 
-    for change in changes:
-        if change.path in done.failed:
-            continue
-        try:
-            if batched and (prepared := disk.prepare(parents, change, blobs)):
-                waiting.append(prepared)
-                size += change.after.size if change.after else 0
-            elif disk.matches(root, change.path, change.after):
-                pass
-            elif disk.matches(root, change.path, change.before):
-                if change.before and change.after:  # a mode or a hard link, which the waiting files may depend on
-                    flush()
-                parents.close()  # this may replace the folder that is open
-                disk.apply(root, change, blobs, synced=not batched)
-            else:
-                done.failed |= {} if change.folder_only else {change.path: _CHANGED}
-                continue
-            done.applied.append(change)
-        except (OSError, StoreError) as error:
-            done.failed[change.path] = reason(error)
-        if len(waiting) >= _BATCH_FILES or size >= _BATCH_BYTES:
-            flush()
-    flush()
-    if batched:
-        _sync(root)
+    def _write(self, change: Change, batched: bool) -> None:
+        if batched and (prepared := disk.prepare(self._parents, change, self._blobs)):
+            self._waiting[change.path] = prepared
+            self._bytes += change.after.size if change.after else 0
+            return
+        if not disk.matches(self._root, change.path, change.after):
+            # The waiting files may depend on a folder's mode, or on a hard link.
+            if change.before and change.before.kind != "symlink" and (change.after or change.folder_only):
+                self._flush()
+            self._parents.close()  # this may replace the folder that is open
+            disk.apply(self._root, change, self._blobs, synced=not batched, checked=True)
+        self._done.applied.append(change)
+
+    def _flush(self) -> None:
+        waiting, self._waiting, self._bytes = list(self._waiting.values()), {}, 0
+        if waiting:
+            unsynced, share = _sync(self._root), -(-len(waiting) // _RENAMERS)
+            with ThreadPoolExecutor(_RENAMERS) as pool:
+                shares = [waiting[start : start + share] for start in range(0, len(waiting), share)]
+                list(pool.map(partial(self._commit, unsynced), shares))
+
+    def _commit(self, unsynced: str | None, prepared: Sequence[disk.Prepared]) -> None:
+        """`unsynced` is why the new contents are not durable, if they are not."""
+        with Parents(self._root) as parents:
+            for one in prepared:
+                try:
+                    if unsynced or self._halted():
+                        one.drop(parents)
+                        self._done.failed |= {one.change.path: unsynced} if unsynced else {}
+                    else:
+                        one.commit(parents)
+                        self._done.applied.append(one.change)
+                except OSError as error:
+                    self._done.failed[one.change.path] = reason(error)

@@ -45,10 +45,9 @@ class Probes:
             apply(*args, **more)
             self._step("after a file's write", "write")
 
-        def counted_commit(*args: Any, **more: Any) -> bool:
-            renamed = commit(*args, **more)
+        def counted_commit(*args: Any, **more: Any) -> None:
+            commit(*args, **more)
             self._step("after a write among many", "write")
-            return renamed
 
         def counted_git(folder: GitFolder, *words: str, **more: Any) -> str:
             said = git(folder, *words, **more)

@@ -12,7 +12,7 @@ from git_rig import FIRST, sh
 from kit import NEW, OLD, edit, shell, states, until, wait_until
 
 from interlock import BusyError, SpentError, call, calls, say
-from interlock.workspace import draft_state
+from interlock.workspace import draft_reading
 
 pytestmark = needs_overlays
 
@@ -240,11 +240,11 @@ async def test_a_draft_follows_a_workspace_that_was_moved(shop, drafting):
 async def test_an_ignored_folder_is_one_line_unless_only_the_draft_ignores_it(shop, drafting):
     shop.write(".gitignore", "dist/\nhuge/\n")
     command = "echo src/ >> .gitignore; mkdir dist src huge; seq 30 | split -l1 - dist/; echo x > src/f"
-    status = await drafted(shop, drafting, f"{command}; cd huge; seq 2001 | xargs touch", "test -e huge/7")
-    assert files(status) == [".gitignore", "dist/", "src/f"] and "huge/ is ignored" in status.pending.calls[0].note
+    status = await drafted(shop, drafting, f"{command}; cd huge; seq 20 | xargs touch", "test -e huge/7")
+    assert files(status) == [".gitignore", "dist/", "huge/", "src/f"]
     assert status.pending.checks[-1].exit_status == 0
     await drafting.approve(status.pending.id)
-    assert len(os.listdir(shop.ws / "dist")) == 30 and not shop.exists("huge")
+    assert len(os.listdir(shop.ws / "dist")) == 30
 
 
 @pytest.mark.parametrize(
@@ -261,7 +261,7 @@ async def test_an_ignored_folder_is_one_line_unless_only_the_draft_ignores_it(sh
 async def test_what_cannot_be_applied_exactly_is_taken_out_and_the_rest_stays(
     shop, drafting, monkeypatch, command, why
 ):
-    monkeypatch.setattr(draft_state, "MAX_PATHS", 50)
+    monkeypatch.setattr(draft_reading, "MAX_PATHS", 50)
     sh(shop.ws, "chmod 755 .; mkdir cfg d; echo S=secret > cfg/.env; touch d/f")
     earlier = "sed -i s/10/30/ a.conf; rm -r d b.conf; mkdir d"
     status = await drafted(

@@ -114,7 +114,7 @@ async def test_a_cancel_after_the_dispatch_stops_the_command(shop):
 
 async def test_a_result_after_the_cancel_is_only_evidence_but_its_effect_is_listed(shop, monkeypatch):
     apply = disk.apply
-    monkeypatch.setattr(disk, "apply", lambda *change: (cancel_now(shop), apply(*change)))
+    monkeypatch.setattr(disk, "apply", lambda *change, **how: (cancel_now(shop), apply(*change, **how)))
     shop.model.will(calls(edit("a.conf"), shell("touch next")))
     async with shop.harness(approve="all") as harness:
         stopped = await harness.run("go", thread="t")
@@ -317,7 +317,7 @@ async def test_a_stop_between_two_edits_of_a_stage_leaves_the_rest_unwritten(
     apply_stage, apply_one = edits.apply, disk.apply
 
     def pausing_after_one(*args, stopped, **options):
-        monkeypatch.setattr(disk, "apply", lambda *change: (apply_one(*change), wait_until(stopped)))
+        monkeypatch.setattr(disk, "apply", lambda *change, **how: (apply_one(*change, **how), wait_until(stopped)))
         return apply_stage(*args, stopped=stopped, **options)
 
     monkeypatch.setattr(edits, "apply", pausing_after_one)

@@ -106,7 +106,7 @@ def test_a_crash_while_replacing_leaves_the_old_file_and_no_litter(rig):
 def test_repair_removes_the_temporary_file_of_a_crash_just_before_the_rename(rig):
     change = Change("a", None, rig.file(b"new"))
     code = f"""
-        sys.addaudithook(lambda event, _: event == "os.rename" and os.kill(os.getpid(), signal.SIGKILL))
+        disk.platform.rename_safely = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
         disk.apply(rig.root, {change!r}, rig.blobs)
     """
     assert in_child(rig.base, code) == -9 and len(rig.picture()) == 1

@@ -42,7 +42,7 @@ def shown(proposals, blobs):
     """The calls of a request for these proposals, as the ledger would give them."""
     blank = dict.fromkeys(Call.__dataclass_fields__) | {"hunks": ()}
     diffs = {
-        name: masked("".join(edits.item_diff(*item, blobs) for item in edits.net_changes(one).items()))
+        name: masked("".join(edits.item_diff(its, blobs) for its in edits.net_changes(one).values()))
         for name, one in proposals.items()
     }
     made = tuple(Call(**blank | {"id": name, "diff": diff}) for name, diff in diffs.items())
