@@ -7,7 +7,8 @@ import sys
 
 import forks
 import pytest
-from kit import edit, effects, gate, shell, states, until
+from draft_kit import drafted, needs_overlays
+from kit import NEW, OLD, edit, effects, gate, shell, states, until
 
 from interlock import call, calls, say
 
@@ -54,6 +55,20 @@ async def test_a_write_that_a_later_hand_edit_obscures_has_an_unknown_outcome(sh
     assert states(status.calls) == ["outcome_unknown"]
     assert [(effect.path, effect.only_when_named) for effect in status.effects] == [("new.txt", True)]
     assert shop.read("new.txt") == "new\nmine\n"
+
+
+@needs_overlays
+@pytest.mark.parametrize("then", ["resume", "cancel"])
+async def test_a_stopped_draft_that_is_approved_as_it_stands_is_written_whole_or_not_at_all(shop, drafting, then):
+    await drafted(shop, drafting, edit("a.conf"), edit("b.conf"))
+    await drafting.cancel("t")
+    shop.model.requests.clear()
+    command = [sys.executable, "-c", DIES_AFTER_A_WRITE, "approve", (await drafting.review("t")).pending.id]
+    assert forks.run(command, cwd=shop.ws, env=shop.env).returncode == -signal.SIGKILL
+    assert shop.confs() == [NEW, OLD, OLD]
+    status = await getattr(drafting, then)("t")
+    assert shop.confs() == ([OLD] * 3 if status.draft else [NEW, NEW, OLD])
+    assert not shop.model.requests
 
 
 DIES_BEFORE_A_START = """
