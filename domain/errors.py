@@ -1,8 +1,12 @@
 """Errors whose text is written for the reader: it names the cause and the next step."""
 
 
-class InterlockError(Exception):
-    """The base of every error that Interlock raises on purpose."""
+class InterlockError(RuntimeError):
+    """The base of every error that Interlock raises on purpose.
+
+    LangGraph's server passes on the text of only a few built-in kinds. `ValueError` is one too, but parsers and
+    pydantic's validators catch that.
+    """
 
     exit_code = 1
     advice = ""
