@@ -32,7 +32,7 @@ UTF8 = Encoding("utf-8")
 
 
 def detect(data: bytes) -> Encoding | None:
-    """The encoding of `data`, or None if it is binary. Valid UTF-8 is always read as UTF-8."""
+    """The encoding of `data`, or None if it is binary. UTF-8 is read as such, even with a few stray bytes."""
     from charset_normalizer import from_bytes  # imported late, since quick commands seldom need it
 
     # By default the library rejects text that looks odd, which includes much short UTF-8, and obeys any
@@ -44,10 +44,18 @@ def detect(data: bytes) -> Encoding | None:
     match = by_codec[name]
     if "\0" in str(match)[:BINARY_CHECK_LENGTH]:
         return None
+    if not name.startswith(("ascii", "utf")) and _is_mostly_utf8(data):
+        return Encoding("utf-8", codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b"")
     codec = codecs.lookup(name).name.replace("ascii", "utf-8")
     if codec in ("utf-16", "utf-32"):  # an edit needs the byte order, which the library does not report
         codec += "-le" if data[0] == 0xFF else "-be"
     return Encoding(codec, "\ufeff".encode(codec) if match.bom else b"")
+
+
+def _is_mostly_utf8(data: bytes) -> bool:
+    """The library drops UTF-8 at the first stray byte. Other encodings seldom form UTF-8's sequences by chance."""
+    valid = data.decode(errors="ignore")
+    return len(valid) - len(valid.encode("ascii", "ignore")) >= len(data) - len(valid.encode())
 
 
 def decode(data: bytes) -> str:

@@ -259,7 +259,7 @@ def _read(path: Path, *, required: bool) -> dict[str, Any]:
             raise ValueError("it is larger than 1 MB")
         if (encoding := detect(data)) is None or encoding.legacy:  # a wrong guess would change a setting
             raise UsageError(f"The settings file {path} is not UTF-8. Save it as UTF-8.")
-        values = tomllib.loads(encoding.decode(data).replace("\r\n", "\n").replace("\r", "\n"))
+        values = tomllib.loads(encoding.decode(data, "strict").replace("\r\n", "\n").replace("\r", "\n"))
     except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"The settings file {path} cannot be read: {error}. Correct it, or remove it.") from error
     for name, value in values.items():

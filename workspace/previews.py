@@ -225,14 +225,21 @@ def _check_kind(path: str, *, folder: bool, special: bool) -> None:
 
 
 def _patched(target: _Target, document: Document, patches: Iterable[Patch]) -> bytes:
+    patches = list(patches)
     try:
-        return document.patched(patches)
+        data = document.patched(patches)
     except UnicodeEncodeError as error:
         character = error.object[error.start]
         raise CallError(
             f"{target.name} appears to be in {document.encoding}, which cannot hold {character!r} "
             f"(U+{ord(character):04X}). Use an escape or another character, or ask the user about converting the file."
         ) from None
+    if misread := document.misread(patches, data):
+        raise CallError(
+            f"{target.name} is not UTF-8, and its encoding is unclear: {misread[0]!r}, written as {document.encoding}, "
+            f"would read back as {misread[1]!r}. Use an escape, or ask the user about converting the file."
+        )
+    return data
 
 
 def _writable(location: Path, access: int) -> bool:

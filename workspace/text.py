@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -108,6 +108,20 @@ class Document:
             character, byte = end, self._skip(kept, decoded[start:end])
         return self.encoding.bom + _joined([*pieces, self.data[byte:]], codec)
 
+    def misread(self, patches: Sequence[Patch], data: bytes) -> tuple[str, str] | None:
+        """A new character that would read back from the patched `data` as another, and that other one.
+
+        A legacy encoding is a guess, which new characters can change. That counts only if old ones stay beside them.
+        """
+        added = "".join(patch.text for patch in patches)
+        if not self.encoding.legacy or added.isascii():
+            return None
+        kept = zip((0, *(patch.end for patch in patches)), (*(patch.start for patch in patches), None), strict=True)
+        if all(self.text[start:end].isascii() for start, end in kept):
+            return None
+        read = (detect(data) or self.encoding).decode(added.encode(self.encoding.codec))
+        return next((pair for pair in zip(added, read, strict=False) if pair[0] != pair[1]), None)
+
     def _skip(self, byte: int, text: str) -> int:
         """Where `text`, which was decoded from `byte` on, ends. Some codecs read two spellings as one character."""
         try:
@@ -119,7 +133,7 @@ class Document:
         if len(text) > 1:
             half = len(text) // 2
             return self._skip(self._skip(byte, text[:half]), text[half:])
-        widths = (width for width in (1, 2, 3, 4) if self.encoding.decode(self.data[byte : byte + width]) == text)
+        widths = (width for width in (4, 3, 2, 1) if self.encoding.decode(self.data[byte : byte + width]) == text)
         return byte + next(widths, 1)
 
 

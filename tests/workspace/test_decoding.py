@@ -27,8 +27,8 @@ def test_a_bom_decides_the_encoding_and_is_not_part_of_the_text(text, codec):
 
 @seeded
 @given(st.binary(max_size=40))
-def test_a_detected_encoding_can_read_every_byte(data):
-    if encoding := detect(data):
+def test_a_detected_legacy_encoding_can_read_every_byte(data):
+    if (encoding := detect(data)) and encoding.legacy:
         assert encoding.decode(data, "strict") == decode(data)
 
 

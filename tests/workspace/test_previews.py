@@ -250,3 +250,20 @@ def test_a_miss_never_quotes_secrets(editor):
 def test_an_ambiguous_match_gives_its_lines(editor, data, old, where):
     with pytest.raises(CallError, match=f"2 places in f, at {where}"):
         editor.edit(data, old, "x")
+
+
+@pytest.mark.parametrize("start", ["ü", "Größe, café", "日本語", "\ufeff"])
+@pytest.mark.parametrize("stray", [b"\x92", b"\xe9"])
+def test_a_stray_byte_stays_and_new_text_beside_it_is_utf8(editor, start, stray):
+    head = start.encode() + b" it" + stray + b"s "
+    assert editor.edit(head + b"old\n", "old", "größer") == head + "größer\n".encode()
+
+
+def test_a_character_that_was_cut_short_does_not_shift_an_edit(editor):
+    head = "äöü ".encode() + "€".encode()[:2]
+    assert editor.edit(head + b"old\n", "old", "neu") == head + b"neu\n"
+
+
+def test_new_text_that_would_read_back_as_other_characters_is_refused(editor):
+    with pytest.raises(CallError, match="'Ã', written as cp1252, would read back as"):
+        editor.edit(b"caf\xe9 old\n", "old", "Ã©")
