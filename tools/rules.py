@@ -1,4 +1,4 @@
-"""The commands that the user always allows in a workspace, and those that never run there."""
+"""The commands that the user always allows in a repository, and those that never run there."""
 
 import json
 import os
@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ..domain.errors import UsageError
+from ..workspace.git_layout import layout_of
 from ..workspace.paths import Bounds
 from . import denials
 from .command_parts import Command, UnclearError, commands
@@ -34,10 +35,17 @@ class _RuleFile:
 
     def __init__(self, home: Path, workspace: Path) -> None:
         self._home = home
-        self._workspace = workspace
+        self._workspace = Path(os.path.realpath(workspace))
+
+    def _places(self) -> Sequence[Path]:
+        """The folders whose rules hold in this workspace. New rules are stored under the first."""
+        raise NotImplementedError
 
     def list(self) -> list[Rule]:
-        path = self._path()
+        return [*dict.fromkeys(rule for place in dict.fromkeys(self._places()) for rule in self._read(place))]
+
+    def _read(self, place: Path) -> Sequence[Rule]:
+        path = self._path(place)
         try:
             return _decoded(path.read_bytes())
         except FileNotFoundError:
@@ -59,9 +67,9 @@ class _RuleFile:
                 f"{rule.text[:200]!r} cannot be a rule: it has {error}. "
                 "A rule is one command in plain words, such as 'git status'."
             ) from None
-        with changing(self._path()):
-            if rule not in (rules := self.list()):
-                self._save([*rules, rule])
+        with changing(self._path(place := self._places()[0])):
+            if rule not in (rules := self._read(place)):
+                self._save(place, [*rules, rule])
         return rule
 
     def remove(self, text: str) -> None:
@@ -70,22 +78,23 @@ class _RuleFile:
             spellings = {text, _plain(text)}
         except UnclearError:
             spellings = {text}
-        with changing(self._path()):
-            rules = self.list()
-            kept = [rule for rule in rules if rule.text not in spellings]
-            if kept == rules:
+        with changing(self._path(self._workspace)):
+            stored = {place: self._read(place) for place in self._places()}
+            holding = [place for place, rules in stored.items() if any(rule.text in spellings for rule in rules)]
+            if not holding:
                 raise UsageError(f"This workspace has no rule {text[:200]!r}. List the rules to see their exact text.")
-            self._save(kept)
+            for place in holding:
+                self._save(place, [rule for rule in stored[place] if rule.text not in spellings])
 
     def _checked(self, rule: Rule) -> Rule:
         return Rule(_plain(rule.text, prefix=rule.prefix), bool(rule.prefix))
 
-    def _path(self) -> Path:
-        return grant_file(self._home, self._folder, self._workspace)
+    def _path(self, place: Path) -> Path:
+        return grant_file(self._home, self._folder, place)
 
-    def _save(self, rules: Sequence[Rule]) -> None:
-        document = {"version": _VERSION, "workspace": os.fspath(self._workspace), "rules": [*map(asdict, rules)]}
-        replace(self._path(), json.dumps(document, indent=2) + "\n")
+    def _save(self, place: Path, rules: Sequence[Rule]) -> None:
+        document = {"version": _VERSION, "workspace": os.fspath(place), "rules": [*map(asdict, rules)]}
+        replace(self._path(place), json.dumps(document, indent=2) + "\n")
 
 
 class Rules(_RuleFile):
@@ -93,11 +102,17 @@ class Rules(_RuleFile):
 
     _folder, _if_unreadable = "rules", "Until then they allow nothing."
 
+    def _places(self) -> Sequence[Path]:
+        """One made in a subfolder stays there, since the same words can run something else in another folder."""
+        layout = layout_of(self._workspace, Path.home())
+        shared = layout.repository if layout.confirmed else layout.root
+        return [shared, layout.root] if self._workspace == layout.root else [self._workspace, layout.root, shared]
+
     def allows(self, command: str) -> bool:
         try:
             if not (rules := [*self._parsed()]):
                 return False
-            bounds = Bounds(Path(os.path.realpath(self._workspace)), Path(os.path.realpath(self._home)))
+            bounds = Bounds(self._workspace, Path(os.path.realpath(self._home)))
             rest, folders = _after_leading_cd(commands(command), bounds.root)
             for one in rest:
                 if not any(_matches(rule, prefix, one, bounds, folders) for rule, prefix in rules):
@@ -123,14 +138,29 @@ class DenyRules(_RuleFile):
 
     _folder, _if_unreadable = "denials", "Until then no command runs."
 
-    def list(self) -> list[Rule]:
+    def _places(self) -> Sequence[Path]:
+        """The repository, the folders above the workspace, and any folder that has rules in their repositories."""
+        above = (self._workspace, *self._workspace.parents)
+        layouts = [layout_of(folder, Path.home()) for folder in above]
+        places = [*(layout.repository for layout in layouts), *above]
+        repositories = {layout.common for layout in layouts if layout.common}
+        for path in sorted((self._home / self._folder).glob("*.json")) if repositories else ():
+            with suppress(OSError, ValueError, LookupError, TypeError, RecursionError, StopIteration):
+                place = Path(json.loads(path.read_bytes())["workspace"])
+                existing = next(folder for folder in (place, *place.parents) if folder.is_dir())
+                if layout_of(existing, Path.home()).common in repositories:
+                    places.append(place)
+        return places
+
+    def _read(self, place: Path) -> Sequence[Rule]:
         """Refuses a rule that `add` would refuse: written into the file by hand, it might never match."""
-        for rule in (rules := super().list()):
+        for rule in (rules := super()._read(place)):
             try:
                 self._checked(rule)
             except UnclearError as error:
                 raise UsageError(
-                    f"The rule {rule.text[:200]!r} in {self._path()} has {error}. Correct it. {self._if_unreadable}"
+                    f"The rule {rule.text[:200]!r} in {self._path(place)} has {error}. "
+                    f"Correct it. {self._if_unreadable}"
                 ) from None
         return rules
 
@@ -140,7 +170,7 @@ class DenyRules(_RuleFile):
             rules = [(rule, shlex.split(rule.text)) for rule in self.list()]
         except UsageError as error:
             return str(error)
-        for part in denials.commands_in(command) if rules else ():
+        for part in denials.commands_in(command, [words[0] for _, words in rules]) if rules else ():
             for rule, words in rules:
                 if denials.covers(words, part, prefix=rule.prefix):
                     doubt = " A word that bash expands counts as a match; written out, it may not be one."

@@ -36,6 +36,13 @@ class Layout:
         tops = (self.root, self.common or self.root)
         return list(dict.fromkeys([*own, *(one for one in found if any(map(one.is_relative_to, tops)))]))
 
+    @property
+    def repository(self) -> Path:
+        """The one folder that stands for all of a repository's working trees: the main one, or else git's own."""
+        if self.common is None or self.common == self.root / ".git":
+            return self.root
+        return self.common.parent if self.common.name == ".git" else self.common
+
     def borrowed_objects(self) -> list[Path]:
         lines = read_text(self.common / "objects/info/alternates").splitlines() if self.common else []
         found = [Path(os.path.realpath(os.path.join(f"{self.common}/objects", line))) for line in lines if line]

@@ -1,3 +1,4 @@
+import json
 import os
 import random
 import shutil
@@ -6,9 +7,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from git_rig import FIRST, sh
 
 from interlock.domain.errors import UsageError
 from interlock.tools.command_parts import UnclearError, parts
+from interlock.tools.grants import grant_file
 from interlock.tools.rules import DenyRules, Rule, Rules, suggestions
 
 
@@ -244,6 +247,94 @@ def test_a_deny_rule_leaves_other_commands_alone(denied):
         *("[ -f a ] && ls", "find . -name *.py", "python a.py $X", "timeout 5 pytest $X", "echo '$(curl x)'", ""),
     ]
     assert [one for one in others if denied.refusal(one)] == []
+
+
+def test_a_deny_rule_finds_its_command_in_the_arguments_and_input_of_any_program(denied):
+    spellings = [
+        *(
+            "bash -euo pipefail <<EOF\ngit push\nEOF",
+            "bash -euo pipefail <<'E'\n$G push\nE",
+            "cat <<E | sh\ngit push\nE",
+        ),
+        *("git submodule foreach git push", "git submodule foreach 'git push'", "git rebase -x 'git push' main"),
+        *(
+            "git rebase --exec='git push' main",
+            "git rebase -x'git push'",
+            "git bisect run git push",
+            "ssh test git push",
+        ),
+        *("direnv exec . git push", "unheard-of --run 'cd a && git push'", "git -c alias.p='!git push' status"),
+        *("ssh host <<E\ngit push\nE", "echo git push | at now", "source <(echo git push)", "sudo -u man git push"),
+        *("alias p='git push'", "trap 'git push' EXIT", 'su me -c "$X y"', "bash -s a <<E\n$X\nE", "x " + "git " * 300),
+        *('git commit -m "$(git push)"', "grep a b && mise x -- git push", "watch -n 1 'git  push'"),
+    ]
+    assert [one for one in spellings if not denied.refusal(one)] == []
+
+
+def test_a_deny_rule_leaves_a_mention_and_other_programs_text_alone(denied):
+    others = [
+        *('grep "git push" README.md', "git log --grep 'git push'", "git -C . commit -am 'Do not git push'"),
+        *("git commit -F - <<E\ngit push\nE", "git commit -m \"$(cat <<'E'\ngit push\nE\n)\"", "git rm -rf a"),
+        *("gh pr create --body 'then git push'", "ls | xargs grep 'git push'", "echo git push | tee a", "which curl"),
+        *(
+            "awk '{print $1}' a",
+            "python -c 'print(x[0] * 2)'",
+            "pytest && cat > a <<E\ngit push\nE",
+            "sed 's/a b/$c/' a",
+        ),
+        *('bash -o pipefail a.sh; echo "$A"', 'pytest "$(git rev-parse HEAD)"', "git rebase -x 'git status' main"),
+    ]
+    assert [one for one in others if denied.refusal(one)] == []
+
+
+@pytest.mark.parametrize("rule", ["git commit --no-verify", "git commit -n"])
+def test_a_denied_option_is_found_in_its_short_form_a_cluster_and_an_abbreviation(denied, rule):
+    denied.add(Rule(rule, prefix=True))
+    spellings = ["-n", "-qn", "-nm1", "-anm x", "--no-verify", "--no-veri"]
+    others = ["-mno", "-uno", "--no-edit", "-qam x", '-m "$TEXT"']
+    assert [one for one in (*spellings, *others) if denied.refusal(f"git -C . commit {one}")] == spellings
+
+
+@pytest.mark.parametrize(("one", "other"), [("\xe9", "e\u0301"), ("e\u0301", "\xe9")])
+def test_a_deny_rule_finds_a_name_in_another_unicode_form(denied, one, other):
+    denied.add(Rule(f"./d{one}ploy caf{one}", prefix=True))
+    assert denied.refusal(f"direnv exec . sh -c './d{other}ploy caf{other}'")
+
+
+@pytest.fixture
+def holds_in(tmp_path):
+    """The folders in which a kind of rule file lists any rule."""
+    sh(
+        tmp_path,
+        f"mkdir -p main/sub main/inner apart; cd main; {FIRST}; git worktree add -q ../linked; mkdir ../linked/sub",
+    )
+    sh(tmp_path, "git init -q main/inner; git init -q apart")
+    folders = ("main", "main/sub", "main/inner", "linked", "linked/sub", "apart")
+    return lambda kind: " ".join(name for name in folders if kind(tmp_path / "home", tmp_path / name).list())
+
+
+@pytest.mark.parametrize(
+    ("kind", "made_in", "expected"),
+    [
+        (DenyRules, "main", "main main/sub main/inner linked linked/sub"),
+        (DenyRules, "linked/sub", "main main/sub main/inner linked linked/sub"),
+        (Rules, "main", "main main/sub linked linked/sub"),
+        (Rules, "linked", "main main/sub linked linked/sub"),
+        (Rules, "main/sub", "main/sub"),
+    ],
+)
+def test_a_rule_belongs_to_its_repository(tmp_path, holds_in, kind, made_in, expected):
+    kind(tmp_path / "home", tmp_path / made_in).add(Rule("make", prefix=True))
+    assert holds_in(kind) == expected
+    kind(tmp_path / "home", tmp_path / "main/sub").remove("make")
+    assert holds_in(kind) == ""
+
+
+def test_a_deny_rule_that_a_release_stored_for_a_subfolder_holds_in_the_repository(tmp_path, holds_in):
+    path = grant_file(tmp_path / "home", "denials", folder := tmp_path / "main/sub")
+    path.parent.mkdir(parents=True)
+    path.write_text(json.dumps({"version": 1, "workspace": str(folder), "rules": [{"text": "make", "prefix": True}]}))
+    assert holds_in(DenyRules) == "main main/sub main/inner linked linked/sub"
 
 
 def test_a_deny_rule_that_was_pasted_into_its_file_with_a_no_break_space_is_not_ignored(denied, tmp_path):
