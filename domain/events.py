@@ -121,6 +121,7 @@ class Reverted(Event):
     titles: Mapping[str, str] = field(default_factory=dict[str, str])
     blocked: bool = False
     already: Sequence[str] = ()
+    harmless: Sequence[str] = ()
 
 
 class Rewound(Event):

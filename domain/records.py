@@ -312,6 +312,13 @@ class Revert:
     """Nothing was tried, as when git was locked. It does not count as one of the two tries of a conflict."""
     already: tuple[str, ...] = ()
     """Effects that were found as the revert would have left them, so that nothing was written."""
+    harmless: tuple[str, ...] = ()
+    """Those among `left` that nobody needs back: tool caches, and new folders that hold other files."""
+
+    @property
+    def incomplete(self) -> bool:
+        """Something that changed was not restored."""
+        return bool(self.conflicts or self.left.keys() - self.harmless)
 
 
 @dataclass(frozen=True)
@@ -346,6 +353,8 @@ class Rewind:
     left: Mapping[str, str]
     only_when_named: tuple[str, ...]
     """The ids of the effects among `left` that `review` reverts when it is given them."""
+    incomplete: bool = False
+    """Something that changed was not restored."""
 
 
 @dataclass(frozen=True)
@@ -404,6 +413,10 @@ class Status:
     """When a person last switched the mode."""
     advice: str = field(default="", metadata=INTERNAL)
     """The end of `note`, if that names commands."""
+
+    @property
+    def not_all_restored(self) -> bool:
+        return any(done and done.incomplete for done in (self.revert, self.rewind))
 
     @property
     def left_draft(self) -> bool:

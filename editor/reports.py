@@ -72,7 +72,7 @@ def review(status: Status, *, reverted: bool) -> str:
         return _paragraphs(_effects(status.effects), status.note and escaped(status.note))
     return _paragraphs(
         _effects(status.effects),
-        *(escaped(one.text) for one in not_restored(revert, status.run.not_covered if status.run else ())[:MAX_LISTED]),
+        *(escaped(one.text) for one in not_restored(revert)[:MAX_LISTED]),
         f"**{conflict_words(revert)}**" if revert.conflicts else None,
         "/redo takes this back." if revert.changed and not revert.redo else None,
         status.note and escaped(status.note),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..domain import git
-from ..domain.caches import is_cache
+from ..domain.caches import is_cache, is_rebuilt
 from ..domain.errors import AbortedError, StoreError, StoreUnavailableError
 from ..domain.events import Notice
 from ..domain.files import IN_GIT, Change
@@ -24,6 +24,7 @@ from ..workspace.blobs import Blobs
 from ..workspace.revert import Plan
 from ..workspace.writes import Written
 from . import progress
+from .rewinding import NOT_COVERED
 
 OPEN = (EffectState.UNDECIDED, EffectState.KEPT, EffectState.CONFLICT, EffectState.OUTCOME_UNKNOWN)
 
@@ -31,7 +32,7 @@ _DOUBTFUL = "it may be your own work, or the only copy of something that was mov
 _IN_PART = "reverted in part: the rest may be your own work, or was moved here; name it to revert that too"
 _PUSHED = "a push is beyond undo; what the remote has stays there"
 _ALREADY = "it was already as before the run"
-_LOST = "the folder was too large to save, so what it held cannot be restored"
+_LOST = "the folder was not saved, so what it held cannot be restored"
 
 
 @dataclass
@@ -48,6 +49,8 @@ class _Choice:
     made_on: Sequence[Checkout] | None = None
     made_at: float = 0
     """For a run that was stored without its branch, which git's reflog may then give."""
+    not_covered: dict[str, bool] = field(default_factory=dict[str, bool])
+    """The folders that changed and were not saved, each with whether its tool rebuilds it."""
 
     @property
     def files_stay(self) -> bool:
@@ -70,11 +73,16 @@ class _Choice:
             elif effect.key not in left:
                 already.append(effect.key)
         goes = EffectChange.DELETED if self.redo else EffectChange.CREATED
+        folders = {path: NOT_COVERED for path in self.not_covered if path.rstrip("/") not in conflicts}
+        occupied = {e.key for path, e in self.effects.items() if path in planned.left and e.change is goes and e.folder}
         return Revert(
             redo=self.redo,
             changed=tuple(effect.key for effect in changed),
             conflicts=conflicts,
-            left=left,
+            left=left | folders,
+            harmless=tuple(
+                key for key in left | folders if self.not_covered.get(key, key in occupied or is_cache(key))
+            ),
             removed=tuple(effect.key for effect in changed if effect.change is goes),
             titles={effect.id: effect.title for effect in self.effects.values() if effect.title},
             blocked=planned.blocked,
@@ -99,6 +107,9 @@ def _choose(db: Database, thread: str, order: Order) -> _Choice:
     choice = replace(
         empty, effects={p: e for p, e in listed.items() if e.state in OPEN and (not named or e.key in named)}
     )
+    if not named:
+        run = runs.get(db, order.run)
+        choice.not_covered = {folder: is_rebuilt(run.workspace, folder) for folder in run.not_covered}
     made = changes.of_run(db, order.run)
     history = effects.by_path(made)
     for path in choice.effects:
@@ -267,7 +278,7 @@ def finish(thread: OwnedThread, order: Order, written: Written, elsewhere: Rever
         reverts.finish(tx, order, written.applied, outcome)
         if told := _for_model(order, outcome, listed):
             inbox.notify(tx, told, run=order.run)
-        if order.kind is Kind.ROLLBACK and (expected.left or conflicts):
+        if order.kind is Kind.ROLLBACK and (expected.left.keys() & paths.keys() or conflicts):
             advice = f"To try again, between runs: interlock review {thread.id} --revert PATH"
             tx.emit(Notice(text=f"The rollback left some changes in place. {advice}", advice=advice))
 
@@ -286,6 +297,7 @@ def _for_model(order: Order, outcome: Revert, listed: Sequence[Effect]) -> str |
         return f"The user took back a revert.{lines}"
     settled = {*done, *conflicts} - outcome.left.keys()
     stay = [e.key for e in listed if e.state in OPEN and e.state is not EffectState.CONFLICT and e.key not in settled]
+    stay += [key for key in outcome.left if key.endswith("/") and key not in outcome.harmless]
     lines = line("Kept", stay) + line("Could not be reverted", conflicts)
     if order.kind is Kind.ROLLBACK:
         return f"Some changes of a run that the user took back are still in place.{lines}" if lines else None

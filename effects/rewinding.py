@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from ..domain.caches import is_rebuilt
 from ..domain.errors import UsageError
 from ..domain.records import Effect, Revert, Rewind
 from ..domain.states import IN_PLACE, EffectChange
@@ -15,7 +16,7 @@ from ..ledger.reverts import Batch, Target
 from ..ledger.store import Ledger
 from . import orders
 
-_NOT_COVERED = "not covered, so what changed there was not saved"
+NOT_COVERED = "not covered, so what changed there was not saved"
 
 
 def preview(ledger: Ledger, name: str, target: Target, renamed: str | None) -> Rewind:
@@ -73,8 +74,10 @@ def report(
         for found, reasons in ((conflicts, outcome.conflicts), (left, outcome.left)):
             found |= {listed[key].name if key in listed else key: why for key, why in reasons.items()}
         when_named += [effect.id for key in outcome.left if (effect := listed.get(key)) and _can_be_named(effect)]
+    incomplete = any(outcome.incomplete for outcome in (outcomes or {}).values())
     for run in runs.since(db, runs.get(db, target.to).thread, target.to) if target.files and not redo else ():
-        left |= {path: _NOT_COVERED for path in run.not_covered if path not in conflicts}
+        left |= {path: NOT_COVERED for path in run.not_covered if path not in conflicts}
+        incomplete |= not all(is_rebuilt(run.workspace, path) for path in run.not_covered)
     removes = EffectChange.DELETED if redo else EffectChange.CREATED
     brings = EffectChange.CREATED if redo else EffectChange.DELETED
     done = sorted((name, its) for name, its in changed.items() if name not in conflicts)
@@ -91,6 +94,7 @@ def report(
         conflicts=conflicts,
         left=left,
         only_when_named=tuple(when_named),
+        incomplete=incomplete,
     )
 
 

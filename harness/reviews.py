@@ -171,8 +171,8 @@ def _joined(outcomes: Sequence[Revert], *, redo: bool) -> Revert:
     titles = {key: title for one in outcomes for key, title in one.titles.items()}
     blocked = any(one.blocked for one in outcomes)
     already = dict.fromkeys(key for one in outcomes for key in one.already if not (key in changed or key in conflicts))
-    gone = tuple(key for key in changed if removed[key])
-    return Revert(redo, tuple(changed), conflicts, left, gone, titles, blocked, tuple(already))
+    gone, harmless = tuple(key for key in changed if removed[key]), tuple(k for one in outcomes for k in one.harmless)
+    return Revert(redo, tuple(changed), conflicts, left, gone, titles, blocked, tuple(already), harmless)
 
 
 def renamed_workspace(controls: Controls, name: str) -> str | None:

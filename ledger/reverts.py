@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from ..domain.caches import is_rebuilt
 from ..domain.clock import stamp
 from ..domain.events import Reverted
 from ..domain.files import Change
@@ -71,7 +72,9 @@ def _outcome(stored: str | None) -> Revert | None:
     if stored is None:
         return None
     values = json.loads(stored)
-    return Revert(**values | {name: tuple(values.get(name, ())) for name in ("changed", "removed", "already")})
+    return Revert(
+        **values | {name: tuple(values.get(name, ())) for name in ("changed", "removed", "already", "harmless")}
+    )
 
 
 def _order(row: Row | None) -> Order | None:
@@ -157,12 +160,19 @@ def latest_outcome(db: Database, thread: str, run: str) -> Revert | None:
 
 
 def undoable_run(db: Database, thread: str) -> str | None:
+    """A run that changed only what is not covered counts too, so that `undo` says so before it goes further back."""
     sql = (
-        "SELECT id FROM runs WHERE thread = ? AND undone = 0 AND id IN"
-        " (SELECT run FROM effects WHERE thread = ? AND state IN ('kept', 'undecided', 'conflict'))"
-        " ORDER BY seq DESC LIMIT 1"
+        "SELECT id, seq, workspace, not_covered, id IN (SELECT run FROM effects WHERE thread = ?"
+        " AND state IN ('kept', 'undecided', 'conflict')) AS has_effects, expired"
+        " FROM runs WHERE thread = ? AND undone = 0"
     )
-    return db.value(sql, thread, thread)
+    for row in db.all(
+        f"SELECT * FROM ({sql}) AS left_over WHERE has_effects OR not_covered <> '[]' ORDER BY seq DESC", thread, thread
+    ):
+        folders: list[str] = [] if row["expired"] else json.loads(row["not_covered"])
+        if row["has_effects"] or not all(is_rebuilt(row["workspace"], folder) for folder in folders):
+            return row["id"]
+    return None
 
 
 def is_expired(db: Database, run: str) -> bool:

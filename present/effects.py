@@ -85,14 +85,12 @@ def revert_sentences(revert: Revert | events.Reverted) -> list[Sentence]:
     return [*(done or [Sentence("done", "Nothing was restored or removed.")]), *not_restored(revert)]
 
 
-def not_restored(revert: Revert | events.Reverted, not_covered: Sequence[str] = ()) -> list[Sentence]:
+def not_restored(revert: Revert | events.Reverted) -> list[Sentence]:
     """One sentence for each reason."""
     by_reason: dict[Sentence, list[str]] = {}
     for key, why in {**revert.left, **revert.conflicts}.items():
         reason = Sentence("conflict" if key in revert.conflicts else "left", why)
         by_reason.setdefault(reason, []).append(revert.titles.get(key, _shown(key)))
-    if folders := [path for path in not_covered if path.rstrip("/") not in revert.conflicts]:
-        by_reason[Sentence("left", "not covered, so what changed there was not saved")] = folders
     return [
         Sentence(why.tone, f"Not restored: {some_of(names, _NAMED)} ({why.text}).") for why, names in by_reason.items()
     ]

@@ -199,10 +199,10 @@ class Driver:
             if reviewed := await self._ask(self._prompts.review(harness, status.thread), harness, pending.id):
                 turn = GoingBack(harness, status.thread).outcome(reviewed)
                 outcomes = await self._ask(self._prompts.follow(turn), harness, None) or [reviewed]
-                conflicts = any(one.revert and one.revert.conflicts for one in outcomes)
+                incomplete = any(one.not_all_restored for one in outcomes)
                 if self._hints and outcomes[-1].left_draft:
                     invocation.err.show(views.next_steps(await harness.status(status.thread)))
-                return 5 if conflicts else 0 if code == 3 else code, outcomes[-1]
+                return 5 if incomplete else 0 if code == 3 else code, outcomes[-1]
             status = replace(await harness.status(status.thread), note=None)
         if self._hints and not invocation.as_json:
             invocation.err.show(views.next_steps(status, await invocation.mode_after_plan(harness, status)))

@@ -254,7 +254,7 @@ def revert_lines(status: Status, *, in_chat: bool = False) -> Iterator[Line]:
         remote = {effect.id for effect in status.effects if effect.change is EffectChange.REMOTE}
         if not revert.redo and set(revert.changed) - remote:
             yield [("dim", "Take this back: "), "/redo" if in_chat else command("redo", status.thread)]
-        yield from sentence_lines(not_restored(revert, status.run.not_covered if status.run else ()))
+        yield from sentence_lines(not_restored(revert))
         if revert.conflicts:
             yield [("red", conflict_words(revert))]
         if set(revert.conflicts) - remote and not revert.blocked:

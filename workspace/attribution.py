@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..domain import platform
+from ..domain.caches import REBUILT_FOLDERS
 from ..domain.files import IN_GIT, Change
 from . import git_watch
 from .trees import Comparison
@@ -90,33 +91,44 @@ class Attribution:
         )
 
     def touched(self, folders: Collection[str], since: float) -> list[str]:
-        """The folders in which something has changed since that moment, or may have."""
+        """The folders in which something has changed since that moment, or may have.
+
+        Where only caches inside one have, those are named instead: `node_modules/.cache/`, `.venv/**/__pycache__/`.
+        """
         room = MAX_CHECKED_ENTRIES
 
-        def is_touched(top: Path) -> bool:
+        def changed_in(folder: str) -> set[str]:
             nonlocal room
-            try:
-                found = os.lstat(top)
-                if top.is_mount() and top != self._root:  # it may be slow to list, and has a clock of its own
-                    return True
-            except OSError:
-                return True
-            pending = [str(top)]
-            while pending and found.st_ctime_ns < time_ns:
-                with suppress(PermissionError), os.scandir(pending.pop()) as entries:
+            top = self._root / folder
+            # Another mount may be slow to list, and has a clock of its own.
+            if folder.startswith("../") or os.lstat(top).st_ctime_ns >= time_ns or (top.is_mount() and folder != "./"):
+                return {folder}
+            caches: set[str] = set()
+            pending = [(str(top), "")]
+            while pending:
+                path, cache = pending.pop()
+                if cache in caches:
+                    continue
+                with suppress(PermissionError), os.scandir(path) as entries:
                     for entry in entries:
                         room -= 1
-                        if room < 0 or entry.stat(follow_symlinks=False).st_ctime_ns >= time_ns:
-                            return True
-                        if entry.is_dir(follow_symlinks=False):
-                            pending.append(entry.path)
-            return found.st_ctime_ns >= time_ns
+                        is_folder, inside = entry.is_dir(follow_symlinks=False), cache
+                        if is_folder and not cache and entry.name in REBUILT_FOLDERS:
+                            inside = f"{folder}{'' if path == str(top) else '**/'}{entry.name}/"
+                        is_new = entry.stat(follow_symlinks=False).st_ctime_ns >= time_ns
+                        if room < 0 or (is_new and not inside):
+                            return {folder}
+                        if is_new:
+                            caches.add(inside)
+                        elif is_folder:
+                            pending.append((entry.path, inside))
+            return caches
 
         time_ns = self.by_file_system(since - 0.02) if folders else 0
         found: list[str] = []
         for folder in folders:
             try:
-                found += [folder] if folder.startswith("../") or is_touched(self._root / folder) else []
+                found += changed_in(folder)
             except OSError:  # something vanished while it was listed
                 found.append(folder)
         return found

@@ -22,7 +22,7 @@ from .flags import Thread
 
 
 def _exit_code(outcomes: Iterable[Status]) -> int:
-    return 5 if any(one.node == "revert" or (one.revert and one.revert.conflicts) for one in outcomes) else 0
+    return 5 if any(one.node == "revert" or one.not_all_restored for one in outcomes) else 0
 
 
 async def _reverted(invocation: Invocation, harness: Harness, status: Status) -> int:

@@ -78,7 +78,7 @@ async def test_a_push_is_named_as_beyond_undo(shop, free):
     sh(shop.ws, f"{DIRTY} git init -q --bare ../far; git remote add origin ../far")
     await ran(shop, free, "git commit -qm x; git push -q origin mine")
     pushed = sh(shop.ws, "git rev-parse origin/mine")
-    last = shop.text("undo", "t").strip().split("\n")[-1]
+    last = shop.text("undo", "t", code=5).strip().split("\n")[-1]
     assert f"Not restored: pushed {pushed[:7]} to origin/mine (a push is beyond undo" in last
     assert sh(shop.ws, "git rev-parse origin/mine") == pushed != sh(shop.ws, "git rev-parse mine")
 
@@ -141,7 +141,7 @@ async def test_saved_files_stay_revertible_in_later_calls_after_their_folder_out
     sh(shop.ws, "echo data/ > .gitignore; mkdir data; echo 1 > data/one; echo 2 > data/two")
     done = await ran(shop, free, f"cd data; rm one; {FILL}", "echo bad > data/two")
     assert listed(done) == {"data/one": "deleted", "data/two": "modified"}
-    assert "Not restored: data/ (not covered" in shop.text("undo", "t")
+    assert "Not restored: data/ (not covered" in shop.text("undo", "t", code=5)
     assert (shop.read("data/one"), shop.read("data/two")) == ("1\n", "2\n")
 
 
@@ -211,7 +211,7 @@ def test_hand_edits_while_the_owner_is_suspended_are_not_the_commands(shop):
     shop.write("b.conf", "mine\n")
     owner.send_signal(signal.SIGCONT)
     shop.finish(owner)
-    shop.cli("undo", "t")
+    shop.cli("undo", "t", code=5)
     assert shop.read("b.conf") == "mine\n" and not shop.exists("theirs")
 
 

@@ -1,0 +1,59 @@
+"""What is saved for undo, and what is said of the rest."""
+
+import time
+
+import pytest
+from git_rig import sh
+from kit import NEW, OLD, shell, wait_until
+
+from interlock import calls, say
+from interlock.present.effects import revert_sentences
+from interlock.workspace import survey
+
+TAG = "echo 'Signature: 8a477f597d28d172789f06886806bc55' >"
+
+
+@pytest.fixture
+def packages(shop, monkeypatch):
+    """Two folders that tools made, and that are too large to save."""
+    monkeypatch.setattr(survey, "MAX_HEAVY_ENTRIES", 3)
+    sh(shop.ws, "mkdir -p node_modules/.cache node_modules/x/__pycache__ target; touch node_modules/x/index.js")
+    sh(shop.ws, f"touch target/a target/b target/c; {TAG} target/CACHEDIR.TAG")
+    made, probe = time.time(), shop.root / "clock"
+    wait_until(lambda: probe.touch() or probe.stat().st_ctime > made + 0.05, "the file system's clock")
+
+
+async def ran(shop, harness, command):
+    shop.model.will(calls(shell(command)), say("Done."))
+    return await harness.run("go", thread="t")
+
+
+@pytest.mark.parametrize(
+    ("path", "named", "incomplete"),
+    [
+        ("node_modules/x/index.js", "node_modules/", True),
+        ("node_modules/.cache/new", "node_modules/.cache/", False),
+        ("node_modules/x/__pycache__/new", "node_modules/**/__pycache__/", False),
+    ],
+)
+async def test_an_undo_is_incomplete_unless_only_caches_stay_changed(shop, free, packages, path, named, incomplete):
+    await ran(shop, free, f"echo x > {path}; sed -i s/10/30/ a.conf")
+    undone = await free.undo()
+    assert undone.not_all_restored == incomplete
+    assert revert_sentences(undone.revert)[-1].text.startswith(f"Not restored: {named} (")
+    assert shop.read("a.conf") == OLD
+
+
+async def test_undo_does_not_pass_over_a_run_that_changed_only_what_was_not_saved(shop, free, packages):
+    await ran(shop, free, "sed -i s/10/30/ a.conf")
+    await ran(shop, free, "rm node_modules/x/index.js")
+    await ran(shop, free, "touch node_modules/.cache/new")
+    assert "Not restored: node_modules/ (" in shop.text("undo", "t", code=5)
+    assert shop.read("a.conf") == NEW
+    assert not (await free.undo()).not_all_restored
+    assert shop.read("a.conf") == OLD
+
+
+async def test_a_rewind_past_a_change_that_was_not_saved_exits_5(shop, free, packages):
+    run = (await ran(shop, free, "rm node_modules/x/index.js")).run.id
+    assert "node_modules/: not covered" in shop.text("rewind", "t", "--to", run, code=5)
