@@ -15,6 +15,8 @@ MAX_FILE_BYTES = 32 << 20
 """A larger file is never held in memory. Where it is saved, that is as a stream."""
 MAX_STREAM_BYTES = 8 << 30
 """A larger file is not saved. Its stamp still shows that it changed."""
+SNAPSHOT_MB = 8000
+"""How much of one workspace is saved for undo, unless the user sets another size."""
 PIPE, SOCKET = "pipe", "socket:"
 """A named pipe's stamp, and the start of a socket's."""
 UNSAVED = "unsaved"

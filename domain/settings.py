@@ -10,6 +10,7 @@ from typing import Any, cast
 
 from .encoding import detect
 from .errors import UsageError
+from .files import SNAPSHOT_MB
 from .masks import MASK
 from .options import Options, checked_api, checked_effort, checked_endpoint
 from .states import Api, ApproveMode
@@ -30,7 +31,8 @@ _NUMBERS: dict[str, tuple[float, float]] = {
     "stall_s": (120.0, 0.05),
     "database_grace_s": (30.0, 0),
     "keep_days": (30.0, 0),
-    "store_mb": (5000.0, 1),
+    "store_mb": (20_000.0, 1),
+    "snapshot_mb": (float(SNAPSHOT_MB), 1),
     "max_steps": (200, 1),
     "context_tokens": (128_000, 500),
     "max_output_tokens": (0, 16),  # the default, 0, leaves it to the model
@@ -88,6 +90,7 @@ class Settings:
     keep_days: float = _NUMBERS["keep_days"][0]
     store_mb: float = _NUMBERS["store_mb"][0]
     """This and `keep_days` bound what is kept for undo."""
+    snapshot_mb: float = _NUMBERS["snapshot_mb"][0]
     hide: tuple[str, ...] = ()
     """Paths, with a shell's wildcards, that are treated as secret files."""
 

@@ -17,6 +17,7 @@ from ..domain.errors import AbortedError, StoreError, StoreUnavailableError
 from ..domain.events import Notice
 from ..domain.files import Change
 from ..domain.git import adds_a_stash, moves_head
+from ..domain.names import quoted
 from ..domain.records import Call
 from ..domain.tasks import in_thread
 from ..domain.text import some_of
@@ -33,6 +34,7 @@ from . import progress
 
 _SHARED_DIFFS, _SHARED_DIFF_CHARS = 2000, 200_000
 _SCAN_LIMIT_S = 600
+_WARNING_LIMIT_S = 3.0
 _CLOCK_SLACK_S = 0.02
 _PROMPT_S = 0.25
 """A scan that starts later than this after a command's end, as when the owner was suspended, goes by files' times."""
@@ -56,8 +58,10 @@ class Recorder:
 
     def _scanner(self, workspace: str) -> Snapshots:
         if workspace not in self._snapshots:
-            home = self._home
-            self._snapshots[workspace] = Snapshots(home / "snapshots", Path(workspace), self.blobs, exclude=[home])
+            home, room = self._home, int(self._thread.settings.snapshot_mb * 1e6)
+            self._snapshots[workspace] = Snapshots(
+                home / "snapshots", Path(workspace), self.blobs, exclude=[home], max_bytes=room
+            )
             self._clocks[workspace] = Attribution(Path(workspace))
         return self._snapshots[workspace]
 
@@ -65,6 +69,18 @@ class Recorder:
         """Takes the first, slow snapshot ahead of time. If it fails, the one before a command will say so."""
         with suppress(StoreError, OSError, AbortedError):
             await in_thread(self._scanner(workspace).take)
+
+    async def unsaved_warning(self, workspace: str) -> str | None:
+        """For a command's approval: what undo could not bring back."""
+        try:
+            async with asyncio.timeout(_WARNING_LIMIT_S):
+                names = await in_thread(self._scanner(workspace).left_out)
+        except TimeoutError:
+            return "It is not known yet whether undo can cover the whole workspace: listing it takes too long."
+        except (StoreError, OSError) as error:
+            return f"It is not known whether undo can cover the whole workspace: {error}"
+        shown = some_of([quoted(name) for name in names], 20)
+        return f"Not saved, so undo cannot restore what this command changes there: {shown}." if names else None
 
     def steps(self, call: str, made: Sequence[Change], doubtful: Callable[[Change], bool]) -> list[FileStep]:
         """Blocks while it renders diffs, which only a shared database needs."""
@@ -103,8 +119,12 @@ class Recorder:
             outside = _GIT.search(command) or (watched and scanner.load(watched[0].snapshot).outside)
             return scanner.take(stopped, outside=bool(outside))
 
+        def so_far() -> str:
+            read = scanner.progress
+            return f"Scanning the workspace: {read.files:,} files read, {read.bytes / 1e6:,.0f} MB."
+
         at = time.time()
-        with progress.reported(self._thread, lambda: f"Scanning the workspace: {scanner.files_read:,} files read."):
+        with progress.reported(self._thread, so_far):
             now = await in_thread(take)
         if not watched or (all(watch.snapshot == now for watch in watched) and not scanner.load(now).not_covered):
             return now

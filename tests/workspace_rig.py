@@ -34,13 +34,13 @@ if os.geteuid() == 0:
 
 
 class Rig:
-    def __init__(self, base, root=None, state=None):
+    def __init__(self, base, root=None, state=None, **limits):
         self.base = Path(base)
         self.root = root or self.base / "work"
         self.state = state or self.base / "state"
         self.root.mkdir(exist_ok=True)
         self.blobs = Blobs(self.state / "blobs")
-        self.snapshots = Snapshots(self.state / "snapshots", self.root, self.blobs, exclude=[self.state])
+        self.snapshots = Snapshots(self.state / "snapshots", self.root, self.blobs, exclude=[self.state], **limits)
 
     def __enter__(self):
         return self

@@ -258,6 +258,10 @@ async def save(ctx: Context, facts: Facts, stage: Stage) -> None:
         await _apply_policy(ctx, ctx.policy, stage)
     if ctx.buffers and stage.calls and not stage.denied:
         await _check_buffers(ctx, ctx.buffers, facts, stage)
+    if stage.asks and stage.action is Action.SHELL and not (stage.confinement or stage.denied):
+        looking = ctx.recorder.unsaved_warning(facts.run.workspace)
+        if warning := await ctx.thread.run_cancellable(partial(ctx.thread.stopped, facts.agent), looking):
+            _add_note(stage, stage.calls[0].id, warning)
     if _record(ctx, facts.run, stage) >= _INSISTING:
         await endings.fail(ctx, facts.run.id, facts.agent, CauseCode.REPEATED_REJECTION)
 

@@ -10,12 +10,14 @@ from dataclasses import replace
 from io import FileIO
 from pathlib import Path
 
-from ..domain.files import IN_GIT
+from ..domain.files import IN_GIT, SNAPSHOT_MB
 from ..domain.git import HEAD, STASH, split
 from . import git_watch, retention, trees
 from .blobs import Batch, Blobs, LostBlobError, as_store_error, digest_of
-from .capture import Cache, Scan, TreeScanner, load_cache
-from .git import repository_root
+from .capture import Cache, Progress, Scan, TreeScanner, load_cache
+from .entries import Stat, stat_of
+from .git import GitError, GitFolder, repository_root
+from .paths import git_folder
 from .retention import collect
 from .survey import raise_if_stopped
 from .trees import Comparison, Snapshot
@@ -24,8 +26,6 @@ __all__ = ["Comparison", "Snapshots", "collect"]
 
 MAX_ENTRIES = 250_000
 """Files and folders in one snapshot. Folders that do not fit are named as not covered."""
-MAX_TOTAL_BYTES = 2 << 30
-"""Saved content in one snapshot. Files that do not fit get a stamp instead."""
 HOME_DIVISOR = 8
 """A home folder, or one above it, seldom fits, so both budgets are divided by this."""
 
@@ -37,23 +37,36 @@ class Snapshots:
     """One workspace's snapshots. All workspaces that share `blobs` must share `folder`, since `collect` reads it."""
 
     def __init__(
-        self, folder: Path, root: Path, blobs: Blobs, *, exclude: Sequence[Path] = (), around: Path | None = None
+        self,
+        folder: Path,
+        root: Path,
+        blobs: Blobs,
+        *,
+        exclude: Sequence[Path] = (),
+        max_bytes: int = SNAPSHOT_MB * 1_000_000,
+        around: Path | None = None,
     ) -> None:
-        """With `around`, these are of a repository's files apart from that workspace, and git is not looked at."""
+        """Files that do not fit into `max_bytes` get a stamp instead of a copy.
+
+        With `around`, these are of a repository's files apart from that workspace, and git is not looked at.
+        """
         self._folder = folder
         self._root = Path(os.path.realpath(root))
         self._blobs = blobs
-        self._exclude = exclude
+        self._exclude, self._max_bytes = exclude, max_bytes
         excluded = _by_folder(self._root, [*exclude, folder, blobs.folder, *([around] if around else [])])
         name = os.fsencode(f"{self._root}\0{around}" if around else self._root)
         self._head = folder / "heads" / digest_of(name)[:32]
         home = Path(os.path.realpath(os.path.expanduser("~")))
         divisor = HOME_DIVISOR if self._root in (home, *home.parents) else 1
-        self._files = TreeScanner(self._root, excluded, MAX_ENTRIES // divisor, MAX_TOTAL_BYTES // divisor)
+        tracked = _TrackedFolders(self._root).holds_files
+        self._files = TreeScanner(self._root, excluded, MAX_ENTRIES // divisor, max_bytes // divisor, tracked)
         self._git = None if around else git_watch.Watcher(self._root, blobs)
         self._outside: dict[Path, Snapshots] = {}
         self._mutex = threading.Lock()
         self._latest: tuple[str, Snapshot] | None = None
+        self._complete = True
+        """False while the latest is only the end of a round, and was never handed out."""
         self._pins: list[FileIO] = []
         weakref.finalize(self, _unpin, self._pins, 0)
 
@@ -69,19 +82,33 @@ class Snapshots:
             with as_store_error(self._folder), retention.scanning(self._folder, stopped):
                 if self._latest is None:
                     self._load_latest(stopped)
-                return self._take(stopped, outside)
+                self._files.progress = Progress()
+                while True:
+                    latest = self._take(stopped, outside)
+                    if self._complete:
+                        return latest
         finally:
             self._mutex.release()
+
+    def left_out(self, stopped: Callable[[], bool]) -> list[str]:
+        """The folders and files that a snapshot would not save now. It reads no file, and waits for no scan."""
+        with as_store_error(self._folder), retention.scanning(self._folder, stopped):
+            if self._mutex.acquire(blocking=False):
+                try:
+                    if self._latest is None:
+                        self._load_latest(stopped)
+                finally:
+                    self._mutex.release()
+        return self._files.left_out(self._folder, stopped)
 
     def load(self, snapshot: str) -> Snapshot:
         latest = self._latest
         return latest[1] if latest and latest[0] == snapshot else trees.load_snapshot(self._blobs, snapshot)
 
     @property
-    def files_read(self) -> int:
-        """By the scan that is under way."""
-        capture = self._files.capture
-        return capture.files_read if capture else 0
+    def progress(self) -> Progress:
+        """What the scan that is under way has read."""
+        return self._files.progress
 
     def compare(self, before: str, after: str) -> Comparison:
         """What changed between two snapshots, and where a change would not have been seen."""
@@ -115,6 +142,7 @@ class Snapshots:
         with self._mutex:
             self._files.remember(Scan(Snapshot(None, []), Cache()))
             self._git, self._latest = self._git and git_watch.Watcher(self._root, self._blobs), None
+            self._complete = True
             _unpin(self._pins, 0)
             for one in self._outside.values():
                 one.close()
@@ -131,14 +159,16 @@ class Snapshots:
 
     def _take(self, stopped: Callable[[], bool], outside: bool) -> str:
         batch = Batch(self._blobs)
-        scan = self._files.scan(batch, stopped)
+        scan = self._files.scan(batch, stopped, store=self._folder)
         snapshot = scan.snapshot
         if self._git:
             marked = [path for path, listing in scan.survey.listings.items() if listing.has_git] if scan.survey else []
             snapshot = self._git.add_to(snapshot, marked, self._latest and self._latest[1], stopped)
         if outside and (top := self._top_above()):
             if top not in self._outside:
-                self._outside[top] = Snapshots(self._folder, top, self._blobs, exclude=self._exclude, around=self._root)
+                self._outside[top] = Snapshots(
+                    self._folder, top, self._blobs, exclude=self._exclude, max_bytes=self._max_bytes, around=self._root
+                )
             snapshot = replace(snapshot, outside=(os.path.relpath(top, self._root), self._outside[top].take(stopped)))
         if self._latest and self._latest[1] == snapshot:
             retention.renew(self._pins[-1])
@@ -147,15 +177,43 @@ class Snapshots:
             batch.flush()
             self._pins.append(retention.pin(self._folder, latest, create=True))
             self._latest = latest, snapshot
+            if not self._complete:
+                self._pins.pop(-2).close()
             _unpin(self._pins, 2)
             self._write_head(latest, scan.cache.began_at)
         self._files.remember(scan)
+        self._complete = scan.complete
         return self._latest[0]
 
     def _write_head(self, latest: str, began_at: int) -> None:
         # One short write of a fixed length: a reader sees a whole line, or one that it passes over.
         with suppress(OSError), FileIO(os.open(self._head, os.O_WRONLY | os.O_CREAT, 0o600), "w") as head:
             head.write(f"{latest} 1 {began_at:020}\n".encode())
+
+
+class _TrackedFolders:
+    """Asks git about a folder once for each state of its index."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._known: dict[str, tuple[Stat, bool]] = {}
+
+    def holds_files(self, path: str) -> bool:
+        """True also if git cannot say."""
+        top = repository_root(self._root / path)
+        if top is None or (folder := git_folder(top)) is None:
+            return False
+        try:
+            index = stat_of(os.stat(folder / "index"))
+        except OSError:
+            return False
+        if path not in self._known or self._known[path][0] != index:
+            git, inside = GitFolder(self._root, folder), os.path.relpath(self._root / path, top)
+            try:
+                self._known[path] = index, bool(git.run("ls-files", "--", inside, GIT_LITERAL_PATHSPECS="1"))
+            except GitError:
+                return True
+        return self._known[path][1]
 
 
 def _unpin(pins: list[FileIO], keep: int) -> None:

@@ -11,19 +11,22 @@ from functools import lru_cache
 from itertools import islice
 
 from ..domain import platform
+from ..domain.caches import is_tagged
 from ..domain.errors import AbortedError
 from .entries import Stat, read_file, stat_of
 from .globs import IgnoreRules
 
 MAX_HEAVY_ENTRIES = 2_000
 MAX_HEAVY_BYTES = 64 << 20
-"""A heavy folder (an ignored one, or one that a tool fills) is covered only within both limits."""
+"""A heavy folder, which is one that a tool can make again, is covered only within both limits."""
 MAX_PATH_LENGTH = 16_384
 HEAVY_NAMES = frozenset(
     {"node_modules", "bower_components", "site-packages", "__pycache__", ".venv", "venv", ".tox", ".nox", ".cache"}
     | {".mypy_cache", ".ruff_cache", ".gradle", ".m2", ".npm", ".cargo", ".rustup", ".next", ".terraform"}
 )
 
+_HEAVY_BY_NAME = HEAVY_NAMES - {"venv"}
+_IN_A_VIRTUAL_ENVIRONMENT = {"pyvenv.cfg", "bin", "etc", "include", "lib", "lib64", "man", "share", ".gitignore"}
 _MAX_IGNORE_BYTES = 64 << 10
 _EXACT_FILE_SYSTEMS = ("ext4", "xfs", "btrfs", "f2fs", "tmpfs")
 _STEP = 250
@@ -46,8 +49,15 @@ class Listing:
     folders: list[tuple[str, Stat]]
     file_bytes: int
     settled_at: int
+    """Of its files."""
     ignore: bytes
     has_git: bool
+    is_marked: bool
+    """Its content shows that a tool made it: it is a virtual environment, or is tagged as a cache."""
+    ctimes: list[int] | None = None
+    """Set once every entry has been seen settled. From then on no entry can change and keep its ctime."""
+    ignored: tuple[_Rules, frozenset[str]] = ((), frozenset())
+    """The rules that its folders were last matched against, and those that they ignore."""
 
 
 def settled_at(found: Stat) -> int:
@@ -73,18 +83,20 @@ def opened(root: int, path: str) -> Generator[int]:
 
 
 class Survey:
-    """One pass over at most `room` entries: shallow folders first, heavy ones last.
+    """One pass over at most `room` entries: shallow folders first, ignored ones last.
 
     Folder paths end in `/`, and the workspace itself is the empty path. `saved` gives the names that the last snapshot
-    has of a folder.
+    has of a folder, and `tracked` says whether git tracks a file in one.
     """
 
     def __init__(
         self,
         root: int,
+        root_path: str,
         excluded: Mapping[str, Collection[str]],
         previous: "Survey | None",
         saved: Callable[[str], Collection[str] | None],
+        tracked: Callable[[str], bool],
         room: int,
         stopped: Callable[[], bool],
     ) -> None:
@@ -92,7 +104,9 @@ class Survey:
         """The covered folders, each before those inside it."""
         self.partial: list[str] = []
         """The folders over their budget of which only what was saved before is listed."""
-        self._saved = saved
+        self.not_source: set[str] = set()
+        """The covered folders that are ignored or heavy."""
+        self._saved, self._tracked, self._root_path = saved, tracked, root_path
         self._too_heavy: dict[str, Stat] = {}
         self._known: dict[str, Listing] = previous.listings if previous else {}
         self._known_too_heavy: dict[str, Stat] = previous._too_heavy if previous else {}
@@ -100,46 +114,67 @@ class Survey:
         self._top = os.fstat(root)
         self._excluded = excluded
         self._stopped = stopped
-        self._room = self._folder_room = room
+        self._max_entries = self._room = self._folder_room = room
         self._began_at = time.time_ns()
         # The stat of each folder whose names cannot change without changing it.
         self._trusted_stats: dict[str, Stat] = {}
         self._known_trusted_stats: dict[str, Stat] = previous._trusted_stats if previous else {}
-        self._exact = has_exact_folder_times(self._top.st_dev)
+        same_disk = previous and previous._top.st_dev == self._top.st_dev
+        self._exact: bool = previous._exact if previous and same_disk else has_exact_folder_times(self._top.st_dev)
+
+    @property
+    def entries(self) -> int:
+        return self._max_entries - self._room
 
     def run(self) -> None:
-        heavy: list[tuple[str, Stat]] = []
-        queue: deque[tuple[str, Stat, _Rules]] = deque([("", stat_of(self._top), ())])
-        while queue:
-            path, found, rules = queue.popleft()
+        source: deque[tuple[str, Stat, _Rules]] = deque([("", stat_of(self._top), ())])
+        heavy, ignored = deque[tuple[str, Stat, _Rules]](), deque[tuple[str, Stat, _Rules]]()
+        tracked = {""}
+        while queue := source or heavy or ignored:
+            path, found, rules = folder = queue.popleft()
+            if queue is heavy:
+                if self._list_heavy(path, found):
+                    continue
+                if self._tracked(path):
+                    tracked.add(path)
+                    source.append(folder)
+                else:
+                    self._list_saved(path, found, is_source=False)
+                continue
+            if path not in tracked and self._known_too_heavy.get(path) == found:
+                heavy.append(folder)
+                continue
             try:
                 listing = self._list(path, found, min(self._room, self._folder_room))
             except _OverBudgetError:
                 # Finding that out took time, so each oversized folder halves the limit for the next.
                 self._folder_room = max(self._folder_room // 2, MAX_HEAVY_ENTRIES)
-                self._list_saved(path, found)
+                self._list_saved(path, found, is_source=queue is source)
                 continue
             if listing is None:
                 continue
+            if listing.is_marked and path not in tracked:
+                heavy.append(folder)
+                continue
             self.listings[path] = listing
             self._room -= len(listing.names)
-            if listing.ignore:
+            if queue is ignored:
+                self.not_source.add(path)
+            elif listing.ignore:
                 rules = (*rules, (path, _parsed(listing.ignore)))
+            if listing.folders and queue is source and listing.ignored[0] != rules:
+                listing.ignored = rules, frozenset(name for name, _ in listing.folders if _ignored(path, name, rules))
             for name, inner in listing.folders:
-                if name in HEAVY_NAMES or (rules and _ignored(path, name, rules)):
-                    heavy.append((f"{path}{name}/", inner))
-                else:
-                    queue.append((f"{path}{name}/", inner, rules))
-        for path, found in heavy:
-            self._list_heavy(path, found)
+                goes_to = heavy if name in _HEAVY_BY_NAME else ignored if name in listing.ignored[1] else queue
+                goes_to.append((f"{path}{name}/", inner, rules))
         self._known, self._known_too_heavy, self._known_trusted_stats = {}, {}, {}
 
-    def _list_heavy(self, top: str, found: Stat) -> None:
+    def _list_heavy(self, top: str, found: Stat) -> bool:
+        """False if it is over its limits."""
         # Counting again on every scan would cost as much as covering it.
         if self._known_too_heavy.get(top) == found:
             self._too_heavy[top] = found
-            self._list_saved(top, found)
-            return
+            return False
         listings: dict[str, Listing] = {}
         entries = size = 0
         queue = deque([(top, found)])
@@ -155,12 +190,13 @@ class Survey:
                     queue.extend((f"{path}{name}/", inner) for name, inner in listing.folders)
         except _OverBudgetError:
             self._too_heavy[top] = found
-            self._list_saved(top, found)
-        else:
-            self.listings.update(listings)
-            self._room -= entries
+            return False
+        self.listings.update(listings)
+        self.not_source.update(listings)
+        self._room -= entries
+        return True
 
-    def _list_saved(self, top: str, found: Stat) -> None:
+    def _list_saved(self, top: str, found: Stat, *, is_source: bool) -> None:
         """Files that were saved stay covered when their folder outgrows its budget."""
         queue = deque([(top, found)])
         while queue:
@@ -168,6 +204,7 @@ class Survey:
             names = self._saved(path)
             if names is not None and (listing := self._list(path, inner, len(names), only=sorted(names))):
                 self.listings[path] = listing
+                self.not_source.update([] if is_source else [path])
                 queue.extend((f"{path}{name}/", inner) for name, inner in listing.folders)
         if top in self.listings:
             self.partial.append(top)
@@ -182,6 +219,8 @@ class Survey:
         except OSError:
             return None
         try:
+            if only is None and (known := self._unchanged(fd, path, expected, room)):
+                return known
             found = os.fstat(fd)
             # Another mount, or no longer the folder that its parent listed (a symlink on the way, say).
             if found.st_dev != self._top.st_dev or found.st_ino != expected[4]:
@@ -191,6 +230,20 @@ class Survey:
             return None
         finally:
             os.close(fd)
+
+    def _unchanged(self, fd: int, path: str, own: Stat, room: int) -> Listing | None:
+        """The last listing, if ctimes alone show that it still holds. Nearly all of a scan's time is spent here."""
+        known, lstat = self._known.get(path), os.lstat
+        if not known or known.ctimes is None or self._known_trusted_stats.get(path) != own or len(known.names) > room:
+            return None
+        try:
+            for name, ctime in zip(known.names, known.ctimes, strict=True):
+                if lstat(name, dir_fd=fd).st_ctime_ns != ctime:
+                    return None
+        except FileNotFoundError:
+            return None
+        self._trusted_stats[path] = own
+        return known
 
     def _read(self, fd: int, path: str, own: Stat, room: int, names: list[str] | None) -> Listing:
         known = self._known.get(path)
@@ -205,8 +258,13 @@ class Survey:
         if path in self._excluded:
             names = [name for name in names if name not in self._excluded[path]]
         names, stats = _stats(fd, names)
-        if known and known.stats == stats and known.names == names:
-            return known
+        if not (known and known.stats == stats and known.names == names):
+            known = self._new_listing(fd, path, names, stats)
+        if max([known.settled_at, *(settled_at(found) for _, found in known.folders)]) < self._began_at:
+            known.ctimes = [found[3] for found in known.stats]
+        return known
+
+    def _new_listing(self, fd: int, path: str, names: list[str], stats: list[Stat]) -> Listing:
         folders = sorted((name, found) for name, found in zip(names, stats, strict=True) if stat.S_ISDIR(found[0]))
         others = [found for found in stats if not stat.S_ISDIR(found[0])]
         return Listing(
@@ -217,6 +275,8 @@ class Survey:
             settled_at=max(map(settled_at, others), default=0),
             ignore=_ignore_file(fd, stats[names.index(".gitignore")]) if folders and ".gitignore" in names else b"",
             has_git=".git" in names,
+            is_marked=("pyvenv.cfg" in names and _IN_A_VIRTUAL_ENVIRONMENT.issuperset(names))
+            or ("CACHEDIR.TAG" in names and is_tagged(f"{self._root_path}/{path}")),
         )
 
 

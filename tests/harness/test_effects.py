@@ -88,9 +88,9 @@ async def test_a_file_that_came_and_went_is_no_effect(shop, free):
     assert (await free.run("go")).effects == ()
 
 
-async def test_what_is_too_large_to_save_is_named_and_never_said_to_be_reverted(shop, free):
+async def test_what_is_too_large_to_save_is_named_and_never_said_to_be_reverted(shop, one_mb, free):
     with (shop.ws / "big").open("wb") as file:
-        file.truncate(40 << 20)
+        file.truncate(2 << 20)
     (effect,) = (await stopped_after(shop, free, "echo more >> big")).effects
     assert (effect.path, effect.revertible) == ("big", False)
     assert effects(await free.review(revert_all=True)) == {"big": "conflict"} and shop.exists("big")
@@ -187,10 +187,15 @@ async def test_a_revert_that_still_waits_for_the_workspace_can_be_given_up(shop,
     assert (await free.review("t")).pending.kind == "review" and shop.read("a.conf") == NEW
 
 
-async def test_a_revert_spares_the_only_copy_of_what_came_from_a_place_that_is_not_covered(shop, free):
+@pytest.fixture
+def one_mb(shop):
+    shop.env["INTERLOCK_SNAPSHOT_MB"] = "1"
+
+
+async def test_a_revert_spares_the_only_copy_of_what_came_from_a_place_that_is_not_covered(shop, one_mb, free):
     shop.write("../thesis", "years of work\n")
     with (shop.ws / "big.log").open("wb") as file:
-        file.truncate(40 << 20)
+        file.truncate(2 << 20)
     made = time.time()
     await until(lambda: time.time() > made + 0.1)  # birth times are only as fine as the kernel's tick
     await stopped_after(shop, free, "mv ../thesis .; gzip -1 big.log; cp -p b.conf copy; mv a.conf z; echo more >> z")
@@ -199,12 +204,12 @@ async def test_a_revert_spares_the_only_copy_of_what_came_from_a_place_that_is_n
     assert shop.confs() == [OLD] * 3 and shop.exists("thesis") and not shop.exists("copy") and not shop.exists("z")
 
 
-async def test_a_revert_spares_an_unsaved_file_that_was_renamed_and_can_now_be_saved(shop, free):
+async def test_a_revert_spares_an_unsaved_file_that_was_renamed_and_can_now_be_saved(shop, one_mb, free):
     with (shop.ws / "big").open("wb") as file:
-        file.truncate(40 << 20)
+        file.truncate(2 << 20)
     made = time.time()
     await until(lambda: time.time() > made + 0.1)
-    await stopped_after(shop, free, "mv big rest; truncate -s 1M rest")
+    await stopped_after(shop, free, "mv big rest; truncate -s 1K rest")
     assert effects(await free.review(revert_all=True)) == {"big": "conflict", "rest": "kept"} and shop.exists("rest")
 
 

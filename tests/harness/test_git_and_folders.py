@@ -12,7 +12,13 @@ from interlock.effects import progress, recording
 from interlock.workspace import attribution, survey
 
 ENV = "export " + " ".join(f"{name}={value}" for name, value in GIT_ENV.items())
-FILL = f"seq {survey.MAX_HEAVY_ENTRIES + 1} | xargs touch"
+FILL = "seq 41 | xargs touch"
+TAG = "echo 'Signature: 8a477f597d28d172789f06886806bc55' >"
+
+
+@pytest.fixture(autouse=True)
+def small_limit(monkeypatch):
+    monkeypatch.setattr(survey, "MAX_HEAVY_ENTRIES", 40)
 
 
 async def ran(shop, harness, *commands):
@@ -32,7 +38,7 @@ def file_clock_passes(shop, moment):
 
 @pytest.fixture
 def data(shop):
-    sh(shop.ws, f"echo data/ > .gitignore; mkdir -p data/deep; cd data/deep; {FILL}")
+    sh(shop.ws, f"echo data/ > .gitignore; mkdir -p data/deep; {TAG} data/CACHEDIR.TAG; cd data/deep; {FILL}")
     file_clock_passes(shop, time.time() + attribution._SLACK_S)  # a file as new as a command counts as changed by it
 
 
@@ -113,14 +119,13 @@ async def test_a_lost_folder_is_an_effect_that_cannot_be_reverted(shop, free, da
     assert [(e.name, e.revertible) for e in done.effects] == [("a.conf", True), ("data/", False)]
     assert "it was not saved, so this cannot be undone" in await free.result(done.calls[0].id)
     assert "data/" in shop.text("diff", "t")
-    assert "Not restored: data (the folder was too large" in shop.text("undo", "t", code=5)
+    assert "Not restored: data (the folder was not saved" in shop.text("undo", "t", code=5)
     assert shop.read("a.conf") == OLD
 
 
-@pytest.mark.parametrize("start", ["true", "git add -f data/deep/1; git commit -qm one; echo mine > data/deep/1"])
-async def test_a_stash_that_may_hold_a_folder_that_is_not_covered_is_dropped_only_when_named(shop, free, data, start):
-    sh(shop.ws, f"{FIRST}; {start}")
-    await ran(shop, free, "git stash -qa" if start == "true" else "git stash -q")
+async def test_a_stash_that_may_hold_a_folder_that_is_not_covered_is_dropped_only_when_named(shop, free, data):
+    sh(shop.ws, FIRST)
+    await ran(shop, free, "git stash -qa")
     (stash,) = (effect for effect in (await free.undo()).effects if "stash" in effect.name)
     assert stash.only_when_named and stash.state == "kept" and sh(shop.ws, "git stash list")
     await free.review(revert=[stash.id])
@@ -138,11 +143,11 @@ async def test_a_large_folder_that_the_run_made_and_deleted_is_no_effect(shop, f
 
 
 async def test_saved_files_stay_revertible_in_later_calls_after_their_folder_outgrew_its_budget(shop, free):
-    sh(shop.ws, "echo data/ > .gitignore; mkdir data; echo 1 > data/one; echo 2 > data/two")
-    done = await ran(shop, free, f"cd data; rm one; {FILL}", "echo bad > data/two")
-    assert listed(done) == {"data/one": "deleted", "data/two": "modified"}
-    assert "Not restored: data/ (not covered" in shop.text("undo", "t", code=5)
-    assert (shop.read("data/one"), shop.read("data/two")) == ("1\n", "2\n")
+    sh(shop.ws, "mkdir .venv; echo 1 > .venv/one; echo 2 > .venv/two")
+    done = await ran(shop, free, f"cd .venv; rm one; {FILL}", "echo bad > .venv/two")
+    assert listed(done) == {".venv/one": "deleted", ".venv/two": "modified"}
+    assert "Not restored: .venv/ (not covered" in shop.text("undo", "t", code=5)
+    assert (shop.read(".venv/one"), shop.read(".venv/two")) == ("1\n", "2\n")
 
 
 async def test_a_folder_is_listed_only_when_nothing_inside_accounts_for_it(shop, free):

@@ -1,5 +1,6 @@
 """What is saved for undo, and what is said of the rest."""
 
+import os
 import time
 
 import pytest
@@ -7,6 +8,8 @@ from git_rig import sh
 from kit import NEW, OLD, shell, wait_until
 
 from interlock import calls, say
+from interlock.effects import recording
+from interlock.harness import upkeep
 from interlock.present.effects import revert_sentences
 from interlock.workspace import survey
 
@@ -57,3 +60,37 @@ async def test_undo_does_not_pass_over_a_run_that_changed_only_what_was_not_save
 async def test_a_rewind_past_a_change_that_was_not_saved_exits_5(shop, free, packages):
     run = (await ran(shop, free, "rm node_modules/x/index.js")).run.id
     assert "node_modules/: not covered" in shop.text("rewind", "t", "--to", run, code=5)
+
+
+async def test_a_large_file_is_undone_redone_and_collected(shop, free):
+    path, start = shop.ws / "shop.db", os.urandom(3 << 20)
+    path.write_bytes(start)
+    os.truncate(path, 33 << 20)
+    await ran(shop, free, "echo more >> shop.db")
+    await free.gc()
+    await free.undo()
+    assert path.read_bytes() == start + bytes(30 << 20)
+    await free.redo()
+    assert path.stat().st_size == (33 << 20) + 5
+    with path.open("r+b") as file:
+        file.write(b"mine")
+    assert list((await free.undo()).revert.conflicts) == ["shop.db"]
+    assert path.read_bytes()[:4] == b"mine"
+    await free.delete("t")
+    await free.gc()
+    assert upkeep.undo_size(shop.home) < 1 << 20
+
+
+async def test_a_commands_approval_names_what_is_not_saved(shop, harness, packages):
+    sh(shop.ws, "truncate -s 10G disk.img")
+    (call,) = (await ran(shop, harness, "rm disk.img")).pending.calls
+    assert call.note.endswith("changes there: node_modules/, target/, disk.img.")
+
+
+async def test_an_approval_has_no_note_when_all_is_saved(shop, harness):
+    assert not (await ran(shop, harness, "rm a.conf")).pending.calls[0].note
+
+
+async def test_an_approval_says_so_when_there_was_no_time_to_look(shop, harness, monkeypatch):
+    monkeypatch.setattr(recording, "_WARNING_LIMIT_S", 0)
+    assert "not known" in (await ran(shop, harness, "rm a.conf")).pending.calls[0].note

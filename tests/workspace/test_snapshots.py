@@ -4,13 +4,14 @@ import shutil
 import subprocess
 import threading
 import time
+import tracemalloc
 
 import pytest
 from workspace_rig import Rig, in_child, small_disk
 
 from interlock.domain.errors import AbortedError, StoreError
 from interlock.domain.files import Change, Entry
-from interlock.workspace import snapshots, survey, trees
+from interlock.workspace import capture, snapshots, survey, trees
 from interlock.workspace.attribution import Attribution
 from interlock.workspace.snapshots import collect
 
@@ -90,9 +91,10 @@ def test_a_repository_that_git_cannot_read_is_named_only_when_it_changed(rig):
     assert "not a git repository" in found.notes[0]
 
 
-@pytest.mark.parametrize("name", ["node_modules", "ignored"])
-def test_of_a_heavy_folder_only_the_files_that_were_saved_before_are_listed(rig, name):
-    rig.sh(f"echo ignored/ > .gitignore; mkdir {name}; touch {name}/mine")
+def test_of_a_heavy_folder_only_the_files_that_were_saved_before_are_listed(rig, monkeypatch):
+    monkeypatch.setattr(survey, "MAX_HEAVY_ENTRIES", 9)
+    name = "node_modules"
+    rig.sh(f"mkdir {name}; touch {name}/mine")
     fill = f"mkdir -p {name}/big; cd {name}/big; seq {survey.MAX_HEAVY_ENTRIES} | xargs touch"
     for command, files in (
         (fill, []),
@@ -107,10 +109,82 @@ def test_of_a_heavy_folder_only_the_files_that_were_saved_before_are_listed(rig,
         assert found.not_covered == [f"{name}/"]
 
 
+@pytest.mark.parametrize(
+    ("folder", "setup", "saved"),
+    [
+        ("results", "echo results/ > .gitignore", True),
+        ("venv", ":", True),
+        ("target", "touch target/CACHEDIR.TAG", True),
+        ("target", "echo 'Signature: 8a477f597d28d172789f06886806bc55' > target/CACHEDIR.TAG", False),
+        ("env", "touch env/pyvenv.cfg", False),
+        ("env", "touch env/pyvenv.cfg env/main.py", True),
+        ("node_modules", "git init -q; touch f; git add f", False),
+        ("node_modules", "git init -q; git add node_modules/lib/2", True),
+    ],
+)
+def test_only_what_a_tool_can_make_again_goes_unsaved(rig, monkeypatch, folder, setup, saved):
+    monkeypatch.setattr(survey, "MAX_HEAVY_ENTRIES", 3)
+    rig.sh(f"mkdir -p {folder}/lib; touch {folder}/lib/{{1..5}}; {setup}")
+    assert rig.snapshots.left_out(lambda: False) == ([] if saved else [f"{folder}/"])
+    assert paths(rig.call(f"rm {folder}/lib/1")) == ([f"{folder}/lib/1"] if saved else [])
+
+
+def test_source_files_get_room_before_data_and_small_data_before_large(tmp_path):
+    with Rig(tmp_path, max_bytes=5 << 20) as rig:
+        rig.sh(
+            "echo data/ > .gitignore; mkdir -p data src/deep; truncate -s 2M data/b src/deep/a; truncate -s 3M data/a"
+        )
+        assert rig.snapshots.left_out(lambda: False) == ["data/a"]
+        found = rig.call("truncate -s 2M src/new")
+        assert found.changes[0].after.saved
+        found = rig.call("rm data/* src/deep/a")
+    assert {c.path: c.before.saved for c in found.changes} == {"data/a": False, "data/b": True, "src/deep/a": True}
+
+
+def test_data_that_would_fill_the_disk_is_left_out(tmp_path):
+    with small_disk(tmp_path / "small", "4m") as state, Rig(tmp_path, state=state) as rig:
+        rig.sh("echo data/ > .gitignore; mkdir data; head -c 3M /dev/urandom > data/big; echo 1 > data/small")
+        assert rig.snapshots.left_out(lambda: False) == ["data/big"]
+        assert [change.before.saved for change in rig.call("rm data/*").changes] == [False, True]
+
+
+def test_a_small_change_to_a_large_file_stores_little(rig):
+    rig.sh("head -c 8M /dev/urandom > db")
+    rig.snapshots.take()
+    size = stored(rig)
+    (change,) = rig.call("printf xyz | dd of=db seek=3000000 bs=1 conv=notrunc status=none").changes
+    assert stored(rig) - size < size / 2
+    assert rig.blobs.get(change.after.digest) == rig.read("db")
+
+
+def test_a_large_file_is_not_held_in_memory_and_a_scan_can_stop_in_the_middle_of_it(rig):
+    rig.sh("truncate -s 40M db")
+    tracemalloc.start()
+    try:
+        with pytest.raises(AbortedError):
+            rig.snapshots.take(lambda: rig.snapshots.progress.bytes > 20 << 20)
+        assert tracemalloc.get_traced_memory()[1] < 16 << 20
+    finally:
+        tracemalloc.stop()
+    assert rig.snapshots.progress.bytes < 22 << 20
+
+
+def test_another_process_goes_on_where_a_scan_of_data_was_stopped(rig, monkeypatch):
+    monkeypatch.setattr(capture, "ROUND_S", 0)
+    rig.sh("mkdir .cache; for n in {1..6}; do echo $n > .cache/$n; done")
+    time.sleep(0.05)
+    with pytest.raises(AbortedError):
+        rig.snapshots.take(lambda: rig.snapshots.progress.files == 5)
+    with Rig(rig.base) as other:
+        before = other.snapshots.take()
+        assert other.snapshots.progress.files == 2
+        other.sh("rm .cache/*")
+        assert all(change.revertible for change in other.snapshots.compare(before, other.snapshots.take()).changes)
+
+
 def test_past_the_total_budgets_folders_are_named_and_files_are_stamped(tmp_path, monkeypatch):
     monkeypatch.setattr(snapshots, "MAX_ENTRIES", 160)
-    monkeypatch.setattr(snapshots, "MAX_TOTAL_BYTES", 10)
-    with Rig(tmp_path) as rig:
+    with Rig(tmp_path, max_bytes=10) as rig:
         rig.sh("mkdir -p many/{1..150} one; touch many/{1..150}/{1..9}; echo 12345678 | tee a > one/b")
         found = rig.call("rm a; echo more >> many/1/1")
         assert (paths(found), found.not_covered) == (["a"], ["many/"])
