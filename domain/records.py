@@ -284,6 +284,8 @@ class InboxMessage:
     text: str
     mode: SendMode
     state: MessageState
+    handed_back: bool = False
+    """It was withdrawn because the run that it was to steer was rolled back."""
 
 
 @dataclass(frozen=True)

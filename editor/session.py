@@ -16,7 +16,7 @@ from ..domain.records import Question, Request, Status
 from ..domain.states import RequestKind, RunState
 from ..harness import internals
 from ..harness.api import Harness
-from ..present.actions import answer_in, open_questions
+from ..present.actions import answer_in, open_questions, undelivered
 from ..present.modes import CARRY_OUT, offers_plan
 from . import commands, offers, reports
 from .inputs import Block, Message, message_in
@@ -197,7 +197,7 @@ class Session:
             return
         message.refuse_images("the run is not over")
         self._relay.skip_echo(text)
-        await self._harness.send(self.thread, text)
+        await self._harness.send(self.thread, text, run=run.id)
         if run.state is RunState.PAUSED:
             await self._harness.resume(self.thread, follow=False)
 
@@ -221,7 +221,7 @@ class Session:
         run, pending = status.run, status.pending
         if pending and pending.kind is RequestKind.REVIEW:
             raise BusyError("The stopped run's effects are undecided. Send /keep or /revert first.")
-        if run is None or run.state is RunState.COMPLETED:
+        if run is None or run.state is RunState.COMPLETED or (run.rewound and not undelivered(status)):
             raise SpentError("There is nothing to resume. Send a task.")
         if pending and pending.kind is RequestKind.QUESTION:
             self._relay.say(reports.question(pending, blocking=True))
@@ -243,7 +243,7 @@ class Session:
             return False
         message.refuse_images("the run is not over")
         self._relay.skip_echo(message.text)
-        await self._harness.send(self.thread, message.text)
+        await self._harness.send(self.thread, message.text, run=run.id)
         return True
 
     async def cancel(self) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from ..domain.causes import Cause, CauseCode
-from ..domain.errors import ModelError, UsageError
+from ..domain.errors import ModelError, SpentError, UsageError
 from ..domain.events import Event
 from ..domain.messages import Model
 from ..domain.records import Call, FileChange, Request, Run, RunSummary, Status
@@ -17,9 +17,23 @@ from ..domain.settings import Settings
 from ..domain.states import OwnerMode, RequestKind, RunState, SendMode
 from ..domain.tasks import start_thread
 from ..effects import orders, rewinding
-from ..ledger import calls, changes, effects, events, facts, forks, lifecycle, requests, reverts, runs, stops, threads
+from ..ledger import (
+    calls,
+    changes,
+    effects,
+    events,
+    facts,
+    forks,
+    inbox,
+    lifecycle,
+    requests,
+    reverts,
+    runs,
+    stops,
+    threads,
+)
 from ..ledger.database import Database
-from ..ledger.store import Tx
+from ..ledger.store import Ledger, Tx
 from ..owner.loading import preload
 from . import approving, drafts, driving, granting, inputs, modes, reviews, stopping, upkeep
 from .configuring import make_config
@@ -155,11 +169,12 @@ class Harness:
         images: Sequence[str | Path | bytes] = (),
         attached: str = "",
         mode: str | None = None,
+        run: str | None = None,
     ) -> Status:
         """Starts a run, in a new thread unless one is named. `detach` hands it to a worker.
 
         `images` are files, or bytes. The model gets `attached` after the task, but it is not shown as part of it.
-        `mode` first switches the thread, as `configure` does.
+        `mode` switches the thread as the run starts. `run` is the thread's latest so far, as for `cancel`.
         """
         task = inputs.storable(self._settings, task, "task")
         attached = attached and "\n\n" + inputs.storable(self._settings, attached, "attached text")
@@ -168,24 +183,21 @@ class Harness:
         if detach and wait:
             raise UsageError("--detach returns at once, so it cannot --wait. To watch: interlock log THREAD --follow")
         stored = await start_thread(partial(inputs.store_images, self._home, images)) if images else ()
-        owning, note = _driving_mode(wait), None
-        if mode is not None:
-            wanted = modes.checked(mode)
-            found = await driving.find_or_create(self._controls, thread, inputs.name_for(task), check=not detach)
-            lifecycle.refuse_if_busy(self._db, found.id, found.run)
-            thread, note = found.id, await modes.switch(self._controls, found, wanted)
-        status = await driving.start_run(
+        if run is not None and not (thread and self._controls.thread(thread)):
+            raise UsageError("A new thread has no run. Name the thread too, or leave `run` out.")
+        return await driving.start_run(
             self._controls,
             task,
             thread,
-            mode=owning,
+            mode=_driving_mode(wait),
             follow=follow,
             timeout=timeout,
             detach=detach,
             images=stored,
             attached=attached,
+            switch_to=None if mode is None else modes.checked(mode),
+            after=run,
         )
-        return replace(status, note=status.note or note)
 
     async def approve(
         self,
@@ -261,9 +273,13 @@ class Harness:
         text = inputs.storable(self._settings, text, "answer")
         return await self._drive(found.thread, lambda tx: requests.answer(tx, found, text), wait, follow)
 
-    async def resume(self, thread: str = LAST, *, wait: bool = False, follow: bool = True) -> Status:
+    async def resume(
+        self, thread: str = LAST, *, wait: bool = False, follow: bool = True, run: str | None = None
+    ) -> Status:
         """Offers the pending request again. With none, continues the run; a failed or cancelled one as a new run."""
-        return await driving.resume(self._controls, self._name(thread), mode=_driving_mode(wait), follow=follow)
+        return await driving.resume(
+            self._controls, self._name(thread), mode=_driving_mode(wait), follow=follow, expected=run
+        )
 
     async def compact(self, thread: str = LAST, *, follow: bool = True) -> Status:
         """Has the model summarise the older conversation: now, or in a run before its next request."""
@@ -274,7 +290,9 @@ class Harness:
             return await self._tell_owner(found.id, record)
         return await self._drive(found.id, record, False, follow)
 
-    async def configure(self, thread: str, *, model: str | None = None, mode: str | None = None) -> Status:
+    async def configure(
+        self, thread: str, *, model: str | None = None, mode: str | None = None, run: str | None = None
+    ) -> Status:
         """Changes the thread's model or mode, also in a run. An endpoint that the old model chose changes with it.
 
         `mode` is ask, draft, edits or plan, and overrides this harness's `approve`. Raises `BusyError` while a draft
@@ -282,8 +300,9 @@ class Harness:
         """
         found, note = self._controls.thread(thread), None
         model = None if model is None else inputs.checked_text(model, "model's name").strip()
+        lifecycle.refuse_other_run(self._db, found.id, found.run, run)
         if mode is not None:
-            note = await modes.switch(self._controls, found, modes.checked(mode))
+            note = await modes.switch(self._controls, found, modes.checked(mode), run)
         if model is not None:
             await driving.change_model(self._controls, found, model)
         status = self._controls.status(found.id)
@@ -357,9 +376,14 @@ class Harness:
         """Takes back a message that has not been delivered. Raises `SpentError` once its rollback has begun."""
         return await self._tell_owner(self._name(thread), lambda tx: lifecycle.withdraw_message(tx, message))
 
-    async def pause(self, thread: str = LAST) -> Status:
+    async def edit_message(self, thread: str, message: str, text: str) -> Status:
+        """Changes the text of a message that has not been delivered. It keeps its mode and its place."""
+        text = inputs.storable(self._settings, text, "message")
+        return await self._tell_owner(self._name(thread), lambda tx: inbox.edit(tx, message, text))
+
+    async def pause(self, thread: str = LAST, *, run: str | None = None) -> Status:
         """Lets the running call finish, then pauses the run for `resume`. It returns without waiting for that."""
-        return await self._tell_owner(self._name(thread), stopping.pause)
+        return await self._tell_owner(self._name(thread), partial(stopping.pause, expected=run))
 
     async def stop(self, call: str, *, reason: str | None = None) -> Status:
         """Interrupts one call or job, and returns once it has ended, or has failed to in time. Its run goes on."""
@@ -383,21 +407,32 @@ class Harness:
         keep_all: bool = False,
         revert_all: bool = False,
         revert: Sequence[str] = (),
+        run: str | None = None,
+        request: str | None = None,
         wait: bool = False,
         follow: bool = True,
     ) -> Status:
         """With no decision, shows the effects with their diffs. `revert` takes paths, and remote effects' ids.
 
         If no effect waits for a decision, a draft that the run left becomes a pending approval as it stands, and the
-        model is not asked. `wait` and `follow` apply to that.
+        model is not asked. `wait` and `follow` apply to that. Raises `SpentError` if the latest run is not `run`, or
+        if a decision names a `request` that is no longer pending.
         """
         if keep_all + revert_all + bool(revert) > 1:
             raise UsageError("Give only one of --keep-all, --revert-all and --revert.")
         name = self._name(thread)
+
+        def decide(ledger: Ledger, tx: Tx) -> int | None:
+            lifecycle.refuse_unless_latest(tx, run)
+            if request is not None and request != ((pending := requests.pending(tx.db, name)) and pending.id):
+                raise SpentError("That review is no longer pending, so nothing was decided.")
+            return orders.review(ledger, tx, keep_all=keep_all, revert=revert)
+
         if keep_all or revert_all or revert:
-            return await reviews.submit(self._controls, name, partial(orders.review, keep_all=keep_all, revert=revert))
+            return await reviews.submit(self._controls, name, decide)
         await reviews.clean_up_first(self._controls, name)
         found = await self.diff(name)
+        lifecycle.refuse_other_run(self._db, name, found.run and found.run.id, run)
         if not found.left_draft or found.pending:
             return found
         if found.draft and found.draft.diff == "":
@@ -453,9 +488,9 @@ class Harness:
         await start_thread(partial(forks.fork, self._controls.ledger, source, at, name))
         return self._controls.status(name)
 
-    async def discard(self, thread: str = LAST) -> Status:
+    async def discard(self, thread: str = LAST, *, run: str | None = None) -> Status:
         """Throws the thread's draft away, and cancels a run that waits. The workspace does not change."""
-        return await drafts.discard(self._controls, self._name(thread))
+        return await drafts.discard(self._controls, self._name(thread), run)
 
     # Reading
 

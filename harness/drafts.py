@@ -8,7 +8,7 @@ from ..domain.errors import BusyError
 from ..domain.records import Status, Thread
 from ..domain.states import RunState
 from ..domain.tasks import start_thread
-from ..ledger import calls, drafts, threads
+from ..ledger import calls, drafts, lifecycle, threads
 from ..ledger.store import Tx
 from . import stopping
 from .controls import Controls
@@ -23,12 +23,18 @@ async def with_diff(controls: Controls, found: Status) -> Status:
     return replace(found, draft=await start_thread(partial(view_of, controls.ledger.db, controls.settings, thread)))
 
 
-async def discard(controls: Controls, name: str) -> Status:
+async def discard(controls: Controls, name: str, expected: str | None) -> Status:
     """A run that only waits, or whose owner is gone, is cancelled first. One that is working is not."""
     found, closed = controls.status(name), list[str]()
     if found.draft and found.run and found.run.state in (RunState.WAITING, RunState.PAUSED, RunState.ORPHANED):
-        await stopping.cancel(controls, name, Cause.of(CauseCode.REJECTED_BY_USER, "the draft was discarded"))
-    await controls.submit(name, lambda tx: closed.append(drafts.discard(tx)))
+        cause = Cause.of(CauseCode.REJECTED_BY_USER, "the draft was discarded")
+        await stopping.cancel(controls, name, cause, expected=expected or found.run.id)
+
+    def record(tx: Tx) -> None:
+        lifecycle.refuse_unless_latest(tx, expected)
+        closed.append(drafts.discard(tx))
+
+    await controls.submit(name, record)
     from ..workspace.drafts import remove_draft
 
     await start_thread(partial(remove_draft, controls.ledger.home, closed[0]))

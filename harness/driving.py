@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ..domain.causes import Cause, CauseCode
 from ..domain.errors import BusyError, SpentError, UsageError
@@ -37,13 +38,16 @@ async def drive(
     follow: bool,
     lock: ThreadLock | None = None,
     needs_model: bool = True,
+    switch_to: ApproveMode | None = None,
 ) -> Status:
     """A thread that needs the user's own program gets the control, and goes on when that program does."""
     if not controls.config.can_drive(options := threads.get(controls.ledger.db, name).options):
         await controls.submit(name, record)
         note = f"Recorded. The thread needs its program's {options.needs}, so it goes on when that program resumes it."
         return replace(controls.status(name), note=note)
-    driven = await submit(controls, name, record, mode=mode, follow=follow, lock=lock, needs_model=needs_model)
+    driven = await submit(
+        controls, name, record, mode=mode, follow=follow, lock=lock, needs_model=needs_model, switch_to=switch_to
+    )
     return replace(controls.status(name), driven=driven)
 
 
@@ -64,6 +68,7 @@ async def submit(
     follow: bool,
     lock: ThreadLock | None,
     needs_model: bool = True,
+    switch_to: ApproveMode | None = None,
 ) -> bool:
     """Checks the settings, applies the flags, and submits the control. A detached thread is left to its worker."""
     ledger = controls.ledger
@@ -81,7 +86,7 @@ async def submit(
             lock.release()
         raise
     try:
-        record = _with_flags(controls, record, in_chat=mode in _HELD or controls.holds(name))
+        record = _with_flags(controls, record, in_chat=mode in _HELD or controls.holds(name), switch_to=switch_to)
         return await controls.submit(name, record, mode=None if for_worker else mode, lock=lock, follow=follow)
     except UsageError:
         run = runs.find(ledger.db, thread.run)
@@ -90,10 +95,13 @@ async def submit(
         return True  # the takeover cancelled the run, which says more than that the request is gone
 
 
-def _with_flags(controls: Controls, record: Record, *, in_chat: bool) -> Record:
+def _with_flags(controls: Controls, record: Record, *, in_chat: bool, switch_to: ApproveMode | None) -> Record:
+    """`switch_to` overrides the flags. It is in the control's transaction, so a refused control switches nothing."""
     config = controls.config
 
     def record_with_flags(tx: Tx) -> None:
+        if switch_to:
+            modes.record_switch(controls, tx, switch_to)
         thread = threads.get(tx.db, tx.thread)
         workspace = _workspace_of(controls, thread)
         if workspace != thread.workspace and any(c.working or c.job for c in calls.in_flight(tx.db, thread.id)):
@@ -148,6 +156,8 @@ async def start_run(
     detach: bool = False,
     images: Sequence[Image] = (),
     attached: str = "",
+    switch_to: ApproveMode | None = None,
+    after: str | None = None,
 ) -> Status:
     found = await find_or_create(controls, name, name_for(task), check=not detach)
     local = found.host == controls.ledger.host
@@ -155,6 +165,7 @@ async def start_run(
         raise UsageError(f"Images are stored on the workspace's host. Give them there, on {found.host_name}.")
 
     def begin(tx: Tx) -> None:
+        lifecycle.refuse_unless_latest(tx, after)
         lifecycle.begin_run(tx, task, budget_s=timeout, images=images, attached=attached)
         thread, defaults = threads.get(tx.db, tx.thread), controls.settings.defaults
         options = replace(thread.options, detached=detach)
@@ -162,13 +173,22 @@ async def start_run(
             options = options.over(Options(model=defaults.model, base_url=defaults.base_url))
         threads.configure(tx, options, thread.workspace)
 
+    note = None
+    if switch_to and switch_to is not found.options.approve:
+        note = await start_thread(partial(modes.shortfall, controls, found, switch_to))
     if detach or not local:
-        await controls.submit(found.id, _with_flags(controls, begin, in_chat=controls.holds(found.id)))
-        return controls.status(found.id)
+        record = _with_flags(controls, begin, in_chat=controls.holds(found.id), switch_to=switch_to)
+        await controls.submit(found.id, record)
+        return _with_note(controls.status(found.id), note)
     if controls.holds(found.id):  # a chat may stay open for weeks
         controls.upkeep.start_if_due(controls.ledger, controls.settings)
     lock = None if controls.holds(found.id) else await _lock_for_new_run(controls, found)
-    return await drive(controls, found.id, begin, mode=mode, follow=follow, lock=lock)
+    status = await drive(controls, found.id, begin, mode=mode, follow=follow, lock=lock, switch_to=switch_to)
+    return _with_note(status, note)
+
+
+def _with_note(status: Status, note: str | None) -> Status:
+    return replace(status, note=status.note or note)
 
 
 async def _lock_for_new_run(controls: Controls, thread: Thread) -> ThreadLock:
@@ -188,8 +208,11 @@ def open_elsewhere(name: str) -> BusyError:
     )
 
 
-async def resume(controls: Controls, name: str, *, mode: OwnerMode, follow: bool) -> Status:
+async def resume(
+    controls: Controls, name: str, *, mode: OwnerMode, follow: bool, expected: str | None = None
+) -> Status:
     db = controls.ledger.db
+    lifecycle.refuse_other_run(db, name, threads.get(db, name).run, expected)
     if next_step(facts.get(db, name)) is Step.REVERT:
         await controls.clean_up(name)
     before, now = facts.get(db, name), controls.status(name)
@@ -213,6 +236,7 @@ async def resume(controls: Controls, name: str, *, mode: OwnerMode, follow: bool
         )
 
     def go_on(tx: Tx) -> None:
+        lifecycle.refuse_unless_latest(tx, expected)
         latest = facts.get(tx.db, name)
         if latest.active:
             for pause in (Pause.PAUSING, Pause.PAUSED):
@@ -243,18 +267,17 @@ async def _await_request(controls: Controls, status: Status, none_comes: Callabl
 
 async def offer_draft(controls: Controls, found: Status, *, mode: OwnerMode, follow: bool) -> Status:
     """Puts up for approval the draft of a run that is over or orphaned, in a new run that does not ask the model."""
-    name, db = found.thread, controls.ledger.db
+    name, db, shown = found.thread, controls.ledger.db, found.run and found.run.id
     refuse_without_program(controls, controls.thread(name))
     if facts.get(db, name).reviews_draft:  # an earlier review was cut short
-        return await resume(controls, name, mode=mode, follow=follow)
+        return await resume(controls, name, mode=mode, follow=follow, expected=shown)
     if found.run and found.run.state is RunState.ORPHANED:
-        found = await stopping.cancel(controls, name, Cause.of(CauseCode.WORKER_LOST))
+        found = await stopping.cancel(controls, name, Cause.of(CauseCode.WORKER_LOST), expected=shown)
         if found.pending or not (found.run and found.run.state.over):
             return found
     lock = controls.try_lock(controls.thread(name))
-    status = await drive(
-        controls, name, lifecycle.begin_draft_review, mode=mode, follow=follow, lock=lock, needs_model=False
-    )
+    begin = partial(lifecycle.begin_draft_review, expected=shown)
+    status = await drive(controls, name, begin, mode=mode, follow=follow, lock=lock, needs_model=False)
     if follow and not status.driven:
         return await _await_request(controls, status, lambda now: not now.run or now.run.state.over)
     return status

@@ -11,7 +11,7 @@ from ..domain.options import Program
 from ..domain.records import Status, Thread
 from ..domain.states import SWITCHABLE_MODES, ApproveMode
 from ..domain.tasks import start_thread
-from ..ledger import inbox, runs, threads
+from ..ledger import inbox, lifecycle, runs, threads
 from ..ledger.store import Tx
 from . import drafts
 from .controls import Controls
@@ -80,26 +80,31 @@ def checked(mode: str) -> ApproveMode:
     return ApproveMode(mode)
 
 
-async def switch(controls: Controls, found: Thread, mode: ApproveMode) -> str | None:
+async def switch(controls: Controls, found: Thread, mode: ApproveMode, expected: str | None) -> str | None:
     """Applies from the next stage on; a pending request stays. Returns what this machine cannot give of the mode."""
-    if found.options.needs is Program.MIDDLEWARE:
-        raise UsageError(f"Thread {found.id} belongs to a program with a middleware. Choose its mode there.")
 
     def record(tx: Tx) -> None:
-        thread, active = threads.get(tx.db, tx.thread), runs.is_active(tx.db, tx.run)
-        if mode is not ApproveMode.DRAFT:
-            drafts.close_or_refuse(controls, tx, thread, f"it cannot change to {mode} mode")
-        threads.configure(tx, replace(thread.options, approve=mode, switched_at=stamp()), thread.workspace)
-        runs.set_approve_all(tx, False)
-        if active and mode is not thread.options.approve:  # a run keeps the system prompt that it began with
-            inbox.drop_notices(tx, about="mode")
-            inbox.notify(tx, f"The user switched to {mode} mode. {_TOLD[mode]}", run=tx.run, about="mode")
+        lifecycle.refuse_unless_latest(tx, expected)
+        record_switch(controls, tx, mode)
 
     await controls.submit(found.id, record)
-    return await start_thread(lambda: _shortfall(controls, found, mode))
+    return await start_thread(lambda: shortfall(controls, found, mode))
 
 
-def _shortfall(controls: Controls, thread: Thread, mode: ApproveMode) -> str | None:
+def record_switch(controls: Controls, tx: Tx, mode: ApproveMode) -> None:
+    thread, active = threads.get(tx.db, tx.thread), runs.is_active(tx.db, tx.run)
+    if thread.options.needs is Program.MIDDLEWARE:
+        raise UsageError(f"Thread {thread.id} belongs to a program with a middleware. Choose its mode there.")
+    if mode is not ApproveMode.DRAFT:
+        drafts.close_or_refuse(controls, tx, thread, f"it cannot change to {mode} mode")
+    threads.configure(tx, replace(thread.options, approve=mode, switched_at=stamp()), thread.workspace)
+    runs.set_approve_all(tx, False)
+    if active and mode is not thread.options.approve:  # a run keeps the system prompt that it began with
+        inbox.drop_notices(tx, about="mode")
+        inbox.notify(tx, f"The user switched to {mode} mode. {_TOLD[mode]}", run=tx.run, about="mode")
+
+
+def shortfall(controls: Controls, thread: Thread, mode: ApproveMode) -> str | None:
     if thread.options.read_only:
         return "The thread is read-only, so nothing can change in any mode. To end that, start with --no-read-only."
     if thread.host != controls.ledger.host or mode not in (ApproveMode.DRAFT, ApproveMode.PLAN):

@@ -7,7 +7,7 @@ from functools import partial
 
 from ..domain.events import Reverted, Rewound
 from ..domain.records import Effect, Revert, Status
-from ..domain.states import IN_PLACE, EffectState, OwnerMode
+from ..domain.states import IN_PLACE, Aftermath, EffectState, OwnerMode
 from ..domain.text import one_line
 from ..effects import orders, rewinding
 from ..ledger import changes, effects, events, facts, lifecycle, reverts, runs, threads
@@ -42,6 +42,8 @@ class Takebacks:
     undo: Touched | None
     redo: Touched | None
     conflicts: tuple[Conflict, ...]
+    left: tuple[Conflict, ...]
+    """What a rollback passed over, such as a job's changes. `review` reverts each by its id."""
 
 
 def takebacks(ledger: Ledger, name: str) -> Takebacks:
@@ -54,15 +56,19 @@ def takebacks(ledger: Ledger, name: str) -> Takebacks:
         return Touched(run, runs.get(db, run).task[:300], names)
 
     conflicts: list[Conflict] = []
+    left: list[Conflict] = []
     for run in effects.runs_with_leftovers(db, name):
         last, task = reverts.latest_outcome(db, name, run), runs.get(db, run).task[:300]
+        rolled_back = runs.get(db, run).aftermath is Aftermath.ROLL_BACK and not reverts.is_expired(db, run)
         for effect in effects.of_run(db, run):
             redo = bool(last and last.redo and effect.key in last.conflicts)
             if effect.state is EffectState.CONFLICT and (not redo or (batch and run in batch.runs)):
                 conflicts.append(Conflict(run, task, effect, redo))
+            elif effect.state is EffectState.KEPT and effect.note and effect.revertible and rolled_back:
+                left.append(Conflict(run, task, effect, redo=False))
     redone = batch and (batch.rewind.to if batch.rewind else batch.runs[0])
     undo = touched(reverts.undoable_run(db, name), IN_PLACE)
-    return Takebacks(undo, touched(redone, (EffectState.REVERTED, EffectState.CONFLICT)), tuple(conflicts))
+    return Takebacks(undo, touched(redone, (EffectState.REVERTED, EffectState.CONFLICT)), tuple(conflicts), tuple(left))
 
 
 async def clean_up_first(controls: Controls, name: str) -> None:

@@ -9,8 +9,7 @@ from ..domain.causes import Cause, CauseCode
 from ..domain.errors import BusyError, SpentError, UnknownIdError, UsageError
 from ..domain.records import MAIN, Call, Run, Status
 from ..domain.states import Action, OwnerMode, Pause, RunState, SendMode
-from ..effects.orders import refuse_other_run
-from ..ledger import calls, inbox, lifecycle, requests, runs, stops, threads
+from ..ledger import calls, inbox, lifecycle, requests, reverts, runs, stops, threads
 from ..ledger.store import Tx
 from .controls import Controls, Record
 from .upkeep import forget_thread
@@ -57,10 +56,11 @@ async def cancel(
 ) -> Status:
     db, latest = controls.ledger.db, threads.get(controls.ledger.db, name).run
     was_active = runs.is_active(db, latest)
+    was_reverting = reverts.latest_batch(db, name) if reverts.run_being_reverted(db, name) else None
     had_jobs = [job.id for job in calls.in_flight(db, name) if job.job and job.run == latest]
 
     def accept(tx: Tx) -> None:
-        refuse_other_run(name, expected, [tx.run])
+        lifecycle.refuse_unless_latest(tx, expected)
         lifecycle.cancel(tx, cause, hurry=hurry)
 
     found = await submit_stop(controls, name, accept, reason=cause.reason, follow=follow)
@@ -77,6 +77,9 @@ async def cancel(
         return replace(found, driven=False, note=found.note or (_SILENT if silent else None))
     if run.state is RunState.CANCELLED and was_active:
         return found
+    if was_reverting:
+        begun = reverts.batch(db, name, was_reverting.seq)
+        return replace(found, note="The revert had begun, so it is not given up." if begun else lifecycle.GIVEN_UP)
     note = f"The cancel came too late: the run had already ended as {run.state}."
     stopped = [job.id for job in found.calls if job.id in had_jobs and not job.in_flight]
     return replace(found, note=f"{note} Its jobs have ended: {', '.join(stopped)}." if stopped else note)
@@ -86,8 +89,10 @@ async def send(
     controls: Controls, name: str, text: str, mode: SendMode, *, now: bool, expected: str | None = None
 ) -> Status:
     def accept(tx: Tx) -> None:
-        refuse_other_run(name, expected, [tx.run])
+        lifecycle.refuse_unless_latest(tx, expected)
         state = runs.state(tx.db, tx.run)
+        if expected and mode is SendMode.STEER and state is not RunState.RUNNING and _next_is_due(tx):
+            raise SpentError(f"Run {expected} is over. This would go to the next run, so nothing was sent.")
         if mode is SendMode.REJECT and runs.is_active(tx.db, tx.run):
             raise BusyError(f"Thread {name} is busy, so the message was refused. Send it with another --mode.")
         inbox.accept(tx, text, mode)
@@ -106,7 +111,12 @@ async def send(
     return controls.status(name)
 
 
-def pause(tx: Tx) -> None:
+def _next_is_due(tx: Tx) -> bool:
+    return threads.get(tx.db, tx.thread).start_next and inbox.next_task(tx.db, tx.thread) is not None
+
+
+def pause(tx: Tx, expected: str | None) -> None:
+    lifecycle.refuse_unless_latest(tx, expected)
     if tx.run is None or runs.state(tx.db, tx.run) is not RunState.RUNNING:
         raise BusyError(f"Thread {tx.thread} has no running run to pause.", advice=f"See: interlock status {tx.thread}")
     runs.set_pause(tx, tx.run, None, Pause.PAUSING)

@@ -4,7 +4,7 @@ Delivery moves a row into the conversation in one transaction, so that each arri
 """
 
 from ..domain.errors import SpentError, UnknownIdError
-from ..domain.events import MessageChanged
+from ..domain.events import MessageChanged, Notice
 from ..domain.messages import ASYNC_QUESTION
 from ..domain.records import MAIN, InboxMessage
 from ..domain.states import MessageState, SendMode
@@ -14,6 +14,7 @@ from .store import Tx, random_id
 
 NOTICE_MARK = "[Interlock] "
 _SHOWN = 200
+_TASK_RANK = {SendMode.INTERRUPT: 0, SendMode.ROLLBACK: 0, SendMode.QUEUE: 2, None: 3}
 
 
 def _accepted(db: Database, thread: str, agent: str) -> list[Row]:
@@ -25,12 +26,14 @@ def _accepted(db: Database, thread: str, agent: str) -> list[Row]:
 def listed(db: Database, thread: str) -> list[InboxMessage]:
     """Every message that still waits, and the latest 200."""
     sql = (
-        "SELECT id, text, mode, state FROM inbox WHERE thread = ? AND mode IS NOT NULL AND (state = 'accepted'"
+        "SELECT * FROM inbox WHERE thread = ? AND mode IS NOT NULL AND (state = 'accepted'"
         " OR seq IN (SELECT seq FROM inbox WHERE thread = ? AND mode IS NOT NULL ORDER BY seq DESC LIMIT ?))"
         " ORDER BY seq"
     )
-    rows = db.all(sql, thread, thread, _SHOWN)
-    return [InboxMessage(row["id"], row["text"], SendMode(row["mode"]), MessageState(row["state"])) for row in rows]
+    return [
+        InboxMessage(row["id"], row["text"], SendMode(row["mode"]), MessageState(row["state"]), bool(row["run"]))
+        for row in db.all(sql, thread, thread, _SHOWN)
+    ]
 
 
 def accept(tx: Tx, text: str, mode: SendMode) -> str:
@@ -67,6 +70,27 @@ def redirect(tx: Tx, agent: str, parent: str) -> None:
 
 
 def withdraw(tx: Tx, message: str) -> None:
+    _mark(tx, _undelivered(tx, message), MessageState.WITHDRAWN)
+
+
+def edit(tx: Tx, message: str, text: str) -> None:
+    """The message keeps its id, its mode and its place."""
+    row = _undelivered(tx, message)
+    tx.db.run("UPDATE inbox SET text = ? WHERE thread = ? AND seq = ?", text, tx.thread, row["seq"])
+    tx.emit(MessageChanged(message=message, text=text, mode=row["mode"], state=MessageState.ACCEPTED))
+
+
+def hand_back_steers(tx: Tx, run: str) -> None:
+    """Withdraws what was to steer a run that is being rolled back. Only such a message has a `run` in its row."""
+    steers = [row for row in _accepted(tx.db, tx.thread, MAIN) if row["mode"] == SendMode.STEER]
+    for row in steers:
+        tx.db.run("UPDATE inbox SET run = ? WHERE thread = ? AND seq = ?", run, tx.thread, row["seq"])
+        _mark(tx, row, MessageState.WITHDRAWN)
+    if steers:
+        tx.emit(Notice(text="What you sent to steer the run had not reached it, and does not go to the next run."))
+
+
+def _undelivered(tx: Tx, message: str) -> Row:
     row = tx.db.one("SELECT * FROM inbox WHERE thread = ? AND id = ? AND mode IS NOT NULL", tx.thread, message)
     if row is None:
         raise UnknownIdError(
@@ -74,7 +98,7 @@ def withdraw(tx: Tx, message: str) -> None:
         )
     if row["state"] != MessageState.ACCEPTED:
         raise SpentError(f"Message {message} was already {row['state']}.")
-    _mark(tx, row, MessageState.WITHDRAWN)
+    return row
 
 
 def has_user_input(db: Database, thread: str) -> bool:
@@ -86,9 +110,9 @@ def has_user_input(db: Database, thread: str) -> bool:
 
 
 def next_task(db: Database, thread: str) -> Row | None:
-    """The message that should start the next run: the first that was not queued, or else the first."""
+    """The message that should start the next run: one that superseded the last, else a steer, else the first queued."""
     waking = [row for row in _accepted(db, thread, MAIN) if row["wakes"]]
-    return min(waking, key=lambda row: (row["mode"] is None, row["mode"] == SendMode.QUEUE), default=None)
+    return min(waking, key=lambda row: _TASK_RANK.get(row["mode"], 1), default=None)
 
 
 def waking_since(db: Database, thread: str, run: str) -> list[Row]:
@@ -97,10 +121,10 @@ def waking_since(db: Database, thread: str, run: str) -> list[Row]:
     return [row for row in _accepted(db, thread, MAIN) if row["wakes"] and row["seq"] > began]
 
 
-def deliver(tx: Tx, run: str, agent: str, *, notices_only: bool = False) -> None:
-    """Delivers what waits for an agent, apart from messages that are queued for a later run."""
+def deliver(tx: Tx, run: str, agent: str, *, before: int | None = None) -> None:
+    """Delivers what waits for an agent, apart from messages that are queued, or are not `before` that number."""
     for row in _accepted(tx.db, tx.thread, agent):
-        if row["mode"] is None or not (notices_only or row["mode"] == SendMode.QUEUE):
+        if row["mode"] is None or (row["mode"] != SendMode.QUEUE and (before is None or row["seq"] < before)):
             deliver_one(tx, run, row)
 
 

@@ -8,6 +8,7 @@ from ..domain.events import Notice
 from ..domain.messages import Image
 from ..domain.records import MAIN
 from ..domain.states import (
+    IN_PLACE,
     Action,
     Aftermath,
     CallState,
@@ -25,6 +26,7 @@ from .store import Tx
 
 AFTERMATH = {SendMode.INTERRUPT: Aftermath.KEEP, SendMode.ROLLBACK: Aftermath.ROLL_BACK}
 """What becomes of the effects of a run that a message supersedes."""
+GIVEN_UP = "The revert was given up before it began. Nothing was reverted."
 _NEVER_REPEATED = (Action.SHELL, Action.JOB, Action.REMOTE)
 _AGAIN = f"{inbox.NOTICE_MARK}The user asks you to carry on from where the last run ended. Its task was:\n"
 
@@ -36,6 +38,22 @@ def refuse_if_busy(db: Database, thread: str, latest_run: str | None) -> None:
             advice=f"Continue it with `interlock resume {thread}`, stop it with `interlock cancel {thread}`, "
             f"or add to it with `interlock send {thread} TEXT`.",
         )
+
+
+def refuse_unless_latest(tx: Tx, expected: str | None) -> None:
+    """For a control that names the run which its sender has in view. Call it in the control's own transaction."""
+    refuse_other_run(tx.db, tx.thread, tx.run, expected)
+
+
+def refuse_other_run(db: Database, thread: str, latest: str | None, expected: str | None) -> None:
+    if expected is None or expected == latest:
+        return
+    meant, other = runs.find(db, expected), f"run {latest}" if latest else "no run"
+    over = f"Run {expected} is over. " if meant and meant.thread == thread else ""
+    raise SpentError(
+        f"{over}This would act on {other}, not on {expected[:100]}, so nothing was done.",
+        advice=f"See: interlock runs {thread}",
+    )
 
 
 def begin_run(
@@ -66,14 +84,15 @@ def begin_run(
         inbox.deliver(tx, run, MAIN)  # earlier messages come before the task
         messages.add(tx, run, MAIN, "user", _AGAIN + task if again else task + attached, images=images)
         return run
-    inbox.deliver(tx, run, MAIN, notices_only=True)
+    inbox.deliver(tx, run, MAIN, before=message["seq"] if message and message["mode"] else 0)
     if message and message["mode"]:
         inbox.deliver_one(tx, run, message, starts_run=True)
     return run
 
 
-def begin_draft_review(tx: Tx) -> None:
+def begin_draft_review(tx: Tx, expected: str | None = None) -> None:
     """Starts a run with no message. Its first step is `finish`, which puts the draft up for approval."""
+    refuse_unless_latest(tx, expected)
     refuse_if_busy(tx.db, tx.thread, tx.run)
     now = facts.get(tx.db, tx.thread)
     if now.thread.draft is None or now.asked or now.reverting:
@@ -115,13 +134,32 @@ def cancel(tx: Tx, cause: Cause, *, hurry: bool = False) -> None:
 
 
 def supersede(tx: Tx, run: str, aftermath: Aftermath) -> None:
-    """A new message takes the run's place, also if that run is stopping already, or waits for its review."""
+    """A new message takes the run's place, also if that run is stopping already, or has ended."""
     if not stops.accept_cancel(tx, run, Cause.of(CauseCode.SUPERSEDED), aftermath):
         stops.set_aftermath(tx, run, aftermath)
-    if aftermath is Aftermath.ROLL_BACK and close_review(tx, "rolled back"):
-        stops.roll_back(tx, run)
-    elif aftermath is Aftermath.ROLL_BACK and not runs.is_active(tx.db, run):
-        tx.emit(Notice(text="The run had ended before the rollback came, so nothing was reverted. Undo can do that."))
+    if aftermath is not Aftermath.ROLL_BACK:
+        return
+    inbox.hand_back_steers(tx, run)
+    if not runs.is_active(tx.db, run):
+        _roll_back_ended(tx, run)
+
+
+def _roll_back_ended(tx: Tx, run: str) -> None:
+    """The run keeps the state in which it ended. Its revert waits for the jobs that a chat had kept."""
+    reviewed = close_review(tx, "rolled back")
+    if reverts.run_being_reverted(tx.db, tx.thread):
+        if runs.get(tx.db, run).aftermath is Aftermath.ROLL_BACK:
+            return
+        raise BusyError(f"Thread {tx.thread} has a revert under way.", advice=f"See: interlock status {tx.thread}")
+    in_place = any(effect.state in IN_PLACE for effect in effects.of_run(tx.db, run))
+    if in_place and reverts.is_expired(tx.db, run):
+        raise SpentError(f"The snapshots of run {run} were freed, so it cannot be rolled back. Nothing was sent.")
+    jobs = [job for job in calls.in_flight(tx.db, tx.thread) if job.run == run]
+    for job in jobs:
+        calls.ask_to_stop(tx, job.id, Cause.of(CauseCode.SUPERSEDED))
+    requests.withdraw(tx, run)  # questions that were left open
+    threads.set_compact(tx, False)  # a summary that is under way would hold the run
+    stops.roll_back(tx, run, revert=bool(reviewed or in_place or jobs))
 
 
 def withdraw_message(tx: Tx, message: str) -> None:
@@ -131,7 +169,7 @@ def withdraw_message(tx: Tx, message: str) -> None:
     if tx.run is None or mode not in AFTERMATH or not threads.get(tx.db, tx.thread).start_next:
         return
     state, others = runs.state(tx.db, tx.run), inbox.listed(tx.db, tx.thread)
-    if state is RunState.CANCELLED and mode is SendMode.ROLLBACK:
+    if state and state.over and mode is SendMode.ROLLBACK:
         raise SpentError(
             f"The rollback has already begun, so message {message} stays, and starts the next run.",
             advice=f"To prevent that: interlock cancel {tx.thread}",
@@ -145,7 +183,7 @@ def withdraw_message(tx: Tx, message: str) -> None:
 def withdraw_revert(tx: Tx) -> None:
     """Gives up a revert that still waits for the workspace. Effects that it was to decide wait for a review again."""
     if order := reverts.withdraw(tx):
-        tx.emit(Notice(text="The revert was given up before it began. Nothing was reverted."))
+        tx.emit(Notice(text=GIVEN_UP))
         if any(effect.state is EffectState.UNDECIDED for effect in effects.of_run(tx.db, order.run)):
             requests.add(tx, order.run, RequestKind.REVIEW)
 

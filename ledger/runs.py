@@ -86,6 +86,12 @@ def since(db: Database, thread: str, run: str) -> list[Run]:
     )
 
 
+def follows_rollback(db: Database, thread: str) -> bool:
+    """Whether the run before the latest was rolled back."""
+    sql = "SELECT aftermath FROM runs WHERE thread = ? ORDER BY seq DESC LIMIT 1 OFFSET 1"
+    return db.value(sql, thread) == Aftermath.ROLL_BACK
+
+
 def relocate(tx: Tx, old: str, new: str) -> None:
     """Points the thread and its runs at the new name of their workspace."""
     for table, key in (("runs", "thread"), ("changes", "thread"), ("threads", "id")):

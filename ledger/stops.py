@@ -79,7 +79,7 @@ def close(tx: Tx, run_id: str) -> None:
     messages.add_closing_note(tx, run.id, f"(This run was stopped before I finished. {cause.text})")
     left = effects.count(tx.db, run.id)
     if run.aftermath is Aftermath.ROLL_BACK:
-        roll_back(tx, run.id)
+        roll_back(tx, run.id, revert=bool(left))
     else:
         kept = " What it had changed was kept." if left and run.aftermath is Aftermath.KEEP else ""
         inbox.notify(tx, f"The last run was stopped. {cause.for_model()}{kept}", run=run.id)
@@ -90,10 +90,11 @@ def close(tx: Tx, run_id: str) -> None:
         requests.add(tx, run.id, RequestKind.REVIEW)
 
 
-def roll_back(tx: Tx, run: str) -> None:
+def roll_back(tx: Tx, run: str, *, revert: bool) -> None:
+    tx.db.run("UPDATE runs SET aftermath = ? WHERE id = ?", Aftermath.ROLL_BACK, run)
     messages.hide(tx, run)
     inbox.drop_notices(tx, run=run)
-    if effects.count(tx.db, run):
+    if revert:
         reverts.order(tx, run, reverts.Kind.ROLLBACK)
 
 

@@ -4,7 +4,7 @@ from ..domain.causes import CauseCode
 from ..domain.errors import AbortedError, ModelError
 from ..domain.events import Notice
 from ..domain.records import MAIN, Run
-from ..domain.states import RunState
+from ..domain.states import Aftermath, RunState
 from ..domain.steps import Facts
 from ..ledger import messages, threads
 from ..work import asking, endings, summary
@@ -14,6 +14,8 @@ from ..work.context import Context
 async def compact(ctx: Context, facts: Facts) -> None:
     """Also runs between runs, when the user asks."""
     in_run = facts.state is RunState.RUNNING
+    if facts.run.aftermath is Aftermath.ROLL_BACK:
+        ctx.histories.clear()
     try:
         await _compact(ctx, facts.run, facts.agent, in_run=in_run)
     except AbortedError:

@@ -8,13 +8,15 @@ from ..domain.errors import AbortedError
 from ..domain.steps import Facts
 from ..domain.tasks import start_thread
 from ..effects import progress, reverting
-from ..ledger import reverts, rewinds, runs, threads
+from ..ledger import inbox, reverts, rewinds, runs, threads
 from ..ledger.reverts import Kind, Order
 from ..work import locking
 from ..work.context import Context
 from ..work.remote import compensate_all
 from ..workspace import checkouts, undoing
 from ..workspace.writes import Written
+
+_JOBS_END_S = 15.0
 
 
 async def revert(ctx: Context, facts: Facts) -> None:
@@ -37,6 +39,8 @@ def _change_conversation(ctx: Context, order: Order) -> None:
 async def _carry_out(ctx: Context, order: Order) -> None:
     thread, blobs = ctx.thread, ctx.recorder.blobs
     workspace, after_crash = runs.get(ctx.db, order.run).workspace, order.steps is not None
+    if order.kind is Kind.ROLLBACK:
+        await _wait_for_jobs(ctx, order.run)
     lock = await locking.lock_workspace(ctx, workspace, lambda: not thread.facts().reverting)
     try:
         if not after_crash:
@@ -52,5 +56,14 @@ async def _carry_out(ctx: Context, order: Order) -> None:
     finally:
         lock.release()
     reverting.finish(thread, order, done, await compensate_all(ctx, order), now)
-    if order.kind is Kind.ROLLBACK:
-        ctx.histories.clear()
+
+
+async def _wait_for_jobs(ctx: Context, run: str) -> None:
+    """Those of a run that had ended before its rollback are still being stopped. The model is not told of their end."""
+    thread = ctx.thread
+    await thread.until(
+        lambda: not any(job.run == run and job.stop for job in thread.facts().in_flight),
+        timeout=ctx.settings.grace_s + _JOBS_END_S,
+    )
+    with thread.write() as tx:
+        inbox.drop_notices(tx, run=run)

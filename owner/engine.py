@@ -13,7 +13,7 @@ from ..domain.steps import Step
 from ..domain.tasks import cancel_and_wait, in_thread, start_thread
 from ..effects.abandoned import scan_abandoned_runs
 from ..effects.recording import Recorder
-from ..ledger import calls, threads
+from ..ledger import calls, runs, threads
 from ..ledger.owned import OwnedThread
 from ..ledger.sqlite import CHECKPOINTS, store_error
 from ..nodes.revert import revert
@@ -67,6 +67,8 @@ class Engine:
         await locking.wait_for_unconfirmed_stops(ctx, run, clean_up)
         stays = ctx.mode in (OwnerMode.UNTIL_DONE, OwnerMode.UNTIL_CLOSED)
         may_run_commands = (stays or ctx.approve_mode(run) is ApproveMode.ALL) and not ctx.options.read_only
+        if not run.usage.requests and runs.follows_rollback(ctx.db, thread.id):
+            ctx.histories.clear()
         await drafting.prepare_run(ctx, run)
         if ctx.approve_mode(run) is ApproveMode.DRAFT:
             if not (ctx.options.read_only or thread.facts().waits_for_person or thread.facts().unanswered):

@@ -9,7 +9,7 @@ from ..domain.states import EffectState, MessageState, RequestKind, RequestState
 
 UserAction = Literal[
     "approve", "preview", "reject", "answer", "diff", "keep", "revert", "undo", "redo", "rewind", "discard",
-    "review_draft", "resume", "follow", "pause", "cancel", "retry_stop", "abandon",
+    "review_draft", "resume", "follow", "pause", "cancel", "retry_stop", "abandon", "give_up",
 ]  # fmt: skip
 
 _DECISIONS: dict[RequestKind, list[UserAction]] = {
@@ -22,6 +22,7 @@ _SILENT_OWNER_S = 10
 
 def next_actions(status: Status) -> list[UserAction]:
     """The usual way to go on from here, which a text front end suggests."""
+    rewound = status.run and status.run.rewound
     match status.run and status.run.state:
         case _ if status.pending and status.pending.stale:
             return ["preview", "reject"]
@@ -29,7 +30,7 @@ def next_actions(status: Status) -> list[UserAction]:
             return _DECISIONS[status.pending.kind]
         case RunState.ORPHANED | RunState.FAILED | RunState.CANCELLED if status.left_draft:
             return ["review_draft", "resume"]
-        case RunState.PAUSED | RunState.ORPHANED | RunState.FAILED | RunState.CANCELLED:
+        case RunState.PAUSED | RunState.ORPHANED | RunState.FAILED | RunState.CANCELLED if not rewound:
             return ["resume"]
         case RunState.STOPPING:
             return ["retry_stop"]
@@ -49,19 +50,21 @@ def open_actions(status: Status, now: float) -> list[UserAction]:
         receipt and not receipt.stop_requested_at and now - seconds_of(receipt.dispatch_closed_at) > _SILENT_OWNER_S
     )
     stuck = receipt and not over and (receipt.survivors or not status.owned or silent)
+    reverting = status.node == "revert"
     in_flight = any(call.in_flight for call in status.calls)
     allowed: list[tuple[list[UserAction], object]] = [
         (_DECISIONS[pending.kind] if pending else [], pending),
         (["preview"], pending and pending.stale),
-        (["resume"], status.node == "revert" and not status.owned),
+        (["resume"], reverting and not status.owned),
+        (["give_up"], reverting),
         (["resume"], "resume" in next_actions(status) or (needs_owner and not pending)),
         (["pause"], run.state is RunState.RUNNING),
         (["cancel"], not over or in_flight),
         (["retry_stop", "abandon"], stuck),
         (["review_draft"], status.left_draft and not pending),
         (["discard"], status.draft and run.state not in (RunState.RUNNING, RunState.STOPPING)),
-        (["undo", "redo"], over and not (pending and pending.kind is RequestKind.REVIEW)),
-        (["rewind"], over and not (in_flight or status.draft)),
+        (["undo", "redo"], over and not (reverting or (pending and pending.kind is RequestKind.REVIEW))),
+        (["rewind"], over and not (reverting or in_flight or status.draft)),
     ]
     return list(dict.fromkeys(action for actions, condition in allowed if condition for action in actions))
 

@@ -10,16 +10,20 @@ class Empty(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
-class NewRun(Empty):
+class AboutRun(Empty):
+    run: str | None = Field(default=None, description="Answer 409 instead of acting on any other run.")
+
+
+class NewRun(AboutRun):
     task: str
     thread: str | None = Field(default=None, description="A new or existing thread. Default: a new one.")
     workspace: str | None = Field(default=None, description="Answer 409 if the run would work in another folder.")
-    mode: str | None = Field(default=None, description="First switch the thread to ask, draft, edits or plan.")
+    mode: str | None = Field(default=None, description="Switch the thread to ask, draft, edits or plan.")
     interactive: bool = Field(default=False, description="A person watches, so a new thread gets their default mode.")
     images: list[str] = Field(default_factory=list[str], description="Ids that `/images` gave.")
 
 
-class Configuration(Empty):
+class Configuration(AboutRun):
     mode: str = Field(description="ask, draft, edits or plan.")
 
 
@@ -36,12 +40,8 @@ class Rejection(Reason):
     cancel: bool = Field(default=False, description="Cancel the run, instead of letting the model plan again.")
 
 
-class Answer(Empty):
+class Text(Empty):
     text: str
-
-
-class AboutRun(Empty):
-    run: str | None = Field(default=None, description="Answer 409 instead of acting on any other run.")
 
 
 class Cancellation(Reason, AboutRun):
@@ -54,7 +54,7 @@ class Message(AboutRun):
     now: bool = Field(default=False, description="First move the running command to the background.")
 
 
-class Review(Empty):
+class Review(AboutRun):
     keep_all: bool = False
     revert_all: bool = False
     revert: list[str] = Field(

@@ -35,7 +35,9 @@ def add_controls(api: APIRouter, service: Service) -> None:
                 await refuse_elsewhere(body.thread, body.workspace)
             images = [service.uploads.path(id) for id in body.images]
             mode = await persons_mode(body.thread) if body.interactive and body.mode is None else body.mode
-            return await harness.run(body.task, thread=body.thread, mode=mode, images=images, wait=True, follow=False)
+            return await harness.run(
+                body.task, thread=body.thread, mode=mode, run=body.run, images=images, wait=True, follow=False
+            )
 
         return await service.drive(body.thread, start)
 
@@ -63,7 +65,7 @@ def add_controls(api: APIRouter, service: Service) -> None:
     @post("/threads/{id}/configure")
     async def configure(id: str, body: bodies.Configuration) -> Response:
         """Switches the thread's mode, also in a run. `note` says what this machine cannot give of it."""
-        return await service.control(harness.configure(id, mode=body.mode))
+        return await service.control(harness.configure(id, mode=body.mode, run=body.run))
 
     @post("/requests/{id}/approve")
     async def approve(id: str, body: bodies.Approval | None = None) -> Response:
@@ -82,15 +84,15 @@ def add_controls(api: APIRouter, service: Service) -> None:
         return await service.drive((await harness.request(id)).thread, decide)
 
     @post("/requests/{id}/answer")
-    async def answer(id: str, body: bodies.Answer) -> Response:
+    async def answer(id: str, body: bodies.Text) -> Response:
         """Answers the agent's question."""
         decide = partial(harness.answer, id, body.text, wait=True, follow=False)
         return await service.drive((await harness.request(id)).thread, decide)
 
     @post("/threads/{id}/resume")
-    async def resume(id: str, body: bodies.Empty | None = None) -> Response:
+    async def resume(id: str, body: bodies.AboutRun | None = None) -> Response:
         """Continues a paused, orphaned, failed or cancelled run."""
-        return await service.drive(id, partial(harness.resume, id, wait=True, follow=False))
+        return await service.drive(id, partial(harness.resume, id, run=body and body.run, wait=True, follow=False))
 
     @post("/threads/{id}/cancel")
     async def cancel(id: str, body: bodies.Cancellation | None = None) -> Response:
@@ -99,9 +101,9 @@ def add_controls(api: APIRouter, service: Service) -> None:
         return await service.control(harness.cancel(id, reason=body.reason, abandon=body.abandon, run=body.run))
 
     @post("/threads/{id}/pause")
-    async def pause(id: str, body: bodies.Empty | None = None) -> Response:
+    async def pause(id: str, body: bodies.AboutRun | None = None) -> Response:
         """Lets the running call finish, then pauses the run."""
-        return await service.control(harness.pause(id))
+        return await service.control(harness.pause(id, run=body and body.run))
 
     @post("/threads/{id}/send")
     async def send(id: str, body: bodies.Message) -> Response:
@@ -113,26 +115,24 @@ def add_controls(api: APIRouter, service: Service) -> None:
         """Takes back a message that has not been delivered."""
         return await service.control(harness.withdraw(id, message))
 
+    @post("/threads/{id}/messages/{message}/edit")
+    async def edit_message(id: str, message: str, body: bodies.Text) -> Response:
+        """Changes the text of a message that has not been delivered. It keeps its mode and its place."""
+        return await service.control(harness.edit_message(id, message, body.text))
+
     @post("/threads/{id}/review")
     async def review(id: str, body: bodies.Review) -> Response:
         """Decides the effects of a stopped run."""
         if not (body.keep_all or body.revert_all or body.revert):
             raise UsageError("Give one of keep_all, revert_all and revert. To see the effects, GET the thread's /diff.")
-
-        async def decide() -> Status:
-            pending = (await harness.status(id)).pending
-            if body.request is not None and body.request != (pending and pending.id):
-                raise SpentError("That review is no longer pending, so nothing was decided.")
-            return await harness.review(id, keep_all=body.keep_all, revert_all=body.revert_all, revert=body.revert)
-
-        return await service.control(decide())
+        return await service.control(harness.review(id, **body.model_dump()))
 
     @post("/threads/{id}/review-draft")
-    async def review_draft(id: str) -> Response:
+    async def review_draft(id: str, body: bodies.AboutRun | None = None) -> Response:
         """Puts the draft of a stopped or failed run up for approval as it stands. The model is not asked."""
         if not (await harness.status(id)).left_draft:
             raise SpentError("The thread has no draft that a run has left, so there is nothing to approve.")
-        return await service.drive(id, partial(harness.review, id, wait=True, follow=False))
+        return await service.drive(id, partial(harness.review, id, run=body and body.run, wait=True, follow=False))
 
     @post("/threads/{id}/undo")
     async def undo(id: str, body: bodies.AboutRun | None = None) -> Response:
@@ -145,9 +145,9 @@ def add_controls(api: APIRouter, service: Service) -> None:
         return await service.control(harness.redo(id, run=body.run if body else None))
 
     @post("/threads/{id}/discard")
-    async def discard(id: str, body: bodies.Empty | None = None) -> Response:
+    async def discard(id: str, body: bodies.AboutRun | None = None) -> Response:
         """Throws the thread's draft away."""
-        return await service.control(harness.discard(id))
+        return await service.control(harness.discard(id, run=body and body.run))
 
     @post("/threads/{id}/rewind")
     async def rewind(id: str, body: bodies.Rewinding) -> Response:

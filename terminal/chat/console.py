@@ -33,8 +33,8 @@ class Entry:
 
     @property
     def is_block(self) -> bool:
-        """Pasted lines are somebody's text, in which a leading / or ! is no command."""
-        return self.pasted and "\n" in self.text.strip()
+        """Pasted lines are somebody's text, in which a leading / or ! is no command, unless they edit a message."""
+        return self.pasted and "\n" in self.text.strip() and not self.text.startswith("/queue edit ")
 
 
 def is_command(text: str) -> bool:

@@ -19,7 +19,7 @@ from .streams import Answer, Output
 _RECAPPED_RUNS = 3
 _TASK_LINES = 12
 _UNDONE = (EffectState.REVERTED, EffectState.COMPENSATED)
-QUEUE_HELP = "  /queue start sends one now, /queue edit puts it on the line, /queue drop withdraws it."
+QUEUE_HELP = "  /queue start sends one now, /queue edit changes it, /queue drop withdraws it."
 
 
 class Transcript:

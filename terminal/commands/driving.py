@@ -155,13 +155,9 @@ def _option(options: Sequence[str], number: int) -> str:
 
 async def _thread_to_resume(harness: Harness) -> str:
     latest = await harness.status()
-    if latest.pending or undelivered(latest) or ("resume" in next_actions(latest) and not _is_rewound(latest)):
+    if latest.pending or undelivered(latest) or "resume" in next_actions(latest):
         return latest.thread
     return next(iter(await harness.waiting()), latest).thread
-
-
-def _is_rewound(status: Status) -> bool:
-    return status.run is not None and status.run.rewound
 
 
 async def resume(

@@ -60,11 +60,13 @@ def test_a_late_interruption_keeps_its_reason_and_queued_tasks_outlive_a_stop(sh
     chat.sees("/queue start")
     chat.enter("/queue start 9", "from 1 to 2")
     chat.press("/queue edit 1\r")
-    chat.asks("> write the docs")
-    chat.press("\x15/queue start\r")
+    chat.until(lambda: chat.line.endswith("write the docs"))
+    chat.enter(" well", "write the docs well")
+    chat.press("/queue start 2\r")
     chat.sees("Tests run.")
-    assert shop.cli("status")["run"]["task"] == "run the tests"
-    assert "write the docs" not in shop.model.heard()
+    first = shop.cli("status")["inbox"][0]
+    assert (first["mode"], first["text"]) == ("queue", "write the docs well")
+    assert shop.cli("runs")[1]["task"] == "run the tests"
 
 
 def test_a_refused_message_comes_back_as_typed_and_can_be_corrected(shop, terminal):
@@ -108,6 +110,21 @@ def test_a_huge_paste_comes_back_as_its_label_in_front_of_what_was_typed_since(s
     assert "x" * 30_000 in shop.model.heard()
 
 
+def test_a_steer_begun_in_one_run_comes_back_and_does_not_go_to_the_next(shop, terminal):
+    shop.model.will(calls(shell(gate())), say("One."), calls(shell(gate("next"))))
+    chat = terminal("go", "--approve", "all")
+    wait_until((shop.root / "at-gate").exists)
+    chat.press("second\t")
+    chat.sees("1 message")
+    chat.press("use 60")
+    chat.asks("> use 60")
+    shop.open_gate()
+    wait_until((shop.root / "at-next").exists)
+    chat.enter("", "is over")
+    chat.asks("> use 60")
+    assert [one["text"] for one in shop.cli("status")["inbox"]] == ["second"]
+
+
 def test_a_queued_message_is_edited_and_started_without_its_attachment_in_the_text(shop, terminal):
     shop.write("notes.md", "```\nquince\n```\nsee @b.conf\n")
     shop.model.will(calls(shell(gate())), say("Read."))
@@ -119,8 +136,8 @@ def test_a_queued_message_is_edited_and_started_without_its_attachment_in_the_te
     chat.press("\x1b")
     chat.sees("/queue start")
     chat.press("/queue edit 1\r")
-    chat.asks("> read @notes.md and @a.conf now")
-    chat.press("\x15/queue start\r")
+    chat.until(lambda: chat.line.endswith("read @notes.md and @a.conf now"))
+    chat.press("\r/queue drop 2\r/queue start\r")
     chat.sees("Read.")
     assert shop.cli("status")["run"]["task"] == "read @notes.md and @a.conf now"
     assert shop.model.heard().count("quince") == 1 and "file b.conf" not in shop.model.heard()

@@ -75,6 +75,8 @@ async def test_every_route_does_what_its_command_does_and_answers_as_openapi_say
     await shop.at_gate("one")
     [flying] = await use("get", "/in-flight")
     queued = await use("post", "/threads/{id}/send", "t", text="later", mode="queue")
+    edited = await use("post", "/threads/{id}/messages/{message}/edit", "t", queued["inbox"][0]["id"], text="then")
+    assert edited["inbox"][0]["text"] == "then"
     withdrawn = await use("post", "/threads/{id}/messages/{message}/withdraw", "t", queued["inbox"][0]["id"])
     assert states(withdrawn["inbox"]) == ["withdrawn"]
     await use("post", "/threads/{id}/pause", "t")
@@ -250,3 +252,15 @@ async def test_a_port_in_use_is_one_clear_message(shop, serve):
     port = serve().port
     said = shop.text("serve", "--port", str(port), code=2)
     assert said.count("\n") == 1 and f"Port {port} is in use" in said
+
+
+async def test_each_control_of_a_thread_answers_409_for_another_run(shop, free, serve):
+    shop.model.will(say("One."), say("Two."))
+    first = (await free.run("one", thread="t")).run.id
+    await free.run("two", thread="t")
+    server = serve()
+    bodies = {verb: {} for verb in ("pause", "resume", "cancel", "discard")}
+    bodies |= {"send": {"text": "more"}, "configure": {"mode": "edits"}, "review": {"keep_all": True}}
+    for verb, body in bodies.items():
+        assert f"Run {first} is over" in (await server.post(f"/threads/t/{verb}", 409, run=first, **body))["error"]
+    assert "is over" in (await server.post("/runs", 409, task="three", thread="t", run=first))["error"]

@@ -46,13 +46,6 @@ async def test_a_rollback_reverts_the_run_it_was_chosen_for_and_no_later_one(sho
     await expect(page.get_by_label("How to send it")).to_have_value("steer")
 
 
-async def test_a_rollback_that_reaches_an_ended_run_says_that_nothing_was_reverted(shop, free):
-    shop.model.will(calls(edit("a.conf")), say("Done."))
-    await free.run("go", thread="t")
-    await free.send("t", "again", mode="rollback")
-    assert any("nothing was reverted" in event.text for event in await free.log("t") if event.type == "notice")
-
-
 async def test_a_name_that_another_folder_has_is_refused_and_the_task_kept(shop, serve, visit):
     shop.model.will(say("Hi."), say("Hi."))
     (other := shop.root / "other").mkdir()

@@ -4,13 +4,14 @@ import re
 
 from ....domain import events
 from ....domain.clock import stamp
-from ....domain.errors import SpentError, UsageError
+from ....domain.errors import InterlockError, SpentError, UsageError
 from ....present.actions import answer_in, open_questions, undelivered
 from ... import views
 from ...screen import Line
 from ..console import Entry
 from ..conversation import Conversation
 from ..mentions import as_typed
+from ..sending import edit_waiting, run_in_view
 from ..transcript import QUEUE_HELP
 
 
@@ -62,7 +63,8 @@ async def _names_call(chat: Conversation, word: str) -> bool:
 
 
 async def pause(chat: Conversation, _: str) -> None:
-    if note := (await chat.harness.pause(chat.thread)).note:
+    run = await run_in_view(chat.harness, chat.thread, chat.entry)
+    if note := (await chat.harness.pause(chat.thread, run=run)).note:
         chat.transcript.say(("yellow", note))
 
 
@@ -78,6 +80,9 @@ async def resume(chat: Conversation, _: str) -> None:
 
 async def queue(chat: Conversation, text: str) -> None:
     waiting, words = undelivered(chat.status), text.split()
+    if words[:1] == ["edit"] and words[2:]:
+        await _edit(chat, *text.split(maxsplit=2)[1:])
+        return
     if not (words and waiting):
         how: Line = [("dim", QUEUE_HELP) if waiting else "No message waits."]
         chat.transcript.show_wrapped([*views.numbered_messages(chat.status), how])
@@ -92,16 +97,26 @@ async def queue(chat: Conversation, text: str) -> None:
     if verb == "start" and chat.active:
         raise UsageError("A run is not over. Let it end, or press Esc, and then use /queue start.")
     if verb == "edit" and not chat.console.interactive:
-        raise UsageError("Editing needs a terminal. Withdraw it with /queue drop, and send the new text.")
+        raise UsageError("Without a terminal, give the new text too: /queue edit N TEXT")
+    if verb == "edit":  # by its id, since the numbers move up when a run begins
+        chat.console.restore_input(Entry(f"/queue edit {named[0].id} {as_typed(named[0].text)}"))
+        return
     for message in named:
-        if verb in ("start", "edit"):
+        if verb == "start":
             chat.transcript.moved.add(message.id)
         await chat.harness.withdraw(chat.thread, message.id)
-    entry = Entry(as_typed(named[0].text), pasted=True)
     if verb == "start":
+        entry = Entry(as_typed(named[0].text), pasted=True)
         await chat.send(entry, typed=entry)
-    elif verb == "edit":
-        chat.console.restore_input(entry)
+
+
+async def _edit(chat: Conversation, which: str, text: str) -> None:
+    numbered = {str(number): one.id for number, one in enumerate(undelivered(chat.status), 1)}
+    try:
+        await edit_waiting(chat.harness, chat.thread, chat.bounds, numbered.get(which, which), text)
+    except (InterlockError, OSError):
+        chat.console.restore_input(chat.entry)
+        raise
 
 
 async def answer(chat: Conversation, text: str) -> None:
