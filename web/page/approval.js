@@ -1,12 +1,12 @@
 // A proposal: exactly what would be done, to approve in whole or in part, or to reject with a reason.
 import { action, brieflyDisabled } from "./actions.js";
 import { callContent, isEdit } from "./call.js";
+import { keptChoice } from "./choice.js";
 import { fileFolds, layoutSwitch } from "./diff.js";
 import { fold, h, isSubmit } from "./dom.js";
 import { checkList, discardButton } from "./draft.js";
 import { diffCounts, fateBadge, fateOf, filesBar, startsOpen } from "./files.js";
-import { drafted, recall, remember } from "./storage.js";
-import { counted, oneLine, prose } from "./text.js";
+import { counted, joined, oneLine, prose } from "./text.js";
 
 function heading(calls) {
   if (calls.some(({ args }) => args.escalate)) return "Run this command outside the sandbox or draft?";
@@ -18,15 +18,18 @@ function heading(calls) {
   return `Allow ${calls.length === 1 ? "this call" : counted(calls.length, "call")}?`;
 }
 
-export function approvalCard({ id, calls }, { diffs, totals, stale, unchecked, is_draft, checks }, thread) {
+export function approvalCard(request, { diffs, totals, stale, unchecked, is_draft, checks }, thread) {
+  const { id, run, calls } = request;
   const shown = calls.map((call) => diffs[call.id]).filter(Boolean);
   const open = startsOpen(shown);
   // What can be left out: a call's hunks, or a call that has none.
   const partsOf = (call) => (call.hunks.length ? call.hunks.map((hunk) => hunk.id) : [call.id]);
   const parts = calls.flatMap(partsOf);
-  const leftOut = new Set(stale ? [] : recall(`left-out:${id}`, []));
+  const choice = keptChoice(request, thread);
+  const { leftOut } = choice;
   const chosen = () => parts.filter((part) => !leftOut.has(part));
-  const reason = drafted(h("input.grow", { type: "text", "aria-label": "Reason" }), id);
+  const reason = h("input.grow", { type: "text", "aria-label": "Reason", value: choice.reason });
+  reason.addEventListener("input", () => choice.save(reason.value));
   const warning = h("p.notice", { role: "status" });
 
   const showTick = (box) => {
@@ -48,7 +51,7 @@ export function approvalCard({ id, calls }, { diffs, totals, stale, unchecked, i
       showRow(row);
     },
   };
-  const ticks = parts.length > 1 && !stale ? ticking : null;
+  const ticks = parts.length > 1 || leftOut.size ? ticking : null;
 
   function tick({ target }) {
     choose(target.ids, target.checked);
@@ -56,32 +59,35 @@ export function approvalCard({ id, calls }, { diffs, totals, stale, unchecked, i
 
   function choose(ids, wanted) {
     for (const part of ids) leftOut[wanted ? "delete" : "add"](part);
-    remember(`left-out:${id}`, leftOut.size ? [...leftOut] : null);
+    choice.save(reason.value);
     card.querySelectorAll(".tick").forEach(showTick);
     card.querySelectorAll("[data-hunk]").forEach(showRow);
     label();
   }
 
+  /** A draft that is approved in part may come back merged, so its choice is kept until the run ends. */
   async function decide(verb, body) {
-    await thread.send(`/requests/${id}/${verb}`, body);
-    reason.sent();
-    remember(`left-out:${id}`, null);
+    const typed = reason.value;
+    if (is_draft && body.only) choice.save(typed, true);
+    else choice.forget();
+    await thread
+      .withNote(id, (note) => thread.send(`/requests/${id}/${verb}`, { ...body, reason: joined(typed, note) }))
+      .catch((error) => {
+        choice.save(typed);
+        throw error;
+      });
   }
 
   const approve = brieflyDisabled(
-    action("button.primary", "", () => decide("approve", leftOut.size ? { only: chosen(), reason: reason.value } : {})),
+    action("button.primary", "", () => decide("approve", leftOut.size ? { only: chosen() } : {})),
   );
   const always =
     calls.some(({ needs }) => needs.length) &&
     brieflyDisabled(action("button", "Always in this repository", () => decide("approve", { always: true })));
   const waiting = is_draft && calls[0].args.before;
-  const preview = brieflyDisabled(
-    action("button.primary", "Preview again", () => thread.send(`${thread.path}/resume`, {})),
-  );
-  const reject = brieflyDisabled(action("button", "Reject", () => decide("reject", { reason: reason.value })));
-  const end = brieflyDisabled(
-    action("button.quiet", "Reject and stop", () => decide("reject", { reason: reason.value, cancel: true })),
-  );
+  const preview = brieflyDisabled(action("button.primary", "Preview again", () => thread.control("resume", { run })));
+  const reject = brieflyDisabled(action("button", "Reject", () => decide("reject", {})));
+  const end = brieflyDisabled(action("button.quiet", "Reject and stop", () => decide("reject", { cancel: true })));
   // With some parts ticked, the reason may be meant for either button, so Enter presses neither.
   const inPart = () => leftOut.size > 0 && leftOut.size < parts.length;
   reason.addEventListener("keydown", (event) => {
@@ -98,8 +104,14 @@ export function approvalCard({ id, calls }, { diffs, totals, stale, unchecked, i
         ? "Approve all"
         : "Approve";
     approve.disabled = count === 0;
-    reason.placeholder = inPart() ? "Why not the rest?" : "Why not? (optional)";
-    warning.textContent = stale ? oneLine(stale) : inPart() ? unchecked : "";
+    reason.placeholder = inPart() ? "Why not the rest?" : "A reason or a note (optional)";
+    warning.textContent = stale
+      ? oneLine(stale)
+      : leftOut.size === parts.length
+        ? "Nothing is ticked."
+        : inPart()
+          ? unchecked
+          : "";
   }
 
   function proposal(call) {

@@ -1,11 +1,11 @@
 // The box for the next task, or for a message to a busy thread, and the messages that are not yet delivered.
 import { action, warn } from "./actions.js";
-import { get } from "./api.js";
 import { h, isSubmit, put, SUBMIT_KEYS, slot } from "./dom.js";
 import { attachments } from "./images.js";
+import { toSend } from "./modes.js";
 import { isOver } from "./states.js";
 import { drafted, recall, remember } from "./storage.js";
-import { badge, oneLine } from "./text.js";
+import { badge, joined, oneLine } from "./text.js";
 
 const PLACEHOLDERS = {
   reject: "Say what to do instead",
@@ -14,12 +14,15 @@ const PLACEHOLDERS = {
   queue: "The task for the next run",
 };
 
-/** The ways to send a text now, each with the request or run that it is about. The first is the usual one. */
+/** The ways to send a text now, each with the request, run or message that it is about. The first is the usual one. */
 function waysFor(status, chosen) {
   const { run, pending } = status;
   const question = pending?.kind === "question" ? pending : status.questions.find(({ state }) => state === "pending");
   const answer = question && { how: "answer", about: question.id, label: "Answer the question" };
   const rollback = (label) => ({ how: "rollback", about: run.id, label });
+  const waits =
+    chosen?.how === "edit" && status.inbox.some(({ id, state }) => id === chosen.about && state === "accepted");
+  if (waits) return [{ how: "edit", about: chosen.about, label: "Change the waiting message" }];
   if (isOver(status)) {
     const meant = chosen?.how === "rollback" && chosen.about === run?.id;
     return [
@@ -31,10 +34,11 @@ function waysFor(status, chosen) {
   return [
     pending?.kind === "approval" && { how: "reject", about: pending.id, label: "Reject, with this reason" },
     question === pending && answer,
-    { how: "steer", label: "Steer this run" },
+    { how: "steer", about: run.id, label: "Steer this run" },
     question !== pending && answer,
     status.inFlight.some(({ tool, background }) => !background && ["shell", "sub_agent"].includes(tool)) && {
       how: "now",
+      about: run.id,
       label: "Steer now, and move the command to the background",
     },
     { how: "queue", label: "Queue for the next run" },
@@ -43,7 +47,21 @@ function waysFor(status, chosen) {
   ].filter(Boolean);
 }
 
-export function composer(thread, sent) {
+/** Why a text will not do what it was begun for, or null. `refuses` if sending it now could hit the wrong thing. */
+function lapse(chosen, way, { run }) {
+  if (!chosen?.about || (chosen.how === way.how && chosen.about === way.about)) return null;
+  const now =
+    way.how === "task" ? "Sending this starts a new run." : `Sending this steers “${oneLine(run.task.slice(0, 80))}”.`;
+  if (chosen.how === "edit")
+    return { text: `The message that you were changing no longer waits. ${now}`, refuses: true };
+  if (chosen.run !== run?.id) {
+    const reverts = chosen.how === "rollback" ? " It reverts nothing." : "";
+    return { text: `The run that you began to write this for is over. ${now}${reverts}`, refuses: true };
+  }
+  return { text: `What you began to write this for is over. ${now}` };
+}
+
+export function composer(thread) {
   const inbox = slot();
   const field = drafted(h("textarea", { rows: 1, "aria-label": "Message" }), `message:${thread.name}`);
   const images = attachments(field);
@@ -55,9 +73,12 @@ export function composer(thread, sent) {
   const hint = h("p.notice.hint", { role: "status" });
   let chosen = recall(`how:${thread.name}`);
   let [status, ways, way] = [null, [], null];
+  /** The ids of the messages that this page has seen waiting. */
+  const waited = new Set();
+  const asideKey = `aside:${thread.name}`;
 
   function choose(picked) {
-    chosen = picked;
+    chosen = picked && { run: thread.run(), ...picked };
     remember(`how:${thread.name}`, chosen);
     if (status) show(status);
   }
@@ -70,45 +91,63 @@ export function composer(thread, sent) {
 
   /** Puts a text in the box, after what is there. */
   function keep(text) {
-    field.value = [field.value, text].filter(Boolean).join("\n\n");
+    field.value = joined(field.value, text);
     field.dispatchEvent(new Event("input"));
     field.focus();
   }
 
-  async function start(text) {
+  /** Returns a text that was not delivered. It decides no request unless the person chooses that. */
+  function handBack(text, why) {
+    if (!chosen) choose({ how: "task", usual: true });
+    keep(text);
+    warn(`${why} It is in the message box.`);
+  }
+
+  /** Takes a text that has been sent out of the box. */
+  function clear(text) {
+    field.sent(text);
+    choose(field.value ? { how: "task", usual: true } : null);
+  }
+
+  /** Gives `decide` the box's text if that was written for this request, so that the request's own buttons send it. */
+  async function withNote(request, decide) {
+    const note = way?.about === request ? field.value : "";
+    await decide(note);
+    if (note) clear(note);
+  }
+
+  async function start(text, shown = status.mode) {
+    const [run, mode] = [thread.run(), toSend(shown)];
     try {
-      await thread.send("/runs", { task: text, thread: thread.name, images: await images.upload() });
+      await thread.send("/runs", { task: text, thread: thread.name, run, mode, images: await images.upload() });
       images.sent();
     } catch (error) {
       if (error.status !== 409 || !status.owned || images.any()) throw error;
-      await message(text, { mode: "reject" }); // a chat or an editor has the thread open, and starts the run itself
+      // A chat or an editor has the thread open, and starts the run itself.
+      if (mode) await thread.control("configure", { run, mode });
+      await message(text, { mode: "reject", run });
     }
   }
 
   async function message(text, how) {
     const now = await thread.send(`${thread.path}/send`, { text, ...how });
     field.sent(text);
+    const last = now.inbox.at(-1);
+    if (last?.state === "accepted") waited.add(last.id);
     // With no owner the message is only recorded, and the person who wrote it expects it to be acted on.
     const undriven = !now.owned && isOver(now) && !now.pending;
-    if (undriven && now.inbox.some(({ state }) => state === "accepted")) await thread.send(`${thread.path}/resume`);
+    if (undriven && now.inbox.some(({ state }) => state === "accepted"))
+      await thread.control("resume", { run: now.run?.id });
   }
 
-  /** The run ended by itself while the rollback was being written. */
-  async function undoAndStart(text, run) {
-    const { undo } = await get(`${thread.path}/takebacks`);
-    if (undo?.run === run) await thread.send(`${thread.path}/undo`, { run });
-    await start(text);
-    if (undo?.run !== run) warn("The run had ended, and left nothing to revert. The new run has started.");
-  }
-
-  function deliver(text, { how, about }) {
+  async function deliver(text, { how, about }) {
     if (how === "task") return start(text);
-    if (how === "rollback" && isOver(status) && !status.pending) return undoAndStart(text, about);
+    if (how === "edit") return thread.send(`${thread.path}/messages/${about}/edit`, { text });
     if (images.any())
       throw new Error("Images go only with a new task. Send this once the run has ended, or remove them.");
     if (how === "reject") return thread.send(`/requests/${about}/reject`, { reason: text });
     if (how === "answer") return thread.send(`/requests/${about}/answer`, { text });
-    return message(text, how === "now" ? { mode: "steer", now: true } : { mode: how, run: about });
+    return message(text, how === "now" ? { mode: "steer", now: true, run: about } : { mode: how, run: about });
   }
 
   const button = action(
@@ -117,15 +156,22 @@ export function composer(thread, sent) {
     async () => {
       const text = field.value;
       if (!text.trim()) return field.focus();
-      sent();
-      await deliver(text, way);
-      field.sent(text);
-      choose(null);
+      const lapsed = lapse(chosen, way, status);
+      if (lapsed?.refuses && !chosen.told) {
+        choose({ ...chosen, told: true });
+        throw new Error(`Nothing was sent. ${lapsed.text}`);
+      }
+      thread.follow();
+      await deliver(text, way).catch((error) => {
+        if (error.status === 409 && chosen) choose({ ...chosen, told: true });
+        throw error;
+      });
+      clear(text);
     },
     { disabled: true },
   );
 
-  function waiting({ id, text, mode }, decision) {
+  function waiting({ id, text, mode }, decision, editing) {
     const withdraw = () => thread.send(`${thread.path}/messages/${id}/withdraw`);
     // Once it is withdrawn, the box is the only place for its text.
     const instead = (work) => async () => {
@@ -135,11 +181,21 @@ export function composer(thread, sent) {
         throw error;
       });
     };
-    async function edit() {
-      await withdraw();
-      if (mode === "queue" && !field.value) choose({ how: "queue" });
-      keep(text);
+    // The message stays in its place while it is changed. What the box held comes back afterwards.
+    function edit() {
+      const aside = recall(asideKey);
+      if (field.value) remember(asideKey, { text: joined(aside?.text, field.value), chosen });
+      field.value = text;
+      choose({ how: "edit", about: id });
+      keep("");
     }
+    if (editing)
+      return h(
+        "div.strip.message",
+        badge("accepted", mode),
+        h("span.grow", oneLine(text.slice(0, 300))),
+        editing === id && action("button.quiet", "Leave it as it was", () => clear(field.value)),
+      );
     return h(
       "div.strip.message",
       badge("accepted", mode),
@@ -167,7 +223,7 @@ export function composer(thread, sent) {
     status = now;
     ways = waysFor(status, chosen);
     const still = chosen && ways.find(({ how, about }) => how === chosen.how && about === chosen.about);
-    way = still || (chosen && ways.find(({ about }) => !about)) || ways[0];
+    way = still || (chosen && ways.find(({ how }) => ["task", "steer"].includes(how))) || ways[0];
     const labels = ways.map(({ label }) => label);
     if ([...picker.options].map(({ text }) => text).join() !== labels.join())
       put(
@@ -184,12 +240,17 @@ export function composer(thread, sent) {
         : (PLACEHOLDERS[way.how] ?? "Steer the run, or queue a task");
 
     const decision = ["reject", "answer"].includes(ways[0].how) && ways[0];
-    if (chosen?.about && !still && !field.value) return choose(null);
-    if (chosen?.about && !still)
-      hint.textContent =
-        chosen.how === "rollback"
-          ? "The run that you meant to revert is no longer the latest. Sending this reverts nothing."
-          : "What you began to write this for is over. It will be sent as an ordinary message.";
+    const [lapsed, aside] = [lapse(chosen, way, status), recall(asideKey)];
+    if (aside && !field.value && way.how !== "edit") {
+      remember(asideKey, null);
+      field.value = aside.text;
+      choose(aside.chosen);
+      return keep("");
+    }
+    if (lapsed && !field.value) return choose(null);
+    if (lapsed) hint.textContent = lapsed.text;
+    else if (way.how === "edit")
+      hint.textContent = `Send changes the waiting message, in its place.${aside ? " What you had typed comes back then." : ""}`;
     else if (way.how === "rollback" && isOver(status))
       hint.textContent = "The run has ended. Sending this still reverts it first.";
     else
@@ -200,7 +261,12 @@ export function composer(thread, sent) {
 
     const accepted = status.inbox.filter(({ state }) => state === "accepted");
     const usable = decision || (isOver(status) && ways[0]) || null;
-    inbox.show([accepted.map(({ id }) => id), usable], () => accepted.map((one) => waiting(one, usable)));
+    const editing = way.how === "edit" && way.about;
+    inbox.show([accepted, usable, editing], () => accepted.map((one) => waiting(one, usable, editing)));
+    for (const { id } of accepted) waited.add(id);
+    const returned = status.inbox.filter(({ id, handed_back }) => handed_back && waited.delete(id));
+    if (returned.length)
+      handBack(joined(...returned.map(({ text }) => text)), "Your steer had not reached the run that was rolled back.");
   }
 
   const box = h(
@@ -210,5 +276,5 @@ export function composer(thread, sent) {
     field,
     h("div.row", images.button, picker, h("kbd", SUBMIT_KEYS), button),
   );
-  return { element: h("div", inbox, hint, box), show, keep, start };
+  return { element: h("div", inbox, hint, box), show, keep, handBack, withNote, start };
 }

@@ -18,8 +18,8 @@ export function checkList(checks) {
 
 export function discardButton(thread) {
   const body = h("p.dim", "All that it holds is lost, and cannot be brought back. Your files do not change.");
-  const discard = () => thread.send(`${thread.path}/discard`);
-  return brieflyDisabled(action("button.quiet", "Discard…", () => ask("Discard the draft?", body, "Discard", discard)));
+  const askAbout = (run) => ask("Discard the draft?", body, "Discard", () => thread.control("discard", { run }));
+  return brieflyDisabled(action("button.quiet", "Discard…", () => askAbout(thread.run())));
 }
 
 export function draftPanel(thread) {
@@ -45,7 +45,7 @@ export function draftPanel(thread) {
         h("h2.grow", "Draft"),
         h("span.dim", "not applied to your files"),
         canDiscard && discardButton(thread),
-        canReview && diff && action("button", "Review as it stands", () => thread.send(`${thread.path}/review-draft`)),
+        canReview && diff && action("button", "Review as it stands", () => thread.control("review-draft")),
       ),
       diff ? [filesBar([diff]), folds] : h("p.dim.padded", prose(empty)),
       checks.length > 0 && h("div.card-foot", checkList(checks)),

@@ -18,7 +18,7 @@ function retryButton({ run, effect, redo }, name, thread, label = "Try again") {
     async () => {
       const { revert } = await (redo
         ? thread.send(`${thread.path}/redo`, { run })
-        : thread.send(`${thread.path}/review`, { revert: [effect.id] }));
+        : thread.control("review", { revert: [effect.id] }));
       const why = revert?.conflicts[effect.path ?? effect.id];
       if (why) warn(`${name} was left as it is: ${why}`);
     },
@@ -43,6 +43,26 @@ export function conflictsCard(conflicts, thread) {
   );
 }
 
+/** What the rollbacks of earlier runs passed over. `leave` takes the card away. */
+export function leftCard(left, thread, leave) {
+  function row(one) {
+    const name = oneLine(one.effect.title ?? one.effect.path ?? one.effect.id);
+    const verdict = h("span.verdict", retryButton(one, name, thread, "Revert"));
+    const why = `Left by the rollback of “${oneLine(one.task)}”: ${oneLine(one.effect.note.split(";")[0])}.`;
+    return h("div.file.effect", verdict, h("div.file-head", h("code.grow", name)), h("p.dim.padded", why));
+  }
+  return h(
+    "div.card.conflicts",
+    { role: "group", "aria-label": "Left by a rollback" },
+    h(
+      "div.card-head",
+      h("h2.grow", "Left in place by a rollback"),
+      h("button.quiet", { onclick: leave }, "Leave them"),
+    ),
+    paged(left, row),
+  );
+}
+
 export function effectsCard({ effects, pending, run, receipt, presentation, takebacks, inFlight }, thread) {
   const review = pending?.kind === "review" && pending.id;
   const reverting = new Set(review ? recall(`reverting:${review}`, []) : []);
@@ -55,7 +75,8 @@ export function effectsCard({ effects, pending, run, receipt, presentation, take
   let [diffs, open] = [null, null];
 
   async function decide() {
-    await thread.send(`${thread.path}/review`, {
+    await thread.control("review", {
+      run: run.id,
       request: review,
       ...(reverting.size ? { revert: [...reverting] } : { keep_all: true }),
     });

@@ -1,5 +1,5 @@
 // A thread's name and state, and the controls for its run.
-import { action, warn } from "./actions.js";
+import { action, brieflyDisabled, warn } from "./actions.js";
 import { h, slot } from "./dom.js";
 import { modePicker } from "./modes.js";
 import { takeBack } from "./rewind.js";
@@ -10,8 +10,17 @@ export function header(thread, graphToggle) {
   const [state, where, heading] = [slot("span"), slot("span"), h("h1", oneLine(thread.name))];
   const open = h("div.grants", { hidden: true });
   let shown;
-  const control = (name, label, verb, title, body) =>
-    action(name, label, () => thread.send(`${thread.path}/${verb}`, body?.()), { title, hidden: true });
+  /** It acts on the run that was shown when the press began. */
+  function control(name, label, verb, title, answered) {
+    let pressed = null;
+    function send() {
+      const run = pressed ?? thread.run();
+      pressed = null;
+      return thread.control(verb, { run }).then(answered);
+    }
+    const [onpointerdown, onkeydown] = [() => (pressed = thread.run()), () => (pressed = null)];
+    return action(name, label, send, { title, hidden: true, onpointerdown, onkeydown });
+  }
   const back = (label) =>
     action("button", label, () => takeBack(label, thread, shown.takebacks[label.toLowerCase()]), { hidden: true });
   const [undo, redo] = [back("Undo"), back("Redo")];
@@ -22,17 +31,22 @@ export function header(thread, graphToggle) {
     "Stop",
     "cancel",
     "Stop the run and its jobs, then review what changed",
-    () => ({ run: shown.run.id }),
+  );
+  const giveUp = control(
+    "button",
+    "Give up the revert",
+    "cancel",
+    "Possible until it has begun",
+    ({ note }) => note && warn(note),
   );
   const mode = modePicker(async (wanted) => {
-    const now = await thread
-      .send(`${thread.path}/configure`, { mode: wanted })
-      .catch((error) => ({ note: error.message }));
+    const now = await thread.control("configure", { mode: wanted }).catch((error) => ({ note: error.message }));
     if (now.note && now.note !== shown.note) warn(now.note);
   });
-  const controls = h("div.controls", mode, undo, redo, pause, resume, stop, graphToggle);
+  const controls = h("div.controls", mode, undo, redo, giveUp, pause, resume, stop, graphToggle);
 
   function show(status) {
+    if (!pause.hidden && shown.run.id !== status.run?.id) brieflyDisabled(pause);
     shown = status;
     const now = status.run?.state ?? "new";
     const allows = (name) => status.presentation.actions.includes(name);
@@ -60,6 +74,7 @@ export function header(thread, graphToggle) {
       button.hidden = !touched;
       button.title = touched ? `${does} “${oneLine(touched.task)}”` : "";
     }
+    giveUp.hidden = !allows("give_up");
     pause.hidden = !allows("pause");
     resume.hidden = !allows("resume");
     stop.hidden = !allows("cancel");

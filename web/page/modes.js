@@ -3,6 +3,9 @@ import { h, put } from "./dom.js";
 
 const NAMES = { ask: "Ask", draft: "Draft", edits: "Accept edits", plan: "Plan", all: "ALL UNASKED" };
 
+/** The mode that a task names. `all` comes from the server's flag, and cannot be asked for. */
+export const toSend = (mode) => (mode === "all" ? null : mode);
+
 /** `all` is shown while it holds, but only a flag can give it. */
 export function modePicker(onchange) {
   const select = h("select.mode", { "aria-label": "Mode", onchange: () => onchange(select.value) });

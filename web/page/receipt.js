@@ -14,7 +14,7 @@ export function receiptCard(status, thread) {
       ? "The stop is not confirmed"
       : "Stopping…";
   const cancel = (body) => async () => {
-    const now = await thread.send(`${thread.path}/cancel`, body);
+    const now = await thread.control("cancel", { run: run.id, ...body });
     if (!isOver(now)) warn(now.presentation.note ?? "The stop is still not confirmed.");
   };
   const limits = [

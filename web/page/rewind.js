@@ -1,8 +1,8 @@
 // The dialogs for going back: an undo that reaches an earlier run, a rewind with its preview, a fork, and "these too".
-import { action, brieflyDisabled } from "./actions.js";
+import { action, brieflyDisabled, warn } from "./actions.js";
 import { get, post, threadLink } from "./api.js";
 import { h, paged, put } from "./dom.js";
-import { oneLine, prose } from "./text.js";
+import { counted, oneLine, prose } from "./text.js";
 
 const SCOPES = {
   "Files and conversation": {},
@@ -50,7 +50,17 @@ export const ask = (title, content, label, work) =>
 export function theseToo({ presentation }, thread) {
   const ids = presentation.left_to_name;
   const label = ids.length === 1 ? "Revert this one too" : `Revert these ${ids.length.toLocaleString("en")} too`;
-  return ids.length > 0 && confirm("button", label, () => thread.send(`${thread.path}/review`, { revert: ids }));
+  return (
+    ids.length > 0 && confirm("button", label, () => thread.control("review", { revert: ids }).then(warnOfConflicts))
+  );
+}
+
+function warnOfConflicts(status) {
+  const conflicts = Object.entries((status.rewind ?? status.revert)?.conflicts ?? {});
+  const some = conflicts.slice(0, 3).map(([key, why]) => oneLine(`${status.revert?.titles[key] ?? key}: ${why}`));
+  if (some.length)
+    warn(`Not everything went back. Left as found, ${counted(conflicts.length, "conflict")}: ${some.join("; ")}.`);
+  return status;
 }
 
 /** The effects card shows only the latest run, so what is left of another one is offered here. */
@@ -64,7 +74,7 @@ function offerTheRest(status, thread) {
 
 /** An undo or a redo. An undo of an earlier run shows that run first. The page may not know the latest run yet. */
 export async function takeBack(verb, thread, { run, task, names: changed }) {
-  const send = () => thread.send(`${thread.path}/${verb.toLowerCase()}`, { run });
+  const send = () => thread.control(verb.toLowerCase(), { run }).then(warnOfConflicts);
   if (verb === "Redo" || (await get(`${thread.path}/runs`)).at(-1).id === run) return send();
   const why = "The latest run has nothing to undo. This earlier one has:";
   ask(`${verb} an earlier run?`, [h("p.dim", why), taskOf(task), names(changed)], `${verb} that run`, async () =>
@@ -112,7 +122,10 @@ export function rewindDialog(thread, { run, task }, latest) {
       h("input", { type: "radio", name: "scope", checked: index === 0, onchange: () => choose(scope) }),
       label,
     );
-  const rewind = confirm("button.danger", "Rewind", async () => offerTheRest(await thread.send(path, body), thread));
+  const rewind = confirm("button.danger", "Rewind", async () => {
+    thread.follow();
+    offerTheRest(warnOfConflicts(await thread.send(path, body)), thread);
+  });
   const fork = Object.assign(forkButton("button.quiet", "Fork instead", thread, run), { title: FORKING });
   open(
     "Go back to before this run?",

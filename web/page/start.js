@@ -3,7 +3,7 @@ import { action, warn } from "./actions.js";
 import { get, post, threadLink } from "./api.js";
 import { h, isSubmit, SUBMIT_KEYS, slot } from "./dom.js";
 import { attachments } from "./images.js";
-import { modePicker } from "./modes.js";
+import { modePicker, toSend } from "./modes.js";
 import { listButton, threadItem } from "./sidebar.js";
 import { needsPerson } from "./states.js";
 import { drafted, recall, remember } from "./storage.js";
@@ -38,13 +38,12 @@ export function startView() {
   const start = action("button.primary", "Start", async () => {
     const text = task.value;
     if (!text.trim()) return task.focus();
-    const { workspace } = known ?? (await get("/overview?limit=1"));
+    if (!known) overview(await get("/overview?limit=1"));
     const status = await post("/runs", {
       task: text,
       thread: name.value.trim() || null,
-      workspace,
-      mode: recall("new-mode"),
-      interactive: true,
+      workspace: known.workspace,
+      mode: toSend(mode.value),
       images: await images.upload(),
     });
     remember("new-mode", null);

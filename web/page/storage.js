@@ -29,7 +29,7 @@ export function drafted(field, key) {
   field.value = recall(`draft:${key}`, "");
   field.addEventListener("input", save);
   field.sent = (text = field.value) => {
-    if (field.value.startsWith(text)) field.value = field.value.slice(text.length);
+    if (field.value.startsWith(text)) field.value = field.value.slice(text.length).replace(/^\n+/, "");
     save();
   };
   return field;

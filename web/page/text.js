@@ -67,3 +67,6 @@ export function duration(ms) {
 }
 
 export const badge = (state, label = state.replaceAll("_", " ")) => h("span.badge", { "data-state": state }, label);
+
+/** The texts that are not blank, as paragraphs. */
+export const joined = (...texts) => texts.filter((text) => text?.trim()).join("\n\n");

@@ -2,20 +2,22 @@
 import { action } from "./actions.js";
 import { get, post, threadLink, threadPath } from "./api.js";
 import { approvalCard } from "./approval.js";
+import { unsentReason } from "./choice.js";
 import { composer } from "./composer.js";
 import { conversation } from "./conversation.js";
 import { h, put, slot } from "./dom.js";
 import { draftPanel } from "./draft.js";
-import { conflictsCard, effectsCard } from "./effects.js";
+import { conflictsCard, effectsCard, leftCard } from "./effects.js";
 import { graphPanel } from "./graph.js";
 import { header } from "./header.js";
 import { inFlightList } from "./in_flight.js";
-import { questionCard } from "./question.js";
+import { questionCard, unsentAnswers } from "./question.js";
 import { receiptCard } from "./receipt.js";
 import { forkDialog, rewindDialog } from "./rewind.js";
 import { isOver } from "./states.js";
+import { recall, remember } from "./storage.js";
 import { follow } from "./stream.js";
-import { prose } from "./text.js";
+import { joined, prose } from "./text.js";
 
 const REFRESH_GAP_MS = 60;
 
@@ -33,12 +35,8 @@ function noteOf({ run, calls, presentation: { note, actions }, node, owned }) {
 
 const CARRY_OUT = { draft: "Yes, in a draft", ask: "Yes, and ask me", edits: "Yes, and accept edits" };
 
-function planCard(task, modes, thread, start) {
-  const carryOut = (name, label, mode) =>
-    action(name, label, async () => {
-      await thread.send(`${thread.path}/configure`, { mode });
-      return start(task);
-    });
+function planCard(task, modes, start) {
+  const carryOut = (name, label, mode) => action(name, label, () => start(task, mode));
   const buttons = modes.map((mode, index) => carryOut(index ? "button" : "button.primary", CARRY_OUT[mode], mode));
   return h(
     "div.card.plan",
@@ -65,24 +63,34 @@ export function threadView(name, { changed, reopen }) {
       refresh();
       return changed();
     });
-  const thread = { name, path: threadPath(name), send };
+  const thread = {
+    name,
+    path: threadPath(name),
+    send,
+    run: () => status?.run?.id,
+    /** A control of the thread names the run in view, so the server refuses it if another has begun. */
+    control: (verb, body) => send(`${thread.path}/${verb}`, { run: thread.run(), ...body }),
+    withNote: (id, decide) => box.withNote(id, decide),
+    follow: () => pin(true),
+  };
 
   const log = conversation((way, started) =>
     way === "fork" ? forkDialog(thread, started) : rewindDialog(thread, started, status.run.id),
   );
   const graph = graphPanel();
   const top = header(thread, graph.toggle);
-  const box = composer(thread, () => pin(true));
+  const box = composer(thread);
   const flight = inFlightList(thread, box.keep);
   const draft = draftPanel(thread);
-  const [note, receipt, effects, conflicts, plan, request, questions] = Array.from({ length: 7 }, () => slot());
+  const [note, receipt, effects, conflicts, left, plan, request, questions] = Array.from({ length: 8 }, () => slot());
   const column = h(
     "div.column",
     log.element,
     note,
+    conflicts,
+    left,
     receipt,
     effects,
-    conflicts,
     draft.element,
     plan,
     request,
@@ -94,7 +102,7 @@ export function threadView(name, { changed, reopen }) {
 
   // The view follows the newest line until the reader scrolls up. A card is read from its top, however long it is.
   function followNewest() {
-    const card = column.querySelector(".card.receipt, .card.request, .card.effects");
+    const card = column.querySelector(".card.conflicts, .card.receipt, .card.request, .card.effects");
     const start = card ? card.getBoundingClientRect().top - column.getBoundingClientRect().top - 48 : Infinity;
     if (pinned) scroller.scrollTop = Math.min(start, scroller.scrollHeight);
     followed = scroller.scrollTop;
@@ -132,12 +140,22 @@ export function threadView(name, { changed, reopen }) {
     log.show(status);
     flight.show(status);
     box.show(status);
+    const unsent = joined(unsentReason(thread, status, over), ...unsentAnswers(status.questions));
+    if (unsent) box.handBack(unsent, "What you wrote for the request was not sent.");
     graph.show(status.node);
     note.show(noteOf(status), () => h("p.notice", { role: "status" }, prose(noteOf(status))));
     const earlier = status.takebacks?.conflicts.filter((one) => one.run !== run.id) ?? [];
     conflicts.show(!pending && earlier.length > 0 && earlier, () => conflictsCard(earlier, thread));
+    const leaving = recall(`leaving:${name}`, []);
+    const passed = status.takebacks?.left.filter((one) => one.run !== run.id && !leaving.includes(one.run)) ?? [];
+    left.show(!pending && passed.length > 0 && passed, () =>
+      leftCard(passed, thread, () => {
+        remember(`leaving:${name}`, [...new Set([...leaving, ...passed.map((one) => one.run)])]);
+        render();
+      }),
+    );
     plan.show(status.presentation.carry_out && planModes && [run.id, planModes], () =>
-      planCard(status.presentation.carry_out, planModes, thread, box.start),
+      planCard(status.presentation.carry_out, planModes, box.start),
     );
     const effectsKey = status.effects.map((effect) => effect.id + effect.state).join();
     receipt.show(
