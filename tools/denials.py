@@ -22,7 +22,7 @@ _MOST_CANDIDATES = 200
 """A command with more words than this that name a denied program is refused without looking further."""
 _RUNS_NOTHING = re.compile(
     r"""echo|printf|cat|head|tail|tee|wc|cut|tr|sort|uniq|diff|[ef]?grep|rg|ag|jq|man|which|type|test|ls|cd|stat|file
-      | mkdir|rmdir|touch|cp|mv|rm|ln|chmod | gh\ (?:pr|issue|release)
+      | mkdir|rmdir|touch|cp|mv|rm|ln|chmod|du | gh\ (?:pr|issue|release)
       | git\ (?:add|blame|branch|checkout|commit|diff|grep|log|merge|mv|notes)
       | git\ (?:restore|rm|show|stash|status|switch|tag)""",
     re.VERBOSE,
@@ -85,16 +85,17 @@ def commands_in(text: str, programs: Collection[str], *, is_code: bool = True, d
 def _parsed(text: str) -> tuple[list[_Command], list[str]]:
     """The simple commands, and the text of each here-document."""
     root = syntax_tree(text.encode(errors="replace"))
-    nodes, found, inputs = [(root, False)], list[_Command](), list[str]()
+    nodes: list[tuple[Node, bool, Node | None]] = [(root, False, None)]
+    found, inputs = list[_Command](), list[str]()
     while nodes:
-        node, has_input = nodes.pop()
-        children = node.children
+        node, has_input, statement = nodes.pop()
+        children, redirected = node.children, node if node.type == "redirected_statement" else None
         has_input |= any(one.type.startswith(("heredoc_redirect", "herestring", "process_sub")) for one in children)
         for index, child in enumerate(children):
             inherits = has_input and (node.type != "list" or index == len(children) - 1)
-            nodes.append((child, inherits or (node.type == "pipeline" and index > 0)))
+            nodes.append((child, inherits or (node.type == "pipeline" and index > 0), redirected))
         if node.type == "command" and (name := node.child_by_field_name("name")):
-            words = (name, *node.children_by_field_name("argument"), *_after_redirects(node))
+            words = (name, *node.children_by_field_name("argument"), *_after_redirects(statement))
             found.append(_Command([*map(_text, words)], has_input))
         elif node.type in ("heredoc_body", "herestring_redirect"):
             inputs.append(_text(node) if node.type == "heredoc_body" else _unquoted(_text(node).lstrip("<")))
@@ -150,9 +151,8 @@ def _name(word: str) -> str:
     return program(_normal(word))
 
 
-def _after_redirects(command: "Node") -> "list[Node]":
+def _after_redirects(statement: "Node | None") -> "list[Node]":
     """In `git >log push`, tree-sitter gives `push` to the redirect."""
-    statement = command.parent
     redirects = statement.children_by_field_name("redirect") if statement else []
     return [word for redirect in redirects for word in redirect.children_by_field_name("destination")[1:]]
 

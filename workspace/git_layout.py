@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from .git import Git, GitError, GitFolder, repository_root
+from . import checkouts
+from .git import Git, repository_root
 from .paths import git_folder, open_regular
 
 _HARMLESS_SETTING = re.compile(
@@ -77,14 +78,8 @@ def layout_of(workspace: Path, home: Path) -> Layout:
 def branch_of(workspace: Path) -> str | None:
     """The branch that is checked out, or the commit of a detached HEAD. None outside a repository."""
     root = repository_root(workspace)
-    if root is None or (folder := git_folder(root)) is None:
-        return None
-    head = read_text(folder / "HEAD").strip().removeprefix("ref: ")
-    if head == "refs/heads/.invalid":  # a reftable holds the real one
-        with suppress(GitError):
-            git = GitFolder(workspace, folder)
-            head = (git.run("symbolic-ref", "-q", "HEAD", may_be_empty=True) or git.run("rev-parse", "HEAD")).strip()
-    return head.removeprefix("refs/heads/") if head.startswith("refs/") else f"commit {head[:12]}"
+    now = root and checkouts.read(workspace, os.path.relpath(root, workspace))
+    return now and (now.branch or f"commit {now.commit[:12]}")
 
 
 def users_settings(workspace: Path, environment: Mapping[str, str], folder: Path) -> dict[str, str]:

@@ -66,7 +66,7 @@ async def deny(
     prefix: Annotated[bool, typer.Option("--prefix/--exact", help="Also with any further arguments.")] = True,
     remove: Annotated[bool, typer.Option("--remove", help="Take the rule away.")] = False,
 ) -> int:
-    """List, add or remove the commands that never run in this workspace, in any mode."""
+    """List, add or remove the commands that never run in this repository, in any mode."""
     if command is None and (remove or not prefix):
         raise UsageError('Name the command, as in: interlock deny "git push"')
     async with invocation.harness() as harness:

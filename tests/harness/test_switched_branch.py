@@ -19,6 +19,7 @@ async def ran(shop, harness, *steps):
     return await harness.run("go", thread="t")
 
 
+@pytest.mark.both_stores
 async def test_on_another_branch_nothing_is_reverted_until_the_user_goes_back(shop, free):
     sh(shop.ws, FEATURE)
     run = (await ran(shop, free, WORK)).run.id
