@@ -26,7 +26,7 @@ from ..owner.feed import Feed
 from . import granting
 from .inputs import LAST
 from .staleness import Staleness
-from .upkeep import Upkeep
+from .upkeep import Upkeep, publish_needs
 
 if TYPE_CHECKING:
     from ..owner.owner import Owner
@@ -276,5 +276,6 @@ class Controls:
         await asyncio.gather(*(asyncio.shield(owner.finished) for owner in owners), return_exceptions=True)
         self.upkeep.close()
         if self._feed and not self.owners:  # an owner that is still here waits for a tool that will not stop
+            publish_needs(self._feed.ledger, self.settings)
             self._feed.ledger.close()
             self._feed = None

@@ -2,6 +2,7 @@
 
 import fcntl
 import logging
+import math
 import os
 import threading
 import time
@@ -13,7 +14,7 @@ from pathlib import Path
 from ..domain.clock import stamp
 from ..domain.errors import AbortedError, StoreError
 from ..domain.settings import Settings
-from ..ledger import calls, drafts, lifecycle, locks, retention, threads
+from ..ledger import calls, claims, drafts, lifecycle, locks, retention, threads
 from ..ledger.locks import ThreadLock
 from ..ledger.sqlite import CHECKPOINTS, Sqlite
 from ..ledger.store import Ledger
@@ -29,6 +30,8 @@ _JUST_MADE_S = 120.0
 _EVERY_S = 3600.0
 _LAST_MOMENT_S = 0.05
 """How long a harness that closes waits for a collection."""
+_PUBLISH_S = 1.0
+"""How long it waits for its database to say what it needs. Without that, other ledgers only keep more."""
 _STAMP = "collected"
 _UNDO_FOLDERS = ("blobs", "snapshots", "objects", "calls")
 
@@ -66,6 +69,7 @@ def collect(ledger: Ledger, settings: Settings, older_than_s: float) -> Collecte
     from ..graph.checkpoints import delete_checkpoints
 
     home, before, busy = ledger.home, size_of(ledger.home), threads.any_owned(ledger)
+    busy = busy or _others_may_work(ledger)
     collection = _Collection(ledger, _fresh_s(ledger) if busy else 0.1)
     collection.run(older_than_s, settings.store_mb * 1e6, caches_s=0)
     delete_checkpoints(ledger, retention.idle_threads(ledger))
@@ -77,7 +81,11 @@ def collect(ledger: Ledger, settings: Settings, older_than_s: float) -> Collecte
 
 
 def _fresh_s(ledger: Ledger) -> float:
-    return _FRESH_S if retention.has_slow_work(ledger) else _JUST_MADE_S
+    return _FRESH_S if retention.has_slow_work(ledger) or _others_may_work(ledger) else _JUST_MADE_S
+
+
+def _others_may_work(ledger: Ledger) -> bool:
+    return claims.has_others(ledger) and locks.any_locked(ledger.home)
 
 
 class _Collection:
@@ -87,15 +95,18 @@ class _Collection:
         self.fresh_since = time.time() - fresh_s
         self.expired: list[str] = []
         """The thread of each run that it has expired."""
+        self._unknown_since = math.inf
+        """From when on a database that uses this state folder has not said what it needs."""
 
     def run(self, keep_s: float, limit: float, *, caches_s: float) -> None:
         """Frees what is older than `keep_s`. Over the `limit`, it frees unused stat caches, then the oldest runs."""
         ledger, old = self._ledger, stamp(max(time.time() - keep_s, 0))
-        self.expired += retention.expire(ledger, retention.expirable(ledger, old), old)
+        spared = retention.latest_with_changes(ledger)
+        self.expired += retention.expire(ledger, [r for r in retention.expirable(ledger, old) if r not in spared], old)
         self._free(caches_s)
         if undo_size(ledger.home) > limit and caches_s > DAY_S:
             self._free(caches_s := DAY_S)
-        settled, spared = stamp(self.fresh_since), retention.latest_with_changes(ledger)
+        settled = stamp(max(min(self.fresh_since, self._unknown_since), 0))  # expiring a later run would free nothing
         oldest_last = [run for run in reversed(retention.expirable(ledger, settled)) if run not in spared]
         at_least = 1
         while oldest_last and (excess := undo_size(ledger.home) - limit) > 0:
@@ -107,7 +118,6 @@ class _Collection:
             self.expired += retention.expire(ledger, chosen, settled)
             self._free(caches_s)
             at_least *= 2  # the estimate may be far too high, and each round reads the whole store
-        _remove_closed_drafts(ledger, self.fresh_since)
         for folder in ledger.home.glob("sandboxes/*"):
             _remove_sandbox(folder, min(time.time() - min(keep_s, DAY_S), self.fresh_since))
         (ledger.home / _STAMP).touch()
@@ -122,8 +132,10 @@ class _Collection:
         from ..workspace.drafts import stored_states
 
         self._check()
-        home, fresh_since = self._ledger.home, self.fresh_since
-        needed = retention.needed(self._ledger, stored_states(home))
+        claims.publish(self._ledger, anew=True)
+        of_others, self._unknown_since = claims.of_others(self._ledger)
+        home, fresh_since = self._ledger.home, min(self.fresh_since, self._unknown_since)
+        needed = retention.needed(self._ledger, stored_states(home)) | of_others
         caches = snapshots.latest_snapshots(home / "snapshots", time.time() - caches_s)
         with closing(Blobs(home / "blobs", before_use=self._check)) as blobs:
             snapshots.collect(
@@ -135,6 +147,7 @@ class _Collection:
                 min_age_s=time.time() - fresh_since,
             )
         _remove_outputs(home, lambda call, changed: call not in needed.calls and changed < fresh_since)
+        _remove_closed_drafts(home, needed.drafts, fresh_since)
 
 
 class Upkeep:
@@ -155,6 +168,22 @@ class Upkeep:
         if self._thread:
             self._thread.join(_LAST_MOMENT_S)
         self._closing.set()
+
+
+def publish_needs(ledger: Ledger, settings: Settings) -> None:
+    """For a harness that closes. It uses a connection of its own, so that a lost database cannot delay the exit."""
+
+    def publish() -> None:
+        try:
+            with closing(Ledger(settings.home, settings.database_url)) as own:
+                claims.publish(own, anew=False)
+        except Exception:
+            log.debug("the database's needs were not listed", exc_info=True)
+
+    if ledger.used_marker and claims.is_out_of_date(ledger.used_marker):
+        thread = threading.Thread(target=publish, daemon=True)
+        thread.start()
+        thread.join(_PUBLISH_S)
 
 
 def _is_due(ledger: Ledger, settings: Settings) -> bool:
@@ -231,12 +260,11 @@ def _sum_of_sizes(paths: Iterable[str]) -> int:
     return total
 
 
-def _remove_closed_drafts(ledger: Ledger, before: float) -> None:
+def _remove_closed_drafts(home: Path, in_use: set[str], before: float) -> None:
     """Those that a crash left behind, or that were discarded from another host."""
     from ..workspace.layers import remove_tree
 
-    in_use = drafts.open_ids(ledger.db)
-    for folder in ledger.home.glob("drafts/*"):
+    for folder in home.glob("drafts/*"):
         with suppress(OSError):
             if folder.name not in in_use and folder.stat().st_mtime < before:
                 remove_tree(folder)

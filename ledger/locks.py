@@ -3,6 +3,7 @@
 import fcntl
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from ..domain.errors import StoreError
@@ -46,6 +47,15 @@ def try_lock(home: Path, thread: str) -> ThreadLock | None:
 
 def is_locked(home: Path, thread: str) -> bool:
     return _is_refused(home, thread, fcntl.LOCK_SH)
+
+
+def any_locked(home: Path) -> bool:
+    """Whether a thread of any ledger has a live owner, or a worker runs."""
+    for path in (home / "owners").glob("*.lock"):
+        with suppress(ValueError):
+            if is_locked(home, bytes.fromhex(path.stem).decode()):
+                return True
+    return False
 
 
 def _is_refused(home: Path, thread: str, mode: int) -> bool:

@@ -4,9 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 
 from ..domain.errors import UnknownIdError
+from . import drafts
 from .store import Ledger
 
 _DIGEST = re.compile(r'"digest": "([^"]+)"')
@@ -24,11 +25,15 @@ _SIZE = re.compile(r'"size": (\d+)')
 
 @dataclass(frozen=True)
 class Needed:
-    snapshots: set[str]
-    digests: set[str]
-    calls: set[str]
+    snapshots: set[str] = field(default_factory=set[str])
+    digests: set[str] = field(default_factory=set[str])
+    calls: set[str] = field(default_factory=set[str])
     """The calls whose output files stay."""
-    repositories: set[str]
+    repositories: set[str] = field(default_factory=set[str])
+    drafts: set[str] = field(default_factory=set[str])
+
+    def __or__(self, other: "Needed") -> "Needed":
+        return Needed(*(getattr(self, one.name) | getattr(other, one.name) for one in fields(self)))
 
 
 def expirable(ledger: Ledger, used_before: str) -> list[str]:
@@ -77,22 +82,28 @@ def has_slow_work(ledger: Ledger) -> bool:
     return ledger.db.one(sql, *[ledger.host] * 3) is not None
 
 
-def needed(ledger: Ledger, others: Iterable[str] = ()) -> Needed:
-    """`others` are documents outside the ledger that name blobs too."""
-    db, kept = ledger.db, f"run IN (SELECT id FROM runs WHERE expired = 0) AND {_HERE}"
+def needed(ledger: Ledger, others: Iterable[str] = (), *, updated_since: str = "") -> Needed:
+    """`others` are documents outside the ledger that name blobs too. `updated_since` leaves out older threads."""
+    here, given = "thread IN (SELECT id FROM threads WHERE host = ? AND updated_at >= ?)", (ledger.host, updated_since)
+    db, kept = ledger.db, f"run IN (SELECT id FROM runs WHERE expired = 0) AND {here}"
     with db.transaction(write=False):
-        calls = db.all(f"SELECT id, snapshot, proposal FROM calls WHERE {kept}", ledger.host)
+        open_drafts = drafts.open_ids(db)
+        calls = db.all(f"SELECT id, snapshot, proposal FROM calls WHERE {kept}", *given)
         documents = [*others, *(row["proposal"] for row in calls)]
-        documents += [row["steps"] for row in db.all(f"SELECT steps FROM reverts WHERE {kept}", ledger.host)]
-        for row in db.all(f"SELECT before_entry, after_entry FROM changes WHERE {kept}", ledger.host):
+        documents += [row["steps"] for row in db.all(f"SELECT steps FROM reverts WHERE {kept}", *given)]
+        for row in db.all(f"SELECT before_entry, after_entry FROM changes WHERE {kept}", *given):
             documents += row.values()
         for table in ("messages", "calls"):  # a conversation needs its images for as long as the thread exists
-            rows = db.all(f"SELECT images FROM {table} WHERE images IS NOT NULL AND {_HERE}", ledger.host)
+            rows = db.all(f"SELECT images FROM {table} WHERE images IS NOT NULL AND {here}", *given)
             documents += [row["images"] for row in rows]
     digests = {digest for text in documents if text for digest in _DIGEST.findall(text)}
     repositories = {digest for text in documents if text for digest in _ORIGIN.findall(text)}
     return Needed(
-        {row["snapshot"] for row in calls if row["snapshot"]}, digests, {row["id"] for row in calls}, repositories
+        {row["snapshot"] for row in calls if row["snapshot"]},
+        digests,
+        {row["id"] for row in calls},
+        repositories,
+        open_drafts,
     )
 
 

@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import re
+import time
 from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -17,6 +18,7 @@ from .database import Database, Row, marks
 from .migrations import migrate
 from .wake import thread_file, wake
 
+SQLITE, LEDGERS = "ledger.db", "ledgers"
 _HOST_ID = re.compile(r"[\w.-]+", re.ASCII)
 _ALPHABET = "abcdefghjkmnpqrstuvwxyz023456789"
 
@@ -75,6 +77,8 @@ class Ledger:
         try:
             migrate(self.db)
             self.host = _host_id(home, self.db)
+            self.used_marker = _used_marker(home, database_url) if database_url else None
+            """For a database: the file that tells this state folder's other ledgers when it was last written."""
         except BaseException:
             self.db.close()
             raise
@@ -96,6 +100,7 @@ class Ledger:
             if row is None:
                 raise UnknownIdError(f"There is no thread {thread!r}.", advice="To list them: interlock threads --all")
             tx = Tx(db, row)
+            self._mark_used(row)  # also now, in case this process dies just after the commit
             yield tx
             controlled = tx.controls != row["controls"]
             if controlled or (tx.last_event, tx.last_row) != (row["last_event"], row["last_row"]):
@@ -107,9 +112,15 @@ class Ledger:
                 db.run(sql, tx.run, tx.last_event, tx.last_row, tx.controls, tokens, stamp(), thread)
             if controlled and row["host"] != self.host:
                 db.announce(row["host"], thread)
+        self._mark_used(row)
         if controlled and row["host"] == self.host:
             wake(self.home, thread)
         self.on_commit(tx)
+
+    def _mark_used(self, thread: Row) -> None:
+        if self.used_marker and thread["host"] == self.host:
+            with suppress(OSError):
+                os.utime(self.used_marker, ns=(now := time.time_ns(), now))
 
     def relay_wake_ups(self) -> None:
         """Passes controls that were written on other hosts on to this host's owners and workers."""
@@ -125,7 +136,7 @@ def _open(home: Path, database_url: str | None) -> Database:
     if database_url is None:
         from .sqlite import Sqlite
 
-        return Sqlite(home / "ledger.db")
+        return Sqlite(home / SQLITE)
     if not database_url.startswith(("postgresql://", "postgres://")):
         raise UsageError(
             "INTERLOCK_DATABASE_URL is not a PostgreSQL URL. Set it to postgresql://USER:PASSWORD@HOST:5432/DATABASE, "
@@ -159,6 +170,18 @@ def _prepare(home: Path) -> None:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
             if set(os.listdir(home)) <= {"config.toml"}:  # a folder that holds other things is not ours to close
                 home.chmod(0o700)
+
+
+def _used_marker(home: Path, database_url: str) -> Path:
+    from hashlib import sha256
+
+    without_password = re.sub(r":[^:@/]*(?=@)|password=[^&]*", "", database_url)
+    path = home / LEDGERS / f"{sha256(os.fsencode(without_password)).hexdigest()[:24]}.used"
+    with _in_state_folder(home):
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            path.touch()
+    return path
 
 
 def _host_id(home: Path, db: Database) -> str:

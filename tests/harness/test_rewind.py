@@ -234,7 +234,7 @@ async def test_a_run_whose_snapshots_were_freed_can_only_leave_the_conversation(
     for dry_run in (True, False):
         with pytest.raises(UsageError, match="conversation-only"):
             await free.rewind("t", to=runs[1], dry_run=dry_run)
-    assert all(one.expired and not one.run.rewound for one in await free.runs("t"))
+    assert [(one.expired, one.run.rewound) for one in await free.runs("t")] == [(True, False)] * 2 + [(False, False)]
     await free.rewind("t", to=runs[1], conversation_only=True)
     assert tasks(await next_prompt(shop, free)) == "a"
 

@@ -143,3 +143,12 @@ async def test_a_store_whose_host_id_was_replaced_still_reaches_its_threads(shop
     async with shop.harness() as harness:
         await harness.undo("t")
     assert shop.read("a.conf") == OLD
+
+
+async def test_age_spares_each_workspaces_latest_changes(shop, free):
+    for _ in range(2):
+        age(free, await removed_noise(shop, free), 31)
+    await free.gc()
+    assert await expired(free) == [True, False]
+    await free.undo("t")
+    assert shop.exists("noise")
