@@ -6,17 +6,23 @@ import statistics
 import subprocess
 import tempfile
 import time
+import tracemalloc
 from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 
 from figures import Figure
 
+from interlock.domain.errors import AbortedError
 from interlock.workspace.blobs import Blobs
 from interlock.workspace.snapshots import Snapshots
 
 SIZES = (10_000, 100_000)
 FILES_PER_FOLDER = 20
-ROUNDS = 7
+ROUNDS = 11
+MB = 1_000_000
+LARGE_MB, SMALL_FILES = (50, 150, 150, 150, 200, 250), 500
+"""With small files of 100 KB, that is 1 GB of ignored data."""
 
 
 def measure() -> list[Figure]:
@@ -24,7 +30,77 @@ def measure() -> list[Figure]:
     for count in SIZES:
         with tempfile.TemporaryDirectory() as scratch:
             figures += _measure(Path(scratch), count)
-    return figures
+    with tempfile.TemporaryDirectory() as scratch:
+        return figures + _with_ignored_data(Path(scratch))
+
+
+def _with_ignored_data(scratch: Path) -> list[Figure]:
+    """Two equal source trees, of which one also has the data."""
+    files = {name: make_tree(scratch / name, SIZES[0]) for name in ("plain", "with data")}
+    data = scratch / "with data" / "data"
+    data.mkdir()
+    (data.parent / ".gitignore").write_text("data/\n")
+    for number in range(SMALL_FILES):
+        (data / f"result{number}").write_bytes(os.urandom(100_000))
+    for number, size in enumerate(LARGE_MB):
+        with (data / f"table{number}").open("wb") as file:
+            file.writelines(os.urandom(MB) for _ in range(size))
+    total = sum(path.stat().st_size for path in data.iterdir())
+    with closing(Blobs(scratch / "blobs")) as blobs:
+        plain, stopped, resumed = (
+            Snapshots(scratch / "snapshots", scratch / name, blobs) for name in ("plain", "with data", "with data")
+        )
+        asked: list[float] = []
+
+        def near_the_end() -> bool:
+            if stopped.progress.bytes > 0.9 * total:
+                asked.append(time.perf_counter())
+            return bool(asked)
+
+        began = time.perf_counter()
+        with suppress(AbortedError):
+            stopped.take(near_the_end)
+        stop_ms, first_ms = ((time.perf_counter() - moment) * 1000 for moment in (asked[0], began))
+        latest = {"plain": plain.take(), "with data": resumed.take()}
+        read_again = resumed.progress.bytes
+
+        def later(name: str, snapshots: Snapshots, number: int) -> float:
+            _change(files[name], number)
+            start, before = time.perf_counter(), latest[name]
+            latest[name] = snapshots.take()
+            if len(snapshots.compare(before, latest[name]).changes) != 3:
+                raise RuntimeError("The scan did not find the three changes.")
+            return (time.perf_counter() - start) * 1000
+
+        os.sync()
+        rounds = [(later("with data", resumed, number), later("plain", plain, number)) for number in range(ROUNDS)]
+        with_data, without = (statistics.median(side) for side in zip(*rounds, strict=True))
+        peaks = [_peak_mb(resumed, data / f"table{number}") for number in (len(LARGE_MB) - 1, 0)]
+        for one in (plain, stopped, resumed):
+            one.close()
+    return [
+        Figure("stopping the first snapshot of 1 GB of ignored data, against its time", stop_ms, first_ms, "ms", 0.05),
+        Figure("read after a stop at nine tenths, against all of the data", read_again / MB, total / MB, "MB", 0.75),
+        Figure("finding what a command changed, with that data and without", with_data, without, "ms", 1.25),
+        Figure(f"memory to save a file of {LARGE_MB[-1]} MB, and one of {LARGE_MB[0]}", peaks[0], peaks[1], "MB", 1.25),
+    ]
+
+
+def _peak_mb(snapshots: Snapshots, changed: Path) -> float:
+    with changed.open("r+b") as file:
+        file.writelines(os.urandom(MB) for _ in range(LARGE_MB[0]))
+    tracemalloc.start()
+    try:
+        snapshots.take()
+        return tracemalloc.get_traced_memory()[1] / MB
+    finally:
+        tracemalloc.stop()
+
+
+def _change(files: list[Path], number: int) -> None:
+    for path in random.Random(number).sample(files, 3):
+        with path.open("a") as file:
+            file.write(f"changed = {number}\n")
 
 
 def _measure(scratch: Path, count: int) -> list[Figure]:
@@ -57,9 +133,7 @@ def _measure(scratch: Path, count: int) -> list[Figure]:
     os.sync()
     rounds = []
     for number in range(ROUNDS):
-        for path in random.Random(number).sample(files, 3):
-            with path.open("a") as file:
-                file.write(f"changed = {number}\n")
+        _change(files, number)
         (our_ms, found), (their_ms, expected) = _timed(our_changes), _timed(their_changes)
         if found != expected or len(found) != 3:
             raise RuntimeError(f"The two sides found different changes: {found} and {expected}")
