@@ -28,6 +28,8 @@ class Checkout:
     """Empty before a branch's first."""
     branches: Sequence[str]
     """All that the repository has, so that a branch made later is known as new."""
+    calls: Sequence[str] = ()
+    """In a run's record, the calls that made their changes here. Empty means all of them."""
 
     def __str__(self) -> str:
         return f"branch {self.branch}" if self.branch else f"commit {self.commit[:7]}"

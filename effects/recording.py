@@ -7,7 +7,7 @@ it is attributed to the newest job and marked doubtful, since the user may have 
 import asyncio
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -95,11 +95,12 @@ class Recorder:
 
         return [FileStep(call, change, doubtful(change), diff(index, change)) for index, change in enumerate(made)]
 
-    async def note_checkouts(self, run: str, workspace: str, made: Sequence[Change]) -> None:
+    async def note_checkouts(self, run: str, workspace: str, by_call: Mapping[str, Sequence[Change]]) -> None:
         """Records the branch that these changes belong to, so that a revert on another one can be refused."""
+        made = [change for its in by_call.values() for change in its]
         if made and (now := await in_thread(lambda _: checkouts.holding(Path(workspace), (c.path for c in made)))):
             with self._thread.write() as tx:
-                runs.add_checkouts(tx, run, now, only=any(map(moves_head, made)))
+                runs.add_checkouts(tx, run, now, () if any(map(moves_head, made)) else list(by_call))
 
     def watches(self) -> list[Watch]:
         return changes.watches(self._thread.db, self._thread.id) if self._thread.facts().in_flight else []
@@ -154,7 +155,7 @@ class Recorder:
         if source.abandoned:  # a person may have named these files already, without seeing what happened to them since
             listed = {effect.path or effect.git_path for effect in effects.of_run(db, source.run)}
             found = [step for step in found if not (step.doubtful and step.change.path in listed)]
-        await self.note_checkouts(source.run, workspace, [step.change for step in found])
+        await self.note_checkouts(source.run, workspace, {source.call: [step.change for step in found]})
         with self._thread.write() as tx:
             effects.record(tx, source.run, found, at)
             runs.add_not_covered(tx, source.run, not_covered)

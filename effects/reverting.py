@@ -56,6 +56,11 @@ class _Choice:
     def files_stay(self) -> bool:
         return any(self.effects[path].path for path in self.left)
 
+    def changed_on(self, checkout: Checkout, paths: Sequence[str]) -> set[str]:
+        """All of them, unless the user switched branches in the middle of the run."""
+        calls = set(checkout.calls)
+        return {p for p in paths if not calls or p not in self.effects or calls.intersection(self.effects[p].calls)}
+
     def outcome(self, planned: Plan) -> Revert:
         def by_key(reasons: Mapping[str, str]) -> dict[str, str]:
             return {self.effects[path].key: why for path, why in reasons.items() if path in self.effects}
@@ -182,8 +187,10 @@ def _other_branch(root: Path, choice: _Choice, absent: set[str], heads: Mapping[
             made_on = filter(None, [checkouts.from_log(root, top, choice.made_at)])
         earlier = [was for was in made_on or () if was.top == top]
         if earlier and (now := heads.get(top) or checkouts.read(root, top)):
+            here = {path for was in earlier if was.branch == now.branch for path in choice.changed_on(was, its)}
             for was in earlier:
-                if checkouts.stayed_behind(root, was, now, set(its), absent.intersection(its)):
+                there = choice.changed_on(was, its) - (here if was.branch != now.branch else set())
+                if there and checkouts.stayed_behind(root, was, now, there, absent & there):
                     place = "" if top.partition("/")[0] in (".", "..") else f" in {top}"
                     return f"it was changed on {was}, and {now} is checked out{place}; switch back, and try again"
     return None
@@ -273,8 +280,8 @@ def finish(thread: OwnedThread, order: Order, written: Written, elsewhere: Rever
         effects.keep_undecided(tx, order.run)
         for state, notes in states:
             effects.set_states(tx, order.run, state, {paths.get(key, key): note for key, note in notes.items()})
-        if now:
-            runs.add_checkouts(tx, order.run, now, only=not order.named or any(map(git.moves_head, written.applied)))
+        if now and (not order.named or any(map(git.moves_head, written.applied))):
+            runs.add_checkouts(tx, order.run, now)
         reverts.finish(tx, order, written.applied, outcome)
         if told := _for_model(order, outcome, listed):
             inbox.notify(tx, told, run=order.run)

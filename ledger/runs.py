@@ -6,6 +6,7 @@ from other facts (see `status.py`), so that they cannot disagree with them.
 
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from ..domain.causes import Cause, CauseCode
 from ..domain.clock import stamp
@@ -206,11 +207,14 @@ def checkouts(db: Database, run: str) -> list[Checkout] | None:
     return None if stored is None else [Checkout(**values) for values in json.loads(stored)]
 
 
-def add_checkouts(tx: Tx, run: str, now: Sequence[Checkout], *, only: bool = False) -> None:
-    """`only` forgets the other branches of these working trees, for when Interlock itself has moved HEAD."""
-    was = checkouts(tx.db, run) or []
-    kept = [old for old in was if not any(old.top == new.top and (only or old.branch == new.branch) for new in now)]
-    tx.db.run("UPDATE runs SET checkouts = ? WHERE id = ?", json.dumps(plain([*kept, *now])), run)
+def add_checkouts(tx: Tx, run: str, now: Sequence[Checkout], calls: Sequence[str] = ()) -> None:
+    """Without `calls`, all of the run's changes in these working trees now belong there, as after it moved HEAD."""
+    stored = {(was.top, was.branch): was for was in checkouts(tx.db, run) or ()}
+    for new in now:
+        stored = {key: was for key, was in stored.items() if calls or was.top != new.top}
+        was = stored.get((new.top, new.branch))
+        stored[new.top, new.branch] = replace(new, calls=was.calls and [*was.calls, *calls] if was else calls)
+    tx.db.run("UPDATE runs SET checkouts = ? WHERE id = ?", json.dumps(plain(list(stored.values()))), run)
 
 
 def add_not_covered(tx: Tx, run: str, paths: Iterable[str]) -> None:

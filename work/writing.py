@@ -42,7 +42,7 @@ async def write_stage(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
     async with ctx.recorder.scanning:
         # What jobs have changed so far comes before these edits.
         await ctx.recorder.record_locked(ctx.recorder.watches())
-        await ctx.recorder.note_checkouts(run.id, run.workspace, [c for p in proposals.values() for c in p.changes])
+        await ctx.recorder.note_checkouts(run.id, run.workspace, {call: p.changes for call, p in proposals.items()})
         if not stage or not ctx.thread.dispatch(*stage):
             return
         with drafting.watched(ctx, lambda: ctx.thread.stopped(first.agent)) as stopped:

@@ -99,6 +99,18 @@ async def test_a_rollback_on_another_branch_plants_nothing(shop, harness):
     assert not shop.exists("only")
 
 
+async def test_after_a_switch_in_the_middle_of_a_run_each_file_goes_back_on_its_own_branch(shop, harness):
+    sh(shop.ws, FEATURE)
+    shop.model.will(calls(shell("rm only")), calls(edit("a.conf")), say("Done."))
+    waiting = await harness.approve((await harness.run("go", thread="t")).pending.id)
+    sh(shop.ws, LEAVE)
+    await harness.approve(waiting.pending.id)
+    assert (await harness.undo()).revert.blocked
+    assert (await harness.review(revert=["a.conf"])).revert.changed == ("a.conf",)
+    sh(shop.ws, "git switch -q feature")
+    assert (await harness.undo()).revert.changed == ("only",)
+
+
 @needs_overlays
 async def test_an_applied_draft_belongs_to_its_branch(shop, drafting):
     sh(shop.ws, FEATURE)
