@@ -14,6 +14,7 @@ import socket
 import struct
 import sys
 from contextlib import suppress
+from itertools import repeat
 
 LINUX = sys.platform == "linux" and os.environ.get("INTERLOCK_FALLBACK") != "1"
 HAS_PROC = LINUX and os.path.exists("/proc/self/stat")
@@ -27,6 +28,7 @@ _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 _PR_SET_CHILD_SUBREAPER = 36
 _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
+_STAT_BYTES, _STATS_AT_ONCE = 160, 128  # a `struct stat` has 128 or 144 bytes
 _COPYFILE_XATTR = 4
 _TERM_BIT = 1 << (signal.SIGTERM - 1)
 
@@ -292,6 +294,28 @@ def birth_time(path: bytes, status: os.stat_result) -> float | None:
         return getattr(status, "st_birthtime", None)
     seconds, nanoseconds = struct.unpack_from("qI", record, 80)
     return seconds + nanoseconds / 1e9 if struct.unpack_from("I", record)[0] & _STATX_BTIME and seconds else None
+
+
+class StatHasher:
+    """Hashes the raw stats of a folder's entries, without the cost of `os.lstat`'s objects. For one thread."""
+
+    def __init__(self) -> None:
+        self._fstatat = getattr(ctypes.CDLL(None), "fstatat", None) if LINUX else None
+        self._records = ctypes.create_string_buffer(_STAT_BYTES * (_STATS_AT_ONCE + 1))
+        self._places = [ctypes.byref(self._records, _STAT_BYTES * number) for number in range(_STATS_AT_ONCE)]
+        self._view = memoryview(self._records)
+
+    def hash(self, folder: int, names: list[bytes]) -> int | None:
+        """None if an entry is gone, or this system has no such call."""
+        if self._fstatat is None:
+            return None
+        found = 0
+        for start in range(0, len(names), _STATS_AT_ONCE):
+            some = names[start : start + _STATS_AT_ONCE]
+            if any(map(self._fstatat, repeat(folder), some, self._places, repeat(_AT_SYMLINK_NOFOLLOW))):
+                return None
+            found = hash((found, self._view[: _STAT_BYTES * len(some)].tobytes()))
+        return found
 
 
 def file_system_type(device: int) -> str | None:

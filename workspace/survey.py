@@ -49,13 +49,12 @@ class Listing:
     folders: list[tuple[str, Stat]]
     file_bytes: int
     settled_at: int
-    """Of its files."""
     ignore: bytes
     has_git: bool
     is_marked: bool
     """Its content shows that a tool made it: it is a virtual environment, or is tagged as a cache."""
-    ctimes: list[int] | None = None
-    """Set once every entry has been seen settled. From then on no entry can change and keep its ctime."""
+    hashed: tuple[bytes, int] | None = None
+    """Its names, joined by `/`, and the hash of their raw stats from just before `stats` were last found to hold."""
     ignored: tuple[_Rules, frozenset[str]] = ((), frozenset())
     """The rules that its folders were last matched against, and those that they ignore."""
 
@@ -115,6 +114,7 @@ class Survey:
         self._excluded = excluded
         self._stopped = stopped
         self._max_entries = self._room = self._folder_room = room
+        self._hasher = platform.StatHasher()
         self._began_at = time.time_ns()
         # The stat of each folder whose names cannot change without changing it.
         self._trusted_stats: dict[str, Stat] = {}
@@ -219,31 +219,27 @@ class Survey:
         except OSError:
             return None
         try:
-            if only is None and (known := self._unchanged(fd, path, expected, room)):
-                return known
+            # Nearly all of a scan's time goes into finding that a folder is as it was.
+            known, hashed = self._known.get(path), None
+            if known and only is None and self._known_trusted_stats.get(path) == expected and len(known.names) <= room:
+                names = known.hashed[0] if known.hashed else os.fsencode("/".join(known.names))
+                if (now := self._hasher.hash(fd, names.split(b"/") if names else [])) is not None:
+                    hashed = names, now
+                if hashed and hashed == known.hashed:
+                    self._trusted_stats[path] = expected
+                    return known
             found = os.fstat(fd)
             # Another mount, or no longer the folder that its parent listed (a symlink on the way, say).
             if found.st_dev != self._top.st_dev or found.st_ino != expected[4]:
                 return None
-            return self._read(fd, path, stat_of(found), room, only)
+            listing = self._read(fd, path, stat_of(found), room, only)
+            if hashed and known and listing.names == known.names:
+                listing.hashed = hashed
+            return listing
         except OSError:
             return None
         finally:
             os.close(fd)
-
-    def _unchanged(self, fd: int, path: str, own: Stat, room: int) -> Listing | None:
-        """The last listing, if ctimes alone show that it still holds. Nearly all of a scan's time is spent here."""
-        known, lstat = self._known.get(path), os.lstat
-        if not known or known.ctimes is None or self._known_trusted_stats.get(path) != own or len(known.names) > room:
-            return None
-        try:
-            for name, ctime in zip(known.names, known.ctimes, strict=True):
-                if lstat(name, dir_fd=fd).st_ctime_ns != ctime:
-                    return None
-        except FileNotFoundError:
-            return None
-        self._trusted_stats[path] = own
-        return known
 
     def _read(self, fd: int, path: str, own: Stat, room: int, names: list[str] | None) -> Listing:
         known = self._known.get(path)
@@ -258,13 +254,8 @@ class Survey:
         if path in self._excluded:
             names = [name for name in names if name not in self._excluded[path]]
         names, stats = _stats(fd, names)
-        if not (known and known.stats == stats and known.names == names):
-            known = self._new_listing(fd, path, names, stats)
-        if max([known.settled_at, *(settled_at(found) for _, found in known.folders)]) < self._began_at:
-            known.ctimes = [found[3] for found in known.stats]
-        return known
-
-    def _new_listing(self, fd: int, path: str, names: list[str], stats: list[Stat]) -> Listing:
+        if known and known.stats == stats and known.names == names:
+            return known
         folders = sorted((name, found) for name, found in zip(names, stats, strict=True) if stat.S_ISDIR(found[0]))
         others = [found for found in stats if not stat.S_ISDIR(found[0])]
         return Listing(

@@ -210,6 +210,20 @@ def test_new_and_removed_names_are_seen_in_a_folder_that_had_settled(rig):
     ]
 
 
+@pytest.mark.parametrize("name", ["1", "200", "300"])
+def test_a_change_is_seen_in_a_folder_that_several_scans_found_unchanged(rig, name):
+    rig.sh("mkdir d; cd d; seq 300 | xargs touch")
+    time.sleep(0.05)
+    for command in (
+        f"echo 1 > d/{name}",
+        f"chmod +x d/{name}",
+        f"touch -r d/{name} t; echo 2 > d/{name}; touch -r t d/{name}; rm t",
+    ):
+        for _ in range(3):
+            rig.snapshots.take()
+        assert paths(rig.call(command)) == [f"d/{name}"]
+
+
 def test_a_change_to_a_huge_file_is_seen(rig):
     rig.sh("truncate -s 10G huge")
     assert paths(rig.call(":")) == []
