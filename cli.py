@@ -55,8 +55,10 @@ def build(only: str | None = None) -> "typer.Typer":
 
 
 def main() -> None:
+    from .domain.settings import set_tracing
     from .terminal.failure import exit_code_of
 
+    set_tracing()
     args = sys.argv[1:]
     if args == ["--version"]:
         from . import __version__

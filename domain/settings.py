@@ -20,6 +20,10 @@ SECRET_VARIABLES = (
     *("INTERLOCK_EXTRA_HEADERS", "OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS"),
 )
 """Interlock's own secrets, which no command and no MCP server is given."""
+_TRACING_SWITCHES = ("LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING")
+"""The first overrides LangSmith's other switches. LangChain fails if the second is set while tracing is off."""
+_users_switches: dict[str, str | None] = {}
+"""What those were before `set_tracing` changed them. Commands and MCP servers get these values."""
 _MAX_FILE_BYTES = 1 << 20
 _OWN_BODY_FIELDS = {"model", "messages", "input", "system", "instructions", "tools", "stream"}
 
@@ -138,10 +142,19 @@ def without_secret_variables(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if name not in hidden}
 
 
+def set_tracing() -> None:
+    """Lets only `INTERLOCK_TRACE` turn LangSmith on for this process. Its own switches are for the user's programs."""
+    for name in _TRACING_SWITCHES:
+        _users_switches.setdefault(name, os.environ.pop(name, None))
+    is_on = os.environ.get("INTERLOCK_TRACE", "").strip().lower() in ("1", "true", "yes", "on")
+    os.environ[_TRACING_SWITCHES[0]] = "true" if is_on else "false"
+
+
 def load_settings(
     environment: Mapping[str, str] | None = None, *, home: str | Path | None = None, read_file: bool = True
 ) -> Settings:
-    env = dict(os.environ if environment is None else environment)
+    found = {**os.environ, **_users_switches} if environment is None else environment
+    env = {name: value for name, value in found.items() if value is not None}
 
     def given(name: str) -> str | None:
         return env.get(name, "").strip() or None

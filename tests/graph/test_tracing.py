@@ -1,8 +1,11 @@
 """What a tracer is given, which is what docs/langgraph.md says leaves the machine. This tracer keeps it in memory."""
 
+import threading
 from contextlib import contextmanager
 from contextvars import ContextVar
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
 from graph_kit import T, decide, task
 from kit import KEY, edit, shell
 from langchain_core.tracers.context import register_configure_hook
@@ -51,3 +54,37 @@ async def test_a_harness_traces_its_requests_but_no_message_and_no_result(shop, 
     sent = traced(tracer.traced_runs)
     assert "+timeout=30" in sent and "cat secret" in sent
     assert not any(text in sent for text in ("the task", "printed-text", "The answer.", KEY))
+
+
+@pytest.fixture
+def langsmith(shop):
+    """Stands in for LangSmith on loopback, with the user's own switches on. Gives the paths that were posted to."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", "2")
+            self.end_headers()
+            self.wfile.write(b"{}")
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            posted.append(self.path)
+            self.do_GET()
+
+    posted = []
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        shop.env |= {"LANGSMITH_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "LANGSMITH_API_KEY": "made-up"}
+        shop.env |= dict.fromkeys(("LANGSMITH_TRACING", "LANGCHAIN_TRACING_V2", "LANGCHAIN_TRACING"), "true")
+        yield posted
+        server.shutdown()
+
+
+@pytest.mark.parametrize("setting", ["", "1"])
+def test_only_interlocks_own_setting_traces_the_command_line(shop, langsmith, setting):
+    shop.env["INTERLOCK_TRACE"] = setting
+    shop.model.will(calls(shell("echo $LANGSMITH_TRACING,$LANGCHAIN_TRACING,$LANGSMITH_TRACING_V2.")), say("Done."))
+    shop.cli("run", "the task", "--approve", "all", cold=True)
+    assert bool(langsmith) is bool(setting)
+    assert "true,true,." in shop.model.results()[0]
