@@ -26,12 +26,8 @@ class Agents:
         if misplaced := [name for name in _NOT_FLAGS if name in flags]:
             raise UsageError(f"InterlockMiddleware takes no {misplaced[0]}. Give the model and tools to the agent.")
         config = make_config(workspace, model=ScriptedModel(), **flags)  # never asked: the agent has its own
-        if config.flags.approve is ApproveMode.DRAFT:
-            raise UsageError('InterlockMiddleware has no drafts. Use create_graph(workspace, approve="draft").')
         if config.flags.approve is ApproveMode.PLAN:
             raise UsageError("InterlockMiddleware has no plan mode. Use read_only=True.")
-        if config.settings.defaults.approve is ApproveMode.DRAFT and config.flags.approve is None:
-            config = replace(config, flags=replace(config.flags, approve=ApproveMode.ASK))
         self.config = replace(config, flags=replace(config.flags, needs=Program.MIDDLEWARE))
         self.prompt = f"{workspace_facts(Path(config.here()), config.flags)}\n\n{RESULTS}"
         self._open: dict[str, Agent] = {}
@@ -70,4 +66,7 @@ class Agents:
 
     async def _release_if_over(self, agent: Agent) -> None:
         if agent.is_ending and not agent.turns:
-            await self._open.pop(agent.caller.thread).session.close()
+            try:
+                agent.fail_if_unanswered()
+            finally:
+                await self._open.pop(agent.caller.thread).session.close()

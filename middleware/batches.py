@@ -18,9 +18,9 @@ from langgraph.errors import GraphInterrupt
 
 from ..domain.errors import CallError
 from ..domain.messages import ModelCall, Reply, Usage
-from ..domain.records import MAIN, Call
+from ..domain.records import APPLY_DRAFT, MAIN, Call
 from ..domain.states import CallState
-from ..domain.steps import Step
+from ..domain.steps import Facts, Step
 from ..harness.session import OWN_ID, Session, cause_of
 from ..ledger import calls, messages, requests, seen
 from ..ledger.store import random_id
@@ -157,7 +157,7 @@ class Batches:
             if not waiting:
                 return
             step = session.next_step()
-            if step is Step.APPROVE and not {call.id for call in thread.facts().stage} & dict(waiting).keys():
+            if step is Step.APPROVE and not _held_up(thread.facts()) & dict(waiting).keys():
                 raise GraphInterrupt(())  # the request is another task's to show
             # A task's interrupt is pending until it ends or raises another, so one task shows all the requests.
             showing = step is Step.APPROVE and requests.last_showing_task(thread.db, thread.id)
@@ -205,6 +205,12 @@ class Batches:
                 *({"type": "image", "base64": b, "mime_type": m} for b, m in encoded),
             ]
         return _tool_message(task, content, failed=call.state not in (CallState.DONE, CallState.RUNNING))
+
+
+def _held_up(facts: Facts) -> set[str]:
+    """The calls that wait for the pending approval. A draft's holds up the command that needs the draft applied."""
+    is_draft = facts.unanswered[0].tool == APPLY_DRAFT
+    return {call.id for call in (facts.unanswered[1:2] if is_draft else facts.stage)}
 
 
 def _json(task: Task) -> str:

@@ -1,11 +1,12 @@
 """The middleware's hooks. They run in the caller's thread or loop, and hand each step to the background loop."""
 
 import asyncio
+import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Coroutine, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest, hook_config
 from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
@@ -21,6 +22,9 @@ from . import history, tools
 from .agents import Agents
 from .callers import Callers
 from .turns import Turn
+
+if TYPE_CHECKING:
+    from .deep_agent import DeepFiles
 
 T = TypeVar("T")
 
@@ -41,10 +45,17 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any]):
         self._record = {record} if isinstance(record, str) else record
         self.tools = tools.offered(read_only=bool(self._agents.config.flags.read_only))
         self._own = {tool.name for tool in self.tools}
+        self._deep: DeepFiles | None = None
 
     @property
     def name(self) -> str:
         """By this name deepagents drops its own file and shell tools for these, also in its default sub-agent."""
+        if given := _deep_agent_arguments():
+            from .deep_agent import DeepFiles
+
+            self._deep = self._deep or DeepFiles(Path(self._agents.config.here()))
+            self._deep.add_agent(self, given)
+            self.state_schema = self._deep.in_state.state_schema
         return "FilesystemMiddleware"
 
     def status(self, thread: str) -> Status:
@@ -116,7 +127,7 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any]):
                 except GraphBubbleUp:
                     raise
                 except Exception as error:
-                    await wait(turn.fail(error))
+                    turn.note_error(error)
                     raise
                 if response and await wait(turn.after_model(response.result, added)):
                     return replace(response, result=[*added, *response.result])
@@ -125,9 +136,13 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any]):
         async def run(request: ToolCallRequest) -> Any:
             return handler(request)
 
+        if self._deep:
+            handler = self._deep.offloading(handler, is_async=False)
         return tools.run_blocking(self._tool_call(request, run, _block))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+        if self._deep:
+            handler = self._deep.offloading(handler, is_async=True)
         return await self._tool_call(request, handler, _await)
 
     def _is_ours(self, name: str) -> bool:
@@ -140,6 +155,8 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any]):
             if errors:
                 raise errors[0]
             reached = request.override(tool_call={**request.tool_call, "args": args})
+            if self._deep and (read := await self._deep.read(reached, is_async=wait is _await)):
+                return read
             try:
                 return await wait((await wait(turn.join(reached, self._is_ours))).result())
             except InterlockError as error:
@@ -147,6 +164,8 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any]):
                 raise
 
         errors: list[InterlockError] = []
+        if self._deep and isinstance(request.tool, tools.OwnTool):
+            request = self._deep.with_real_path(request)
         async with self._turn(wait) as turn:
             if isinstance(request.tool, tools.OwnTool):
                 token = tools.carry_out.set(carry_out)
@@ -172,15 +191,15 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any]):
 
     @hook_config(can_jump_to=["model"])
     def after_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return tools.run_blocking(self._finish(_block))
+        return tools.run_blocking(self._finish(state, _block))
 
     @hook_config(can_jump_to=["model"])
     async def aafter_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return await self._finish(_await)
+        return await self._finish(state, _await)
 
-    async def _finish(self, wait: Wait) -> dict[str, Any] | None:
+    async def _finish(self, state: Any, wait: Wait) -> dict[str, Any] | None:
         async with self._turn(wait) as turn:
-            return None if await wait(turn.finish()) else {"jump_to": "model"}
+            return None if await wait(turn.finish(state["messages"])) else {"jump_to": "model"}
 
     @asynccontextmanager
     async def _turn(self, wait: Wait) -> AsyncGenerator[Turn]:
@@ -193,6 +212,17 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any]):
             raise
         finally:
             await wait(self._agents.leave(turn, cause))
+
+
+def _deep_agent_arguments() -> dict[str, Any] | None:
+    """Those of the `create_deep_agent` that is running, if one is.
+
+    deepagents asks a middleware only for its name, and tells it nothing of the one that it replaces.
+    """
+    frame, wanted = inspect.currentframe(), ("deepagents.graph", "create_deep_agent")
+    while frame and (frame.f_globals.get("__name__"), frame.f_code.co_name) != wanted:
+        frame = frame.f_back
+    return frame.f_locals if frame else None
 
 
 async def _await(work: Coroutine[Any, Any, T]) -> T:

@@ -7,10 +7,10 @@ from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage
 
 from ..domain.causes import Cause, CauseCode
-from ..domain.messages import Reply
-from ..domain.records import MAIN
+from ..domain.messages import Reply, Usage
+from ..domain.records import APPLY_DRAFT, MAIN
 from ..domain.states import Aftermath, RunState
-from ..domain.steps import Step
+from ..domain.steps import Facts, Step
 from ..domain.tasks import in_thread
 from ..harness.conversation import answer_of
 from ..harness.inputs import MAX_TEXT
@@ -36,12 +36,20 @@ class Agent:
     run: str | None = None
     """The run that this invocation has worked on."""
     is_ending: bool = False
+    error: Cause | None = None
+    """Why the latest model request failed. Other middleware may yet retry it, so the run fails only at the end."""
 
     @staticmethod
     async def open(config: HarnessConfig, caller: Caller) -> "Agent":
         recorded = RecordedTools()
         session = await Session.open(replace(config, more_tools=recorded.tools), caller.thread)
         return Agent(caller, session, Batches(session, recorded))
+
+    def fail_if_unanswered(self) -> None:
+        if self.error and not self.session.is_over:
+            with self.session.thread.write() as tx:
+                lifecycle.fail(tx, self.run or "", self.error)
+            self.error = None
 
 
 class Turn:
@@ -111,6 +119,7 @@ class Turn:
         """False if a stop came first. The reply is then only evidence."""
         thread, reply = self.agent.session.thread, next(one for one in result if isinstance(one, AIMessage))
         said = Reply(thread.settings.masked(reply.text), usage=usage_of(reply))
+        self.agent.error = None
         with thread.write() as tx:
             in_time = messages.add_reply(tx, self.agent.run or "", MAIN, thread.generation, said)
             if in_time and told:
@@ -121,26 +130,39 @@ class Turn:
         thread = self.agent.session.thread
         await thread.until(thread.stopped)
 
-    async def fail(self, error: Exception) -> None:
-        thread = self.agent.session.thread
-        cause = Cause.of(CauseCode.MODEL_ERROR, thread.settings.masked(f"{type(error).__name__}: {error!s:.2000}"))
-        with thread.write() as tx:
-            if self._is_main:
-                lifecycle.fail(tx, self.agent.run or "", cause)
+    def note_error(self, error: Exception) -> None:
+        if self._is_main:
+            text = self.agent.session.thread.settings.masked(f"{type(error).__name__}: {error!s:.2000}")
+            self.agent.error = Cause.of(CauseCode.MODEL_ERROR, text)
 
     async def join(self, request: ToolCallRequest, is_ours: Callable[[str], bool]) -> Task:
-        self.agent.run = self.agent.session.thread.facts().thread.run
+        self.agent.run, self.agent.error = self.agent.session.thread.facts().thread.run, None
         return self.agent.batches.join(request, is_ours)
 
-    async def finish(self) -> bool:
-        """False if the model must be asked again, because a message, a job's end or a stop has come in."""
-        session = self.agent.session
+    async def finish(self, state: Sequence[BaseMessage]) -> bool:
+        """Puts a draft up for approval, and ends the run.
+
+        False if the model must be asked again, because a rejection, a message, a job's end or a stop has come in.
+        """
+        session, thread = self.agent.session, self.agent.session.thread
         if not self._is_main:
             return True
-        if session.next_step() is Step.FINISH:
-            await session.run_node(Step.FINISH)
-        facts = session.thread.facts()
-        if facts.active and not (facts.halted or facts.has_news):  # other middleware has ended the agent
-            with session.thread.write() as tx:
-                lifecycle.complete(tx, facts.run.id)
-        return not session.thread.facts().active and session.next_step() not in (Step.REVIEW, Step.NEXT_RUN)
+        self.agent.fail_if_unanswered()
+        if (facts := thread.facts()).active and not (facts.halted or facts.has_news or _offers_draft(facts)):
+            self._record_end(state)
+        while (step := session.next_step()) is Step.FINISH or _offers_draft(thread.facts()):
+            await session.run_node(step)
+        return not thread.facts().active and session.next_step() not in (Step.REVIEW, Step.NEXT_RUN)
+
+    def _record_end(self, state: Sequence[BaseMessage]) -> None:
+        """If other middleware or a tool has ended the agent, its last message stands in for the answer."""
+        thread = self.agent.session.thread
+        if thread.facts().awaits_reply:
+            with thread.write() as tx:
+                calls.skip_unstarted(tx, MAIN, "The agent has ended.")
+                said = Reply(thread.settings.masked(state[-1].text), usage=Usage(cost_usd=0))
+                messages.add_reply(tx, tx.run or "", MAIN, thread.generation, said)
+
+
+def _offers_draft(facts: Facts) -> bool:
+    return not facts.halted and any(call.tool == APPLY_DRAFT for call in facts.unanswered)

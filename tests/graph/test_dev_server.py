@@ -78,6 +78,8 @@ async def test_the_server_approves_rejects_cancels_reviews_and_reverts(shop, cli
 
     (action,) = await go(input=task())
     assert "+timeout=30" in action["description"] and "F821" in shop.model.results()[0] and not shop.exists("bad.py")
+    with pytest.raises(Exception, match="2 decisions for 1"):
+        await go("approve", "approve")
     assert (await go("approve"))[0]["args"]["path"] == "b.conf"
     assert (await go({"type": "reject", "message": "not b"}))[0]["name"] == "shell" and "not b" in shop.model.heard()
 

@@ -13,6 +13,8 @@ from langchain.agents.middleware import (
     AgentMiddleware,
     HumanInTheLoopMiddleware,
     ModelCallLimitMiddleware,
+    ModelFallbackMiddleware,
+    ModelRetryMiddleware,
     ToolRetryMiddleware,
     wrap_tool_call,
 )
@@ -161,6 +163,25 @@ def test_a_model_error_fails_the_run_and_none_tries_again(shop, agent_of):
     assert agent.guard.status("t").run.state == "failed" and answer(agent.invoke(None, T)) == "Done."
 
 
+@pytest.mark.parametrize("order", [1, -1], ids=["outside", "inside"])
+@pytest.mark.parametrize("kind", ["retry", "fallback"])
+def test_a_model_error_that_other_middleware_absorbs_leaves_one_run(shop, kind, order):
+    model, guard = chat_model(shop.env), InterlockMiddleware(shop.ws, settings=load_settings(shop.env), approve="edits")
+    other = ModelRetryMiddleware(initial_delay=0) if kind == "retry" else ModelFallbackMiddleware(model)
+    shop.model.will(calls(edit("a.conf")), Failure(500, "busy"), calls(edit("b.conf")), say("Done."))
+    create_agent(model, middleware=[other, guard][::order], checkpointer=InMemorySaver()).invoke(task(), T)
+    assert guard.status("t").run.state == "completed"
+    assert effects(guard.revert("t")) == {"a.conf": "reverted", "b.conf": "reverted"}
+
+
+def test_a_run_fails_when_the_retries_of_other_middleware_are_used_up(shop):
+    guard = InterlockMiddleware(shop.ws, settings=load_settings(shop.env))
+    middleware = [ModelRetryMiddleware(max_retries=1, initial_delay=0), guard]
+    shop.model.will(Failure(500, "busy"), Failure(500, "busy"))
+    create_agent(chat_model(shop.env), middleware=middleware, checkpointer=InMemorySaver()).invoke(task(), T)
+    assert guard.status("t").run.cause.code == "model_error"
+
+
 def test_the_thread_is_released_however_the_invocation_ends(shop, agent_of, stamp):
     shop.model.will(calls(call("stamp", name="x")), calls(call("list_files")), say("Done."))
     saver, asking = InMemorySaver(), [HumanInTheLoopMiddleware({"stamp": True})]
@@ -299,3 +320,33 @@ def test_a_secret_is_masked_in_the_result_of_the_agents_own_tool_too(shop, agent
     shop.model.will(calls(call("settings")), say("Done."))
     agent_of(tools=[settings]).invoke(task(), T)
     assert shop.model.results() == ["TOKEN=[secret]\n"]
+
+
+def test_a_draft_is_one_approval_when_the_agent_answers(shop, agent_of):
+    shop.model.will(calls(edit("a.conf")), say("One."), calls(edit("b.conf")), say("Both."))
+    agent = agent_of(approve="draft")
+    assert "+timeout=30" in shown(agent.invoke(task(), T))["action_requests"][0]["description"]
+    (action,) = shown(agent.invoke(decide({"type": "reject", "message": "b as well"}), T))["action_requests"]
+    assert "b as well" in shop.model.heard()
+    assert action["args"]["summary"].startswith("2 files")
+    assert shop.confs() == [OLD] * 3
+    assert answer(agent.invoke(decide("approve"), T)) == "Both."
+    assert shop.confs() == [NEW, NEW, OLD]
+    assert effects(agent.guard.revert("t")) == {"a.conf": "reverted", "b.conf": "reverted"}
+
+
+def test_a_command_that_leaves_the_draft_has_the_draft_approved_first(shop):
+    shop.model.will(calls(edit("a.conf"), shell("cp a.conf ../copy", escalate="to publish")), say("Done."))
+    agent = make("create_agent", shop.ws, shop.env, approve="draft")
+    assert shown(agent.invoke(task(), T))["action_requests"][0]["name"] == "apply_draft"
+    assert shown(agent.invoke(decide("approve"), T))["action_requests"][0]["name"] == "shell"
+    assert answer(agent.invoke(decide("approve"), T)) == "Done."
+    assert shop.read("../copy") == NEW
+
+
+def test_a_draft_is_offered_when_other_middleware_ends_the_agent(shop):
+    shop.model.will(calls(edit("a.conf")))
+    agent = make("create_agent", shop.ws, shop.env, approve="draft", middleware=[ModelCallLimitMiddleware(run_limit=1)])
+    agent.invoke(task(), T)
+    agent.invoke(decide("approve"), T)
+    assert shop.read("a.conf") == NEW
