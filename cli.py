@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import typer
 
-# command -> (its module in terminal/commands, whether it takes the flags of a run)
+# command -> (its module in ui/terminal/commands, whether it takes the flags of a run)
 _COMMANDS = {
     "chat": ("chat", True),
     **dict.fromkeys(("run", "approve", "reject", "answer", "resume"), ("driving", True)),
@@ -30,7 +30,7 @@ def build(only: str | None = None) -> "typer.Typer":
     """With `only`, loads that one command, which keeps it quick."""
     import typer
 
-    from .terminal.commands.flags import as_command
+    from .ui.terminal.commands.flags import as_command
 
     app = typer.Typer(
         add_completion=only is None,
@@ -49,14 +49,14 @@ def build(only: str | None = None) -> "typer.Typer":
     app.callback()(overview)
     for name, (module, drives) in _COMMANDS.items():
         if only in (None, name):
-            body = getattr(import_module(f".terminal.commands.{module}", __package__), name)
+            body = getattr(import_module(f".ui.terminal.commands.{module}", __package__), name)
             app.command(name)(as_command(body, drives=drives, move_threads=module in ("driving", "chat", "effects")))
     return app
 
 
 def main() -> None:
     from .domain.settings import set_tracing
-    from .terminal.failure import exit_code_of
+    from .ui.terminal.failure import exit_code_of
 
     set_tracing()
     args = sys.argv[1:]
@@ -104,7 +104,7 @@ def _with_thread_to_continue(args: list[str]) -> list[str]:
 
 def _dispatch(args: list[str]) -> object:
     if args[0] == "cancel":
-        from .terminal.fast_cancel import try_cancel
+        from .ui.terminal.fast_cancel import try_cancel
 
         if (code := try_cancel(args[1:])) is not None:
             return code

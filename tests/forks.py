@@ -117,7 +117,9 @@ def preload(*folders):
 
     loading.preload(Api.CHAT)
     for folder in folders:
-        for module in pkgutil.walk_packages([os.path.join(interlock.__path__[0], folder)], f"interlock.{folder}."):
+        for module in pkgutil.walk_packages(
+            [os.path.join(interlock.__path__[0], *folder.split("."))], f"interlock.{folder}."
+        ):
             if "postgres" not in module.name:
                 import_module(module.name)
     for name in _LOADED_LATE:
@@ -196,7 +198,7 @@ def _exit(code):
 
 
 if __name__ == "__main__":
-    preload("harness", "ledger", "terminal", "web", "editor")
+    preload("harness", "ledger", "ui")
     try:
         _run_as_main(_serve(socket.socket(fileno=int(sys.argv[1])))["args"])
     except SystemExit as leaving:

@@ -46,7 +46,7 @@ def preload(*, postgres: bool) -> None:
         for module in ("graph.postgres", "ledger.postgres"):
             import_module(f"interlock.{module}")
     cli.build("run")
-    forks.preload("harness", "ledger", "terminal")
+    forks.preload("harness", "ledger", "ui.terminal")
 
 
 class Nursery:

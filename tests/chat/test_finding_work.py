@@ -6,8 +6,8 @@ from kit import NEW, edit
 
 from interlock import call, calls, say
 from interlock.domain.clock import seconds_of, stamp
-from interlock.terminal.attention import LONG_RUN_S, Attention
-from interlock.terminal.screen import Screen
+from interlock.ui.terminal.attention import LONG_RUN_S, Attention
+from interlock.ui.terminal.screen import Screen
 
 
 async def two_threads(shop):

@@ -10,8 +10,8 @@ from PIL import Image
 
 from interlock import call, calls, say
 from interlock.domain.errors import UsageError
-from interlock.terminal.chat import project_commands
-from interlock.terminal.chat.mentions import attachments
+from interlock.ui.terminal.chat import project_commands
+from interlock.ui.terminal.chat.mentions import attachments
 from interlock.workspace.paths import Bounds
 
 

@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from interlock.terminal.chat.streams import Answer, Output
-from interlock.terminal.screen import plain_text
+from interlock.ui.terminal.chat.streams import Answer, Output
+from interlock.ui.terminal.screen import plain_text
 
 DOCUMENT = """# Title
 

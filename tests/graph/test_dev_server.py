@@ -38,7 +38,7 @@ async def client(shop):
         with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
             return True
 
-    folder = shutil.copytree(Path(__file__).parents[2] / "examples/server", shop.root / "server")
+    folder = shutil.copytree(Path(__file__).parents[2] / "docs/examples/server", shop.root / "server")
     (folder / "guarded.py").write_text(GUARDED)
     listed = json.loads((folder / "langgraph.json").read_text())
     listed["graphs"]["guarded"] = "./guarded.py:agent"

@@ -8,7 +8,7 @@ from kit import NEW, OLD, edit, effects, gate, job_that_writes, shell, until
 from interlock import calls, say
 from interlock.domain.errors import BusyError, SpentError
 from interlock.harness import internals
-from interlock.present.actions import open_actions
+from interlock.ui.present.actions import open_actions
 
 
 async def at_gate(shop, harness, *replies):

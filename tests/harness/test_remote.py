@@ -13,7 +13,7 @@ from PIL import Image
 
 from interlock import Operation, UsageError, call, calls, say, tool
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 TOOLS = EXAMPLES / "config_tools.py"
 ConfigService = runpy.run_path(str(EXAMPLES / "config_service.py"))["ConfigService"]
 

@@ -10,7 +10,7 @@ from kit import NEW, OLD, shell, wait_until
 from interlock import calls, say
 from interlock.effects import recording
 from interlock.harness import upkeep
-from interlock.present.effects import revert_sentences
+from interlock.ui.present.effects import revert_sentences
 from interlock.workspace import survey
 
 TAG = "echo 'Signature: 8a477f597d28d172789f06886806bc55' >"

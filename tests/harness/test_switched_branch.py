@@ -6,7 +6,7 @@ from git_rig import FIRST, GIT_ENV, sh
 from kit import NEW, OLD, edit, effects, shell
 
 from interlock import calls, say
-from interlock.present.effects import revert_sentences, state_word
+from interlock.ui.present.effects import revert_sentences, state_word
 
 ENV = "export " + " ".join(f"{name}={value}" for name, value in GIT_ENV.items())
 FEATURE = f"{FIRST}; git switch -qc feature; echo f > only; git add -A; git commit -qm feature"

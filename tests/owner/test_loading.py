@@ -7,9 +7,9 @@ import warnings
 import httpx2
 
 from interlock import say
-from interlock.web.app import build_app
-from interlock.web.partials import Partials
-from interlock.web.service import Service
+from interlock.ui.web.app import build_app
+from interlock.ui.web.partials import Partials
+from interlock.ui.web.service import Service
 
 RACE = """
 import asyncio, sys, threading, warnings

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from interlock.present.diffs import judged
+from interlock.ui.present.diffs import judged
 from interlock.workspace.diff import between
 
 

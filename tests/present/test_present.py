@@ -8,10 +8,10 @@ from kit import edit
 from interlock import Effect, Receipt, RunState, calls
 from interlock.domain.clock import seconds_of
 from interlock.domain.states import EffectChange, EffectState
-from interlock.present.actions import answer_in, next_actions, open_actions
-from interlock.present.diffs import parse_diff
-from interlock.present.effects import can_revert, remark
-from interlock.present.receipt import layers
+from interlock.ui.present.actions import answer_in, next_actions, open_actions
+from interlock.ui.present.diffs import parse_diff
+from interlock.ui.present.effects import can_revert, remark
+from interlock.ui.present.receipt import layers
 
 BEGAN, ENDED = "2026-01-05T10:00:00.120Z", "2026-01-05T10:00:00.131Z"
 ASKED = Receipt(BEGAN, None, None, survivors=(), late_results=0, not_covered=(), notes=(), abandoned=False)

@@ -11,8 +11,8 @@ from kit import OLD, edit, shell, states
 from interlock import Allow, UsageError
 from interlock.domain import needs
 from interlock.domain.settings import load_settings
-from interlock.terminal.choices import Approval, Choice, Chosen
-from interlock.terminal.views import request_lines
+from interlock.ui.terminal.choices import Approval, Choice, Chosen
+from interlock.ui.terminal.views import request_lines
 
 LENGTH = shell("echo ${#SHOP_TOKEN}", needs=["env:SHOP_TOKEN"])
 

@@ -4,9 +4,9 @@ import pytest
 
 from interlock.domain.errors import UsageError
 from interlock.domain.records import ProposedHunk
-from interlock.terminal.choices import Choice, choice_in
-from interlock.terminal.hunk_walk import Walk
-from interlock.terminal.picking import Pick, reason_in
+from interlock.ui.terminal.choices import Choice, choice_in
+from interlock.ui.terminal.hunk_walk import Walk
+from interlock.ui.terminal.picking import Pick, reason_in
 
 
 @pytest.mark.parametrize(

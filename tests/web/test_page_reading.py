@@ -7,7 +7,7 @@ from kit import NEW, edit, gate, shell, until
 from PIL import Image
 
 from interlock import call, calls, say
-from interlock.web.markdown import tree
+from interlock.ui.web.markdown import tree
 
 expect = pytest.importorskip("playwright.async_api", reason="Playwright is not installed").expect
 

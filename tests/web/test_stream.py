@@ -5,9 +5,9 @@ from contextlib import aclosing
 from kit import edit, gate, shell, until
 
 from interlock import calls, say
-from interlock.web.partials import Partials
-from interlock.web.service import Service
-from interlock.web.stream import event_stream
+from interlock.ui.web.partials import Partials
+from interlock.ui.web.service import Service
+from interlock.ui.web.stream import event_stream
 
 
 async def read(server, last_type, **headers):
@@ -83,7 +83,7 @@ async def test_a_stream_follows_another_process_and_ends_with_its_thread(shop, s
 
 
 async def test_a_silent_stream_sends_heartbeats_and_goes_on_after_them(shop, harness, monkeypatch):
-    monkeypatch.setattr("interlock.web.stream.HEARTBEAT_S", 0.01)
+    monkeypatch.setattr("interlock.ui.web.stream.HEARTBEAT_S", 0.01)
     shop.model.will(calls(edit("a.conf")))
     last = (await harness.run("go", thread="t")).last_event
     async with aclosing(event_stream(Service(harness, Partials(), print), "t", last)) as stream:

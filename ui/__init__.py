@@ -1,0 +1,1 @@
+"""The front ends, which show events and send controls, and what they say."""

@@ -1,0 +1,37 @@
+"""The slash commands that leave the thread."""
+
+from functools import partial
+
+from .....domain.errors import UsageError
+from ...going_back import Turn
+from .. import holding, thread_list
+from ..conversation import Conversation
+
+
+async def new(chat: Conversation, _: str) -> None:
+    chat.refuse_if_working("/new")
+    await holding.start_new_thread(chat)
+
+
+async def clear(chat: Conversation, _: str) -> None:
+    chat.refuse_if_working("/clear")
+    await holding.start_new_thread(chat, clear=True)
+
+
+async def pick(chat: Conversation, words: str) -> None:
+    async def open_one(name: str) -> Turn:
+        chat.refuse_if_working("/threads")
+        await holding.open_thread(chat, name)
+        return Turn([])
+
+    chat.refuse_if_working("/threads")
+    if not (found := await thread_list.pickable(chat.harness, words, chat.thread)):
+        raise UsageError(f"This folder has no other thread{' with those words' * bool(words)}.")
+    answers = {str(number): partial(open_one, one.thread) for number, one in enumerate(found, 1)}
+    await chat.report(
+        Turn(thread_list.numbered(found), prompt="Open which thread?", answers=answers, declined="Staying here.")
+    )
+
+
+async def leave(chat: Conversation, _: str) -> None:
+    chat.leave()

@@ -1,0 +1,114 @@
+"""The commands that only read."""
+
+from collections.abc import Iterator
+from contextlib import aclosing
+from typing import Annotated
+
+import typer
+
+from ....domain.events import Event
+from ....harness.inputs import LAST
+from ...present.effects import is_folded
+from .. import views
+from ..invocation import Invocation
+from ..narration import record, whole_output
+from ..screen import Line
+from .flags import Thread, thread_argument
+
+
+async def status(invocation: Invocation, thread: Thread = LAST) -> int:
+    """Show a thread's latest run, and what it waits for."""
+    async with invocation.harness() as harness:
+        found = await harness.status(thread)
+        default = await invocation.mode_after_plan(harness, found)
+    invocation.report(found, views.status_lines(found, default=default))
+    return 0
+
+
+async def threads(
+    invocation: Invocation,
+    everywhere: Annotated[bool, typer.Option("--all", help="Those of every workspace.")] = False,
+    limit: Annotated[int, typer.Option(metavar="N", help="How many.")] = 20,
+) -> int:
+    """List this workspace's threads, the latest first."""
+    async with invocation.harness() as harness:
+        found = await harness.threads(everywhere=everywhere, limit=limit)
+        shown = {one.thread for one in found}
+        older = [] if invocation.as_json else [one for one in await harness.waiting() if one.thread not in shown]
+    width = max((len(one.thread) for one in (*found, *older)), default=0)
+    lines = [views.thread_line(one, width, with_workspace=everywhere) for one in found]
+    if older:
+        lines += [[("dim", "Older, and still waiting:")]]
+        lines += [views.thread_line(one, width, with_workspace=everywhere) for one in older]
+    invocation.report(
+        [one.to_json() for one in found], lines or [["No threads here. Try --all, or: interlock run TASK"]]
+    )
+    return 0
+
+
+def _logged(event: Event) -> Iterator[Line]:
+    return ([("dim", f"{event.at[11:19]} "), *line] for line in record(event))
+
+
+async def log(
+    invocation: Invocation,
+    thread: Thread = LAST,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on as events come; with --json, one a line.")
+    ] = False,
+) -> int:
+    """Show all that has happened in a thread."""
+    async with invocation.harness() as harness:
+        if not follow:
+            found = await harness.log(thread)
+            invocation.report(
+                [event.to_json() for event in found], (line for event in found for line in _logged(event))
+            )
+            return 0
+        async with aclosing(harness.events(thread)) as stream:
+            async for event in stream:
+                invocation.report(event.to_json(), _logged(event))
+                if invocation.out.closed:
+                    break
+    return 0
+
+
+async def diff(invocation: Invocation, thread: Thread = LAST) -> int:
+    """Show what the latest run changed, and what it proposes."""
+    async with invocation.harness() as harness:
+        found = await harness.diff(thread)
+    shown = [effect for effect in found.effects if effect.path and effect.diff and not is_folded(effect)]
+    lines = [line for effect in shown for line in views.diff_lines(effect.diff or "")]
+    complete = {effect.id for effect in shown if effect.state in ("kept", "undecided")}
+    lines += views.effect_lines([effect for effect in found.effects if effect.id not in complete])
+    lines += [
+        line for effect in found.effects if effect.title and effect.diff for line in views.diff_lines(effect.diff)
+    ]
+    lines += [*views.not_covered_lines(found.run), *views.draft_lines(found)]
+    if found.pending:
+        lines += views.request_lines(found.pending)
+    invocation.report(found, lines or [["The latest run has changed nothing."]])
+    return 0
+
+
+async def ps(
+    invocation: Invocation,
+    thread: Annotated[str | None, thread_argument("Default: every thread.")] = None,
+) -> int:
+    """List the calls in flight, and the jobs."""
+    async with invocation.harness(urgent=True) as harness:
+        found = await harness.ps(thread)
+    lines: list[Line] = [[*views.call_line(call), ("dim", f"  in {call.thread}")] for call in found]
+    invocation.report([call.to_json() for call in found], lines or [["Nothing is in flight."]])
+    return 0
+
+
+async def output(
+    invocation: Invocation,
+    call: Annotated[str, typer.Argument(metavar="CALL", help="A call's id, from `interlock status`.")],
+) -> int:
+    """Show all that a command has printed."""
+    async with invocation.harness() as harness:
+        text = await whole_output(harness, call)
+    invocation.report({"call": call, "output": text}, [[text]])
+    return 0
