@@ -50,7 +50,7 @@ async def _carry_out(ctx: Context, order: Order) -> None:
             )
         steps, done = order.steps or (), Written()
         write = partial(undoing.write, Path(workspace), blobs, steps, done, after_crash=after_crash)
-        with progress.reported(thread, lambda: f"Reverting: {len(done.applied):,} of {len(steps):,} changes."):
+        with progress.reported(thread, lambda: f"Reverting: {len(done.applied):,} paths so far."):
             await ctx.in_flight.change_files("a revert", write)
         now = await start_thread(lambda: checkouts.holding(Path(workspace), (change.path for change in done.applied)))
     finally:

@@ -1,22 +1,25 @@
 """The environment that commands get: the owner's, less its secrets, and with nothing that waits for a person."""
 
+import re
 from collections.abc import Collection, Mapping
 
-from ..domain.secrets import is_harmless_variable
+from ..domain.secrets import is_harmless_variable, without_credentials
 from ..domain.settings import SECRET_VARIABLES, without_secret_variables
 
 _SHORTEST_SECRET = 8
+_NAMES_AN_INDEX = re.compile(r"(?i)^(PIP|UV|NPM_CONFIG|YARN)_\w*(INDEX|INDEX_URL|REGISTRY)$|^GOPROXY$")
 _LEAD_OUTSIDE = (
     "SSH_AUTH_SOCK",
     "GPG_AGENT_INFO",
     "DISPLAY",
     "WAYLAND_DISPLAY",
     "GIT_CONFIG_GLOBAL",
+    "GIT_CONFIG_COUNT",
     "BASH_ENV",
     "TMP",
     "TEMP",
 )
-"""They name sockets and files that a sandboxed command does not have."""
+"""They name sockets, files and variables that a sandboxed command does not have."""
 
 UNATTENDED = {
     **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "GH_PAGER", "SYSTEMD_PAGER", "PSQL_PAGER"), "cat"),
@@ -47,6 +50,8 @@ def without_secrets(environment: Mapping[str, str], secrets: Collection[str]) ->
 
 def for_sandbox(environment: Mapping[str, str]) -> dict[str, str]:
     """The variables that a sandboxed command gets without a grant."""
-    kept = {name: value for name, value in environment.items() if is_harmless_variable(name, value)}
+    # Without its index's address, a package manager would take a private package's name to the public index.
+    indexes = {name: without_credentials(value) for name, value in environment.items() if _NAMES_AN_INDEX.search(name)}
+    kept = {name: value for name, value in {**environment, **indexes}.items() if is_harmless_variable(name, value)}
     # Links cannot cross from a cache to the project, which are separate mounts, and uv would warn of that.
     return {name: kept[name] for name in kept if name not in _LEAD_OUTSIDE} | {"TMPDIR": "/tmp", "UV_LINK_MODE": "copy"}

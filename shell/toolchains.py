@@ -36,6 +36,7 @@ _SETTINGS = (
     ".npmrc", ".yarnrc", ".yarnrc.yml", ".config/pnpm/rc", ".config/pip/pip.conf", ".pip/pip.conf",
     ".config/uv/uv.toml", ".config/go/env", ".config/mise/config.toml", ".tool-versions", ".condarc",
 )  # fmt: skip
+_SETTINGS_VARIABLE = re.compile(r"(?i)(PIP|UV)_CONFIG_FILE|PIP_CONSTRAINT|NPM_CONFIG_(USER|GLOBAL)CONFIG")
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin", ".bin")
 _SIGNS_OF_A_TOOLCHAIN = ("lib", "lib64", "libexec", "share", "include", "pyvenv.cfg")
 _SIGNS_OF_AN_INSTALLED_CLONE = ("libexec", "shims", "versions", "bin/cache")
@@ -127,7 +128,8 @@ def find(environment: Mapping[str, str], areas: Sequence[Path], interpreters: It
     found.shown = [path for path in sorted(finder.wanted) if finder.wanted.keys().isdisjoint(path.parents)]
     for path, cache in finder.wanted.items():
         found.hidden += _credentials_in(path, 1 if cache else _DEPTH)
-    for path in (in_home(environment, name) for name in _SETTINGS):
+    named = [Path(value) for name, value in environment.items() if _SETTINGS_VARIABLE.fullmatch(name)]
+    for path in (*(in_home(environment, name) for name in _SETTINGS), *filter(Path.is_absolute, named)):
         if text := read_settings(path):
             found.settings[path] = secrets.without_credentials(text)
     # pnpm would put a new store into the project, since it cannot link from another mount.

@@ -126,6 +126,14 @@ async def test_a_tools_settings_in_the_home_folder_come_without_their_login(shop
     assert output((await told(shop, "cat ~/.npmrc"))[0]) == "registry=https://packages.invalid/"
 
 
+async def test_settings_that_variables_give_come_without_their_login_and_do_not_break_git(shop):
+    shop.write("../user/work/uv.toml", f'index-url = "https://me:{SECRET}@packages.invalid/"\n')
+    shop.env |= {"UV_CONFIG_FILE": f"{shop.user}/work/uv.toml", "PIP_INDEX_URL": f"https://me:{SECRET}@pip.invalid/"}
+    shop.env |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*"}
+    (result,) = await told(shop, "git init -q /tmp/new && cat $UV_CONFIG_FILE && echo $PIP_INDEX_URL")
+    assert output(result).split("\n") == ['index-url = "https://packages.invalid/"', "https://pip.invalid/"]
+
+
 async def test_a_link_that_a_command_plants_in_its_home_folder_is_not_followed(shop):
     shop.write("../user/.npmrc", "fund=false\n")
     await told(shop, f"ln -sf '{shop.ws}/a.conf' ~/.npmrc; rm -r ~/.config; ln -s '{shop.ws}' ~/.config")
