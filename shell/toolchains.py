@@ -48,7 +48,9 @@ _ONLY_CODE = frozenset(
 )
 _EDITABLE_PLACE = re.compile(r"(?m)^(/.+)$|: '(/[^']+)'")
 """A line of a `.pth` file, or a value in the table of setuptools' finder."""
-_MAX_EDITABLE = 50
+_STARTED_PROGRAM = re.compile(r"""(?m)(?:\A#! ?|^[ \t]*(?:exec +)?["']?)(\$HOME|\$\{HOME\}|~)?"?(/[^\s"']+)""")
+"""A script's interpreter, or a program that one of its lines starts by its full path."""
+_MAX_EDITABLE, _WRAPPER_BYTES = 50, 2048
 _DEPTH, _MAX_LOOKED_AT, _MAX_LINKS, _MAX_SETTINGS_BYTES = 3, 2000, 40, 1 << 20
 
 
@@ -144,6 +146,7 @@ class _Finder:
     def __init__(self, environment: Mapping[str, str], areas: Sequence[Path]) -> None:
         self._areas = tuple(f"{area}/" for area in areas)
         self.found, self.wanted = Toolchains(), dict[Path, bool]()
+        self._home = home_of(environment)
         homes = {Path(os.path.realpath(home)) for home in (home_of(environment), Path.home())}
         bases = [home / name for home in homes for name in (".local", ".local/state", *_BASES.values())]
         bases += [Path(os.path.realpath(in_home(environment, name))) for name in _BASES.values()]
@@ -174,20 +177,21 @@ class _Finder:
                 if self._is_unseen(os.readlink(entry)) if entry.is_symlink() and not unseen else unseen:
                     self.add_program(Path(entry.path))
 
-    def add_program(self, path: Path, *, with_interpreter: bool = True) -> None:
+    def add_program(self, path: Path, *, with_started: bool = True) -> None:
         if not (os.path.isfile(path) and os.access(path, os.X_OK)):
             return
         links: dict[Path, str] = {}
-        real = followed(path, links) if path.is_symlink() or not with_interpreter else path
+        real = followed(path, links) if path.is_symlink() or not with_started else path
         self.found.links |= links
         # A virtual environment's python is a link, and its packages are beside that link.
         for place in (real, *(link for link in links if link.parent.name in _PROGRAM_FOLDERS)):
             if self._is_unseen(place) and self.wanted.keys().isdisjoint(place.parents):
                 self.add(self._toolchain_of(place.parent) or place)
         with suppress(OSError), real.open("rb") as file:
-            words = os.fsdecode(file.readline(512)).split()
-            if with_interpreter and words and words[0].startswith("#!/") and self._is_unseen(words[0][2:]):
-                self.add_program(Path(words[0][2:]), with_interpreter=False)
+            if with_started and (start := file.read(_WRAPPER_BYTES)).startswith(b"#!"):
+                for at_home, rest in _STARTED_PROGRAM.findall(os.fsdecode(start)):
+                    if self._is_unseen(started := f"{self._home if at_home else ''}{rest}"):
+                        self.add_program(Path(started), with_started=False)
 
     def _toolchain_of(self, folder: Path) -> Path | None:
         """The folder that holds all that a program in `folder` needs. None if that may hold the user's own files."""
@@ -201,7 +205,8 @@ class _Finder:
         ):  # dotfiles or another project, unless it was installed by cloning, as pyenv is
             is_installed = any(os.path.lexists(top / name) for name in _SIGNS_OF_AN_INSTALLED_CLONE)
             return top if is_installed or (is_a_tools and (top / "lib").is_dir()) else None
-        return top if is_a_tools or has_parts else None
+        is_named_for_it = top != folder and os.path.isfile(folder / re.split(r"[-_]v?\d", top.name)[0])
+        return top if is_a_tools or has_parts or is_named_for_it else None
 
 
 def _editable_code(environment: Path) -> Iterator[Path]:

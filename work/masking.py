@@ -58,11 +58,12 @@ class KnownSecrets:
         files += _files_in(sandbox.granted)
         try:
             if not self._too_large:
-                files += [*_files_in(sandbox.secret_files(stopped)), *sandbox.tracked_secret_files]
+                files += [*_files_in(sandbox.secret_files(stopped)), *sandbox.visible_secret_files]
             if layer:
                 if not self._drafted or self._drafted.root != layer:
                     self._drafted = SecretFiles(layer, ctx.settings.home)
-                files += self._drafted.find(stopped).untracked
+                drafted = self._drafted.find(stopped)
+                files += [*drafted.untracked, *drafted.visible]
         except CallError:
             self._too_large = True
             files += Path(run.workspace).glob(".env*")

@@ -68,7 +68,7 @@ class ThreadSandbox:
         self._settings, self._environment, self.workspace = settings, settings.command_environment, workspace
         self.sandbox = Sandbox(folder_of(settings.home, thread), settings.home, self._environment, workspace)
         self._finder, self._preparing = SecretFiles(workspace, settings.home), threading.Lock()
-        self.tracked_secret_files: list[Path] = []
+        self.visible_secret_files: list[Path] = []
         self.git_folders: list[Path] = []
         """Both as of the latest `secret_files`."""
         self._covered: set[Path] = set()
@@ -134,7 +134,7 @@ class ThreadSandbox:
         named = [value for name, value in self._environment.items() if secrets.names_a_secret(name)]
         keys = [Path(os.path.realpath(value)) for value in named if os.path.isabs(value) and os.path.isfile(value)]
         found = self._finder.find(stopped)
-        self.tracked_secret_files, self.git_folders = found.tracked, layout.git_folders(found.git_folders)
+        self.visible_secret_files, self.git_folders = found.visible, layout.git_folders(found.git_folders)
         return [*found.untracked, *keys, *self._settings.hidden_paths(self.workspace)]
 
     def warm(self, stopped: Callable[[], bool]) -> None:

@@ -25,6 +25,9 @@ _MAY_BE_SECRET = re.compile(
     re.IGNORECASE,
 )
 """Every name that may hold secrets matches this too, which is much quicker to try."""
+_MAY_BE_A_KEY = re.compile(r"\.?[^.]+|.*\.(txt|priv|private|rsa|ec|asc|crt|cer|bak|old|orig)", re.IGNORECASE)
+_KEY_BYTES, _MOST_OPENED = range(100, 20_000), 200
+"""A folder with more small files of such names holds data, and they are not opened."""
 
 
 @dataclass(slots=True)
@@ -34,6 +37,8 @@ class _Folder:
     folders: list[str]
     files: list[str]
     """Those whose names suggest secrets."""
+    keys: list[str]
+    """Private keys under ordinary names."""
     is_repository: bool
 
 
@@ -42,8 +47,8 @@ class Found:
     """Real, absolute paths."""
 
     untracked: list[Path]
-    tracked: list[Path]
-    """Git's objects hold these, so they cannot be hidden."""
+    visible: list[Path]
+    """Only masked: the tracked ones, which git's objects hold, and private keys under ordinary names."""
     git_folders: list[Path]
     """Those of the repository, its submodules and the clones inside it. Their settings may hold logins."""
 
@@ -67,8 +72,9 @@ class SecretFiles:
             if stopped():
                 raise AbortedError
             tracked = self._tracked(secret, repositories)
+            found.visible.extend(Path(key) for folder in self._folders.values() for key in folder.keys)
         for path in sorted(secret):
-            (found.tracked if path in tracked else found.untracked).append(Path(path))
+            (found.visible if path in tracked else found.untracked).append(Path(path))
         found.git_folders.extend(filter(None, map(git_folder, map(Path, dict.fromkeys(repositories)))))
         return found
 
@@ -100,7 +106,10 @@ class SecretFiles:
     def _list(self, path: str, found: Stat | None) -> tuple[_Folder, int]:
         with os.scandir(path) as scan:
             entries = list(scan)
-        folder, all_secret = _Folder(found, [], [], False), secrets.holds_secrets(f"{path[len(str(self.root)) :]}/x")
+        folder, all_secret = (
+            _Folder(found, [], [], [], False),
+            secrets.holds_secrets(f"{path[len(str(self.root)) :]}/x"),
+        )
         for entry in entries:
             folder.is_repository |= entry.name == ".git"
             if entry.is_dir(follow_symlinks=False):
@@ -110,6 +119,9 @@ class SecretFiles:
                 inside = entry.path[len(str(self.root)) :]
                 if secrets.holds_secrets(inside) or secrets.is_judged_by_content(inside):
                     folder.files.append(entry.path)
+        plain = [one for one in entries if _MAY_BE_A_KEY.fullmatch(one.name) and one.is_file(follow_symlinks=False)]
+        if len(plain) <= _MOST_OPENED:
+            folder.keys += (entry.path for entry in plain if _is_private_key(entry))
         return folder, len(entries)
 
     def _is_secret(self, path: str, name: str) -> bool:
@@ -153,3 +165,11 @@ class SecretFiles:
                     )
                 return self._indexes[top][1]
         return frozenset()
+
+
+def _is_private_key(entry: os.DirEntry[str]) -> bool:
+    with suppress(OSError):
+        if entry.stat(follow_symlinks=False).st_size in _KEY_BYTES:
+            with open_regular(entry.path) as file:
+                return secrets.holds_private_key(file.read(_KEY_BYTES.stop).decode("latin-1"))
+    return False

@@ -170,6 +170,11 @@ async def test_a_sub_agent_and_a_summary_get_masks_too(shop):
     assert SECRET not in str(shop.model.requests)
 
 
+async def test_a_line_from_the_middle_of_a_key_under_an_ordinary_name_is_masked(shop):
+    shop.write("deploy/server", PEM)
+    assert (await run(shop, f"grep -rF {BODY[2][:6]} deploy"))[0].endswith("deploy/server:[secret]\n")
+
+
 async def test_typed_words_stay_and_an_attached_file_is_masked(shop):
     shop.write(".env", f"TOKEN={SECRET}\n")
     shop.model.will(say("Done."))
