@@ -204,12 +204,14 @@ async def test_the_message_box_rejects_or_answers_and_the_history_is_in_order(sh
     server = serve()
     await server.request()
     page = await visit(server, "t")
+    await page.get_by_label("Reason").fill("typed on the card")
     for how, text in (("reject", "not that one"), ("answer", "the second")):
         await expect(page.get_by_label("How to send it")).to_have_value(how)
         await write(page, text)
         await send(page)
     await expect(page.locator(".ending .badge")).to_have_text("completed")
     rejected, answered = shop.model.results()
+    assert "typed on the card" in rejected
     assert "not that one" in rejected and "the second" in answered and shop.confs() == [OLD] * 3
     told = await page.locator(".log").inner_text()
     places = [told.rindex(text) for text in ("a.conf", "You rejected", "Which file?", "the second", "Done.")]

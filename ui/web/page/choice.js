@@ -38,6 +38,16 @@ export function keptChoice({ run, calls }, thread) {
   };
 }
 
+/** Gives `reject` the reason that was typed on the card, for a rejection from the message box. */
+export async function withCardsReason(thread, reject) {
+  const stored = recall(keyOf(thread));
+  remember(keyOf(thread), null);
+  await reject(stored?.sent ? "" : stored?.reason).catch((error) => {
+    remember(keyOf(thread), stored);
+    throw error;
+  });
+}
+
 /** Once its run is over, forgets the choice, and returns the reason if that was never sent. */
 export function unsentReason(thread, { run }, over) {
   const stored = recall(keyOf(thread));

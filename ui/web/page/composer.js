@@ -1,5 +1,6 @@
 // The box for the next task, or for a message to a busy thread, and the messages that are not yet delivered.
 import { action, warn } from "./actions.js";
+import { withCardsReason } from "./choice.js";
 import { h, isSubmit, put, SUBMIT_KEYS, slot } from "./dom.js";
 import { attachments } from "./images.js";
 import { toSend } from "./modes.js";
@@ -145,7 +146,10 @@ export function composer(thread) {
     if (how === "edit") return thread.send(`${thread.path}/messages/${about}/edit`, { text });
     if (images.any())
       throw new Error("Images go only with a new task. Send this once the run has ended, or remove them.");
-    if (how === "reject") return thread.send(`/requests/${about}/reject`, { reason: text });
+    if (how === "reject")
+      return withCardsReason(thread, (typed) =>
+        thread.send(`/requests/${about}/reject`, { reason: joined(typed, text) }),
+      );
     if (how === "answer") return thread.send(`/requests/${about}/answer`, { text });
     return message(text, how === "now" ? { mode: "steer", now: true, run: about } : { mode: how, run: about });
   }
