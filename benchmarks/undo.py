@@ -1,4 +1,4 @@
-"""Undo of many files against git, and what it costs a step to watch a repository."""
+"""Undoing many files and approving a draft of them, against git, and what it costs a step to watch a repository."""
 
 import os
 import statistics
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import cycle
 
 from figures import Figure
-from rig import Rig, medians, rig, timed, wait_for
+from rig import Rig, medians, rig, support, timed, wait_for
 from snapshots import make_tree
 from steps import steps_ms
 
@@ -21,6 +21,12 @@ _COMMIT = "git init -q; git add -A; git -c user.name=b -c user.email=b -c gc.aut
 
 def _sh(place: Rig, command: str) -> str:
     return subprocess.check_output(["sh", "-ec", command], cwd=place.ws, env=place.env | _GIT, text=True)
+
+
+def _finish(place: Rig, *args: str) -> None:
+    with place.spawn(*args) as process:
+        if process.wait():
+            raise RuntimeError(f"{args[0]} ended with {process.returncode}")
 
 
 def _restoring(place: Rig, change: Callable[[], object], restore: Callable[[], object]) -> float:
@@ -50,9 +56,7 @@ def _undo_ms(count: int, rounds: int) -> list[float]:
                 undoing.kill()
 
         def undo() -> None:
-            with place.spawn("undo", "t") as undoing:
-                if undoing.wait():
-                    raise RuntimeError(f"undo ended with {undoing.returncode}")
+            _finish(place, "undo", "t")
 
         measures = [
             lambda: _restoring(place, run, undo),
@@ -60,6 +64,32 @@ def _undo_ms(count: int, rounds: int) -> list[float]:
             lambda: _restoring(place, lambda: _sh(place, CHANGE_ALL), lambda: _sh(place, "git reset -q --hard; sync")),
         ]
         return medians(measures if count == FEW else measures[:2], rounds, warm_up=False)
+
+
+def _approval_ms(count: int, rounds: int) -> float:
+    with rig() as place:
+        make_tree(place.ws, count)
+
+        def approve() -> float:
+            place.model.will(calls(call("shell", command=CHANGE_ALL)), say("Done."))
+            with place.spawn("run", "go", "--thread", "t", "--approve", "draft"):
+                pass
+            request = place.cli("status", "t")["pending"]["id"]
+            os.sync()
+            return timed(lambda: _finish(place, "approve", request))
+
+        return medians([approve], rounds, warm_up=False)[0]
+
+
+def _approvals(reset_ms: float) -> list[Figure]:
+    if fault := support().draft:
+        print(f"The figures for approving a draft are left out. {fault}")
+        return []
+    few, many, times = _approval_ms(FEW, 3), _approval_ms(MANY, 1), MANY // FEW
+    return [
+        Figure(f"approving a draft of {FEW:,} files, against git reset --hard and a sync", few, reset_ms, "ms", 3),
+        Figure(f"approving a draft of {MANY:,} files, against {times} of {FEW:,}", many, times * few, "ms", 1.3),
+    ]
 
 
 def _watching() -> Figure:
@@ -81,5 +111,6 @@ def measure() -> list[Figure]:
         Figure(f"undo of {FEW:,} files, against git reset --hard and a sync", undo, reset, "ms", 2.5),
         Figure(f"undo of {MANY:,} files, against {times} of {FEW:,}", large, times * undo, "ms", 1.3),
         Figure("the same, finished after a crash", large_finished, times * finished, "ms", 1.3),
+        *_approvals(reset),
         _watching(),
     ]

@@ -11,6 +11,8 @@ from .names import unquoted
 
 MODE_CHANGED, ENCODING_CHANGED = "mode changed from ", "encoding changed from "
 """The starts of the two remarks that decide how a file's diff is divided."""
+FOLDED = " is folded: "
+"""Follows the name of a folder that is shown as one line, and comes before its number of files."""
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 _LINES_USED = {" ": 2, "+": 1, "-": 1, "\\": 0}
 
@@ -64,6 +66,11 @@ def parse_diff(text: str) -> Diff:
             file.header.append(line)
     signs = [line[0] for file in files for hunk in file.hunks for line in hunk.lines]
     return Diff(files, added=signs.count("+"), removed=signs.count("-"))
+
+
+def folded_files(remark: str) -> int:
+    found = re.search(rf'/"?{FOLDED}([\d,]+) file', remark)
+    return int(found[1].replace(",", "")) if found else 0
 
 
 def _path_and_title(old: str, new: str) -> tuple[str, str]:

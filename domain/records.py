@@ -199,6 +199,8 @@ class DraftView:
     diff: str | None = None
     """Filled in by `diff` only, and only on the workspace's host."""
     checks: tuple[Check, ...] = ()
+    folded: str | None = None
+    """The diff of the files in its folded folders, as far as `diff` was asked to open those."""
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,15 @@ from ..ledger.store import Ledger
 from ..workspace.blobs import Blobs
 from ..workspace.diff import quoted, render
 from ..workspace.repository import index_entries
+from .draft_views import unfolded
 
 _DIFFS, _DIFF_CHARS = 5000, 50_000_000
 """Of one run. Past these, effects are listed without their diffs."""
 
 
-def with_diffs(ledger: Ledger, settings: Settings, run: str, listed: Sequence[Effect]) -> tuple[Effect, ...]:
+def with_diffs(
+    ledger: Ledger, settings: Settings, run: str, listed: Sequence[Effect], unfold: bool = False
+) -> tuple[Effect, ...]:
     """Blocks."""
     db, room = ledger.db, _DIFF_CHARS
     steps = effects.by_path(
@@ -34,7 +37,9 @@ def with_diffs(ledger: Ledger, settings: Settings, run: str, listed: Sequence[Ef
                 text = "".join(step.diff or "" for step in its) or None
             elif its and room > 0:
                 try:
-                    text = "".join(_render(change, blobs) for change in effects.net(its))
+                    text = "".join(
+                        _render(one, blobs) + unfolded(one, blobs, whatever_its_size=unfold) for one in effects.net(its)
+                    )
                 except StoreError as error:
                     text = f"{error}\n"
                 room -= len(text)

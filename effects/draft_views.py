@@ -1,16 +1,20 @@
 """What a person is shown of a draft: its diff, and the commands that ran in it."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
+from ..domain.diffs import folded_files
+from ..domain.errors import StoreError
+from ..domain.files import Change
 from ..domain.names import quoted
-from ..domain.records import Check, DraftView, Thread
+from ..domain.records import Call, Check, DraftView, Thread
 from ..domain.settings import Settings
 from ..domain.states import CallState
 from ..domain.text import some_of
-from ..ledger import calls
+from ..ledger import calls, changes, runs
 from ..ledger.changes import Proposal
 from ..ledger.database import Database
+from ..workspace import bundles
 from ..workspace.blobs import Blobs
 from ..workspace.draft_reading import UnsupportedError
 from ..workspace.draft_state import State
@@ -19,6 +23,7 @@ from ..workspace.paths import Bounds
 from . import edits
 
 MAX_CHECKS = 50
+_OPENED_FILES = 200
 _DIFF_CHARS = 20_000_000
 
 
@@ -29,6 +34,37 @@ def diff_of(proposal: Proposal, blobs: Blobs) -> str:
         parts.append(edits.item_diff(made, blobs) if room > 0 else f"{quoted(name)} changes too; no room to show\n")
         room -= len(parts[-1])
     return "".join(parts)
+
+
+def unfolded(change: Change, blobs: Blobs, *, whatever_its_size: bool) -> str:
+    """The diff of the files in a bundle. Empty for any other change."""
+    if not change.bundle or not (whatever_its_size or folded_files(change.bundle.target or "") <= _OPENED_FILES):
+        return ""
+    return diff_of(Proposal(tuple(bundles.unpack(change, blobs)), ""), blobs)
+
+
+def settle_apply(db: Database, settings: Settings, thread: Thread, call: Call) -> str | None:
+    """Goes back on an apply that a crash cut short, unless all was written, and says which. Lock the thread first."""
+    run, proposal = runs.get(db, call.run), changes.proposal(db, call.id)
+    if not (thread.draft and proposal and calls.get(db, call.id).in_flight):
+        return None
+    said = folder_of(settings.home, thread.draft) / f"apply-{call.id}-{run.generation}.txt"
+    with suppress(FileNotFoundError):
+        return said.read_text()
+    try:
+        with closing(Blobs(settings.home / "blobs")) as blobs:
+            applied = edits.apply(Path(run.workspace), blobs, [proposal], after_crash=True, stopped=lambda: True)
+    except (OSError, StoreError) as error:
+        return f"Interlock died while it applied the draft, and a part may be in the workspace: {error}"
+    made, why_not = edits.outcome(proposal, applied)
+    staying = some_of([quoted(change.path) for change in made if not change.folder_only], 10)
+    note = "Interlock died just after it had applied the whole draft."
+    if why_not:
+        note = "Interlock died while it applied the draft. What it had written was taken back"
+        note += f", except in files that have changed since: {staying}." if staying else "."
+    with suppress(OSError):
+        said.write_text(note)
+    return note
 
 
 def checks_of(db: Database, draft: Draft, state: State) -> tuple[Check, ...]:
@@ -50,7 +86,7 @@ def unseen_note(state: State) -> str:
     return names and f"Commands could not see these secret files: {names}."
 
 
-def view_of(db: Database, settings: Settings, thread: Thread) -> DraftView:
+def view_of(db: Database, settings: Settings, thread: Thread, *, unfold: bool = False) -> DraftView:
     """The draft as it is now, also in the middle of a command. It records nothing, so it needs no ownership. Blocks."""
     assert thread.draft
     with closing(Blobs(settings.home / "blobs")) as blobs:
@@ -61,8 +97,13 @@ def view_of(db: Database, settings: Settings, thread: Thread) -> DraftView:
             state = draft.peek()
         except (UnsupportedError, OSError):
             state = draft.state.opened(blobs)
-        diff = diff_of(Proposal(tuple(draft.folded(state.changes())), ""), blobs)
+        shown = draft.folded(state.changes())
+        diff = diff_of(Proposal(tuple(shown), ""), blobs)
+        inside = "".join(unfolded(change, blobs, whatever_its_size=unfold) for change in shown)
     note = spared_note(state)
     return DraftView(
-        thread.draft, settings.masked(diff + note + "\n" * bool(note), "[hidden]"), checks_of(db, draft, state)
+        thread.draft,
+        settings.masked(diff + note + "\n" * bool(note), "[hidden]"),
+        checks_of(db, draft, state),
+        settings.masked(inside, "[hidden]") or None,
     )

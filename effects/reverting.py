@@ -14,7 +14,7 @@ from ..domain.records import Effect, Revert
 from ..domain.states import EffectChange, EffectState
 from ..domain.tasks import start_thread
 from ..domain.text import some_of
-from ..ledger import changes, effects, inbox, reverts, runs
+from ..ledger import changes, drafts, effects, inbox, reverts, runs
 from ..ledger.changes import FileStep
 from ..ledger.database import Database
 from ..ledger.owned import OwnedThread
@@ -109,9 +109,11 @@ def _choose(db: Database, thread: str, order: Order) -> _Choice:
         again = {p: e for p, e in listed.items() if e.key in keys}
         return replace(empty, effects=again, steps=list(undone.steps or ()), redo=True)
     named = order.named and set(order.named)
+    earlier = drafts.made_before(db, order.run, order.rewind_to) if order.rewind_to else ()
     choice = replace(
         empty, effects={p: e for p, e in listed.items() if e.state in OPEN and (not named or e.key in named)}
     )
+    choice.effects = {path: effect for path, effect in choice.effects.items() if path not in earlier}
     if not named:
         run = runs.get(db, order.run)
         choice.not_covered = {folder: is_rebuilt(run.workspace, folder) for folder in run.not_covered}
@@ -208,10 +210,10 @@ def _heads_before(root: Path, blobs: Blobs, planned: Plan) -> dict[str, Checkout
     return heads
 
 
-def preview(db: Database, blobs: Blobs, run_ids: Sequence[str], root: Path) -> dict[str, Revert]:
+def preview(db: Database, blobs: Blobs, run_ids: Sequence[str], root: Path, to: str) -> dict[str, Revert]:
     """What undoing these runs of one workspace, given oldest first, would do to each. Writes nothing there. Blocks."""
     thread = runs.get(db, run_ids[0]).thread
-    chosen = {run: _choose(db, thread, Order(0, run, Kind.UNDO, None, None, None, None)) for run in run_ids}
+    chosen = {run: _choose(db, thread, Order(0, run, Kind.UNDO, None, None, None, None, to)) for run in run_ids}
     planned = _plan(root, blobs, list(chosen.values()))
     if planned.blocked:
         return {run: choice.outcome(planned) for run, choice in chosen.items()}
@@ -224,7 +226,7 @@ def preview(db: Database, blobs: Blobs, run_ids: Sequence[str], root: Path) -> d
     heads: dict[str, Checkout] = {}
     for run, choice in reversed(chosen.items()):
         if why := _other_branch(root, choice, absent, heads):  # the rewind would end at this run
-            later = preview(db, blobs, list(reversed(outcomes)), root) if outcomes else {}
+            later = preview(db, blobs, list(reversed(outcomes)), root, to) if outcomes else {}
             return {other: its.outcome(_refused(its.steps, why)) for other, its in chosen.items()} | later
         steps, stay = [s for s in choice.steps if s.in_git], choice.files_stay or bool(of_files.keys() & choice.effects)
         in_git = git_revert.plan(root, blobs, steps, keep_stashes=stay, states=states)

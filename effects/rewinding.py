@@ -38,7 +38,7 @@ def preview(ledger: Ledger, name: str, target: Target, renamed: str | None) -> R
     outcomes: dict[str, Revert] = {}
     with closing(Blobs(ledger.home / "blobs")) as blobs:
         for root, run_ids in by_root.items():
-            outcomes |= reverting.preview(db, blobs, run_ids, Path(root))
+            outcomes |= reverting.preview(db, blobs, run_ids, Path(root), target.to)
     newest_first = {run.id: _with_remote(db, run.id, outcomes[run.id]) for run in reversed(planned.reverted)}
     return replace(report(db, target, newest_first, planned.hidden), dry_run=True)
 

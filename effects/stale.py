@@ -1,11 +1,15 @@
 """Finds the files that are no longer as a preview found them."""
 
+import errno
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..domain.files import Change
+from ..domain.files import Change, Entry
 from ..workspace import disk
+from ..workspace.blobs import digest_of
+from ..workspace.entries import Parents, entry_in
+from ..workspace.layers import is_folder
 
 
 def shared_inode(root: Path, path: str) -> tuple[int, int] | None:
@@ -23,15 +27,26 @@ def stale_paths(root: Path, changes: Iterable[Change]) -> list[str]:
         firsts.setdefault(change.path, change)
     stale: list[str] = []
     checked: set[tuple[int, int] | None] = set()
-    for path, first in firsts.items():
-        if first.bundle:  # its files are checked when it is unpacked
-            stale += [path] * (first.before is None and os.path.lexists(root / path))
-            continue
-        inode = shared_inode(root, path)
-        if first.folder_only and first.before is None and (root / path).is_dir() and not (root / path).is_symlink():
-            continue
-        # The second name of a hard link was previewed on what an earlier call does to the first.
-        if not disk.matches(root, path, first.before) and (inode is None or inode not in checked):
-            stale.append(path)
-        checked.add(inode)
+    with Parents(root) as parents:
+        for path, first in firsts.items():
+            if first.bundle:  # its files are checked when it is unpacked
+                stale += [path] * (first.before is None and os.path.lexists(root / path))
+            elif not _is_plainly(parents, path, first.before):
+                inode = shared_inode(root, path)
+                if first.folder_only and first.before is None and is_folder(root / path):
+                    continue
+                # The second name of a hard link was previewed on what an earlier call does to the first.
+                if not disk.matches(root, path, first.before) and (inode is None or inode not in checked):
+                    stale.append(path)
+                checked.add(inode)
     return stale
+
+
+def _is_plainly(parents: Parents, path: str, entry: Entry | None) -> bool:
+    """The quick answer for most of many paths. False if it takes a closer look."""
+    try:
+        folder, name = parents.of(path)
+        found = os.lstat(name, dir_fd=folder)
+        return found.st_nlink == 1 and entry_in(folder, name, found, digest_of, entry.size if entry else 0) == entry
+    except OSError as error:
+        return entry is None and error.errno == errno.ENOENT

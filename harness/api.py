@@ -495,16 +495,19 @@ class Harness:
     # Reading
 
     async def status(self, thread: str = LAST) -> Status:
-        return self._controls.status(self._name(thread))
+        return await drafts.settled(self._controls, self._controls.status(self._name(thread)))
 
-    async def diff(self, thread: str = LAST) -> Status:
-        """The status, with a diff on each effect, and on the draft if there is one."""
-        found = await drafts.with_diff(self._controls, await self.status(thread))
+    async def diff(self, thread: str = LAST, *, unfold: bool = False) -> Status:
+        """The status, with a diff on each effect, and on the draft if there is one.
+
+        The files in a folded folder are shown if they are few, or with `unfold`.
+        """
+        found = await drafts.with_diff(self._controls, await self.status(thread), unfold=unfold)
         if not (found.run and found.effects):
             return found
         from ..effects.diffs import with_diffs
 
-        render = partial(with_diffs, self._controls.ledger, self._settings, found.run.id, found.effects)
+        render = partial(with_diffs, self._controls.ledger, self._settings, found.run.id, found.effects, unfold)
         return replace(found, effects=await start_thread(render))
 
     async def threads(self, *, everywhere: bool = False, limit: int = 20) -> list[Status]:

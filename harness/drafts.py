@@ -5,7 +5,7 @@ from functools import partial
 
 from ..domain.causes import Cause, CauseCode
 from ..domain.errors import BusyError
-from ..domain.records import Status, Thread
+from ..domain.records import APPLY_DRAFT, Status, Thread
 from ..domain.states import RunState
 from ..domain.tasks import start_thread
 from ..ledger import calls, drafts, lifecycle, threads
@@ -14,13 +14,32 @@ from . import stopping
 from .controls import Controls
 
 
-async def with_diff(controls: Controls, found: Status) -> Status:
+async def settled(controls: Controls, found: Status) -> Status:
+    """Takes back an apply that a crash cut short, so that nothing is said of a workspace that is half written."""
+    cut = next((call for call in found.calls if call.tool == APPLY_DRAFT and call.in_flight), None)
+    if not (cut and found.run and found.run.state is RunState.ORPHANED):
+        return found
+    thread = threads.get(controls.ledger.db, found.thread)
+    if not (lock := controls.try_lock(thread)):
+        return found
+    from ..effects.draft_views import settle_apply
+
+    try:
+        note = await start_thread(partial(settle_apply, controls.ledger.db, controls.settings, thread, cut))
+    finally:
+        lock.release()
+    return replace(found, note=note or found.note)
+
+
+async def with_diff(controls: Controls, found: Status, *, unfold: bool = False) -> Status:
     thread = threads.get(controls.ledger.db, found.thread)
     if thread.draft is None or thread.host != controls.ledger.host:
         return found
     from ..effects.draft_views import view_of
 
-    return replace(found, draft=await start_thread(partial(view_of, controls.ledger.db, controls.settings, thread)))
+    return replace(
+        found, draft=await start_thread(partial(view_of, controls.ledger.db, controls.settings, thread, unfold=unfold))
+    )
 
 
 async def discard(controls: Controls, name: str, expected: str | None) -> Status:

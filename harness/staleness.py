@@ -52,8 +52,17 @@ class Staleness:
             except OSError:
                 return replace(request, stale=None)
             look.stamps = stamps if all(stamp is None or stamp[0] < settled for stamp in stamps) else None
-        checks = tuple(replace(check, current=check.current and not look.stale) for check in request.checks)
-        return replace(request, stale=bool(look.stale), stale_paths=look.stale, checks=checks)
+        stale = (*_other_branch(request, root), *look.stale)
+        checks = tuple(replace(check, current=check.current and not stale) for check in request.checks)
+        return replace(request, stale=bool(stale), stale_paths=stale, checks=checks)
+
+
+def _other_branch(request: Request, root: str) -> tuple[str, ...]:
+    if not request.is_draft or "branch" not in request.calls[0].args:
+        return ()
+    from ..workspace.git_layout import branch_of
+
+    return () if branch_of(Path(root)) == request.calls[0].args["branch"] else ("the branch",)
 
 
 def _stamp(path: str) -> _Stamp:

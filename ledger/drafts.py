@@ -1,13 +1,15 @@
 """Which draft a thread has open, and the call by which it is put up for approval. Its files are in the state folder."""
 
 import json
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from ..domain.errors import BusyError, SpentError
 from ..domain.events import Notice
 from ..domain.messages import ModelCall
 from ..domain.records import APPLY_DRAFT, Call
-from . import calls, inbox, runs
+from ..domain.states import EffectState
+from . import calls, changes, effects, inbox, runs
 from .database import Database
 from .store import Tx, random_id
 
@@ -39,8 +41,39 @@ def discard(tx: Tx) -> str:
         )
     close(tx)
     inbox.notify(tx, "The user discarded the draft. None of the changes that you made in it exist now.", run=None)
-    tx.emit(Notice(text="The draft was discarded. The workspace was not changed."))
+    stay = "What had been applied of it stays" if _has_applied(tx, draft) else "The workspace was not changed"
+    tx.emit(Notice(text=f"The draft was discarded. {stay}."))
     return draft
+
+
+def _has_applied(tx: Tx, draft: str) -> bool:
+    sql = "SELECT id, arguments FROM calls WHERE thread = ? AND tool = ? AND started_at IS NOT NULL"
+    offers = (row["id"] for row in tx.db.all(sql, tx.thread, APPLY_DRAFT) if draft in row["arguments"])
+    return any(changes.of_call(tx.db, tx.thread, call) for call in offers)
+
+
+def _applied_in(db: Database, run: str) -> list[Call]:
+    rows = db.all("SELECT id FROM calls WHERE run = ? AND tool = ? AND state = 'done' ORDER BY seq", run, APPLY_DRAFT)
+    return [calls.get(db, row["id"]) for row in rows]
+
+
+def made_before(db: Database, run: str, to: str) -> set[str]:
+    """The paths that only a run before `to` changed, in a draft that `run` applied. A rewind to `to` keeps them."""
+    offers = [call for call in _applied_in(db, run) if "began_in" in call.args]
+    if not offers:
+        return set()
+    later, found = {one.id for one in runs.since(db, offers[0].thread, to)}, set[str]()
+    for call in offers:
+        found |= {path for path, maker in call.args["earlier"].items() if maker not in later}
+    steps = Counter(step.change.path for step in changes.of_paths(db, run, sorted(found)))
+    return {path for path in found if steps[path] == 1}
+
+
+def taken_from_before(db: Database, hidden: Sequence[str]) -> list[str] | None:
+    """If these runs applied a draft that began before them, its paths that have been reverted."""
+    offers = [call for run in hidden for call in _applied_in(db, run) if call.args.get("began_in", run) not in hidden]
+    reverted = (e for call in offers for e in effects.of_run(db, call.run) if e.state is EffectState.REVERTED)
+    return [effect.name for effect in reverted] if offers else None
 
 
 def add_offer(tx: Tx, run: str, agent: str) -> None:
@@ -48,7 +81,7 @@ def add_offer(tx: Tx, run: str, agent: str) -> None:
     calls.insert(tx, run, agent, 0, ModelCall(APPLY_DRAFT, "{}", ""))
 
 
-def describe_offer(tx: Tx, call: str, args: Mapping[str, str]) -> None:
+def describe_offer(tx: Tx, call: str, args: Mapping[str, object]) -> None:
     tx.db.run("UPDATE calls SET arguments = ? WHERE id = ?", json.dumps(args), call)
 
 

@@ -66,6 +66,8 @@ class Order:
     """What is about to be written; once the order is done, what was."""
     outcome: Revert | None
     """Before the order is done, what its plan expects."""
+    rewind_to: str | None = None
+    """The run to whose start a rewind goes back."""
 
 
 def _outcome(stored: str | None) -> Revert | None:
@@ -82,7 +84,10 @@ def _order(row: Row | None) -> Order | None:
         return None
     named = None if row["named"] is None else tuple(json.loads(row["named"]))
     steps = None if row["steps"] is None else changes_from(json.loads(row["steps"]))
-    return Order(row["seq"], row["run"], Kind(row["kind"]), named, row["takes_back"], steps, _outcome(row["outcome"]))
+    to = row["rewind"] and json.loads(row["rewind"])["to"]
+    return Order(
+        row["seq"], row["run"], Kind(row["kind"]), named, row["takes_back"], steps, _outcome(row["outcome"]), to
+    )
 
 
 def order(

@@ -6,7 +6,7 @@ from ..domain.caches import is_cache
 from ..domain.events import Rewound
 from ..domain.states import IN_PLACE, EffectChange
 from ..domain.text import some_of
-from . import effects, inbox, requests, reverts, runs
+from . import drafts, effects, inbox, requests, reverts, runs
 from .database import Database
 from .reverts import Order
 from .store import Tx
@@ -36,6 +36,11 @@ def hide(tx: Tx, order: Order) -> None:
     )
     if staying := still_in_place(db, [run.id for run in later]):
         told = f"The user took the conversation back to this point. These later changes are still in place: {staying}."
+        inbox.notify(tx, told, run=order.run, about=_about(order.seq))
+    if (taken := drafts.taken_from_before(db, [run.id for run in later])) is not None:
+        told = "The draft that you had at this point was applied later, and is closed."
+        if taken:
+            told += f" These paths were then taken back, with any change that you had made there: {some_of(taken, 60)}."
         inbox.notify(tx, told, run=order.run, about=_about(order.seq))
     _finish(tx, order, [run.id for run in later if not run.rewound], redo=False)
 

@@ -4,23 +4,26 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from ..domain.causes import Cause, CauseCode
 from ..domain.diffs import parse_diff
 from ..domain.errors import AbortedError, StoreError
 from ..domain.files import Change
-from ..domain.records import MAIN, Call, Run
+from ..domain.records import APPLY_DRAFT, MAIN, Call, Run
 from ..domain.secrets import holds_secrets
 from ..domain.states import Action, CallState
-from ..domain.steps import Facts
+from ..domain.steps import Facts, Step, next_step
 from ..domain.tasks import start_thread
 from ..domain.text import some_of
 from ..effects import draft_views, edits
 from ..ledger import calls, drafts, inbox, lifecycle
+from ..ledger import facts as ledger_facts
 from ..ledger.changes import Proposal
 from ..ledger.store import Tx
 from ..workspace.diff import render
 from ..workspace.drafts import Draft, Offer, remove_draft
+from ..workspace.git_layout import branch_of
 from . import drafting, endings, jobs
 from .context import Context
 from .staging import Stage
@@ -73,21 +76,30 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
         _close_unasked(ctx, run, call, offer)
         await remove_if_closed(ctx)
         return Stage()
+    earlier = await start_thread(partial(draft.made_by_earlier_runs, offer.changes, run.id))
     proposal = Proposal(tuple(offer.changes), "")
+    began_on, branch = draft.state.branch, await start_thread(partial(branch_of, draft.root))
+    switched = began_on is not None and branch != began_on
     diff = await start_thread(partial(draft_views.diff_of, proposal, blobs))
     warnings = await start_thread(partial(_syntax_warnings, ctx, proposal))
     files, lines = offer.files or len(edits.net_changes(proposal)), parse_diff(diff)
     summary = f"{files:,} file{'s' * (files != 1)} (+{lines.added:,} -{lines.removed:,})"
-    args = {"summary": summary, "draft": _version(draft)}
+    args: dict[str, object] = {"summary": summary, "draft": _version(draft)}
     waiting = next((one for one in facts.unanswered[1:]), None)
     args |= {"before": waiting.title} if waiting else {}
+    args |= {"branch": branch} if branch else {}
+    args |= {"began_in": began, "earlier": earlier} if (began := next(iter(draft.runs()), run.id)) != run.id else {}
+    checks = draft_views.checks_of(ctx.db, draft, draft.state)
     with ctx.thread.write() as tx:
         drafts.describe_offer(tx, call.id, args)
     notes = [
+        switched and f"You have switched branch: the draft began on {began_on}, and would land on {branch or 'none'}.",
         waiting and f"The draft comes first, because this has to run on your real files: {waiting.title}",
         offer.merged and f"Merged with your own changes to {some_of(offer.merged, 10)}. Nothing has run on the result.",
         draft_views.spared_note(draft.state),
         draft_views.unseen_note(draft.state),
+        any(change.bundle for change in offer.changes)
+        and f"See what is folded: interlock diff {ctx.thread.id} --unfold",
         *warnings,
     ]
     return Stage(
@@ -96,7 +108,7 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
         asks=True,
         proposals={call.id: (replace(proposal, summary="Applied to the workspace."), diff)},
         notes={call.id: note} if (note := "\n".join(one for one in notes if isinstance(one, str) and one)) else {},
-        checks=draft_views.checks_of(ctx.db, draft, draft.state),
+        checks=tuple(replace(check, current=check.current and not switched) for check in checks),
         hidden=draft.state.unseen,
         after_answer=waiting is None,
     )
@@ -147,9 +159,15 @@ async def load(ctx: Context, run: Run) -> None:
             await drafting.current(ctx, run)
 
 
+def is_on_another_branch(call: Call, root: Path) -> bool:
+    """Whether the user has switched since this approval of a draft was shown. Blocks."""
+    return call.tool == APPLY_DRAFT and "branch" in call.args and branch_of(root) != call.args["branch"]
+
+
 async def after_write(ctx: Context, applied: Sequence[Change]) -> None:
     await remove_if_closed(ctx)
-    if (live := ctx.in_flight.draft) and not ctx.thread.stopped():  # after a Stop, a review may still revert them
+    # After a Stop, a review may still revert them.
+    if applied and (live := ctx.in_flight.draft) and not ctx.thread.stopped():
         with suppress(StoreError):
             await start_thread(partial(live.draft.rebase, applied))
 
@@ -161,6 +179,10 @@ def conclude(ctx: Context, tx: Tx, call: Call, state: CallState, text: str) -> N
         live = ctx.in_flight.draft
         if live and _version(live.draft) == call.args["draft"]:  # or another agent has changed it since
             _close_if_idle(ctx, tx)
+        # In this transaction, so that no shutdown can come between the apply and the end of its run.
+        now = ledger_facts.get(tx.db, tx.thread)
+        if call.agent == MAIN and not (now.thread.draft or now.in_flight) and next_step(now) is Step.FINISH:
+            lifecycle.complete(tx, call.run)
     elif state is not CallState.STALE:
         calls.skip_unstarted(tx, call.agent, "The draft could not be applied first.")
         told = f"The draft was approved, but not applied whole. {text} It still holds all your changes."

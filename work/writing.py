@@ -9,7 +9,7 @@ from ..domain.errors import CallError
 from ..domain.records import APPLY_DRAFT, Call, Run
 from ..domain.states import CallState
 from ..domain.tasks import start_thread
-from ..effects import edits
+from ..effects import edits, progress
 from ..ledger import calls, changes, effects, fences, requests, runs
 from ..ledger.changes import FileStep, Proposal
 from ..ledger.store import Tx
@@ -32,7 +32,12 @@ async def write_stage(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
 
     def apply(stopped: Callable[[], bool]) -> tuple[edits.Applied, dict[str, list[FileStep]], dict[str, str]]:
         root, wanted = Path(run.workspace), list(proposals.values())
-        applied = edits.apply(root, ctx.recorder.blobs, wanted, after_crash=after_crash, stopped=stopped)
+        switched = offering.is_on_another_branch(first, root)
+        applied = edits.apply(
+            root, ctx.recorder.blobs, wanted, after_crash=after_crash, stopped=lambda: switched or stopped()
+        )
+        if switched:
+            applied.stale, applied.stopped = ["The branch"], False
         made = {call: edits.outcome(proposal, applied)[0] for call, proposal in proposals.items()}
         steps = {call: ctx.recorder.steps(call, its, applied.doubts) for call, its in made.items()}
         # Checked again here, since the user may have left out or amended some of what was previewed.
@@ -45,7 +50,10 @@ async def write_stage(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
         await ctx.recorder.note_checkouts(run.id, run.workspace, {call: p.changes for call, p in proposals.items()})
         if not stage or not ctx.thread.dispatch(*stage):
             return
-        with drafting.watched(ctx, lambda: ctx.thread.stopped(first.agent)) as stopped:
+        with (
+            drafting.watched(ctx, lambda: ctx.thread.stopped(first.agent)) as stopped,
+            progress.reported(ctx.thread, lambda: "Writing the changes to the workspace."),
+        ):
             name = f"the write of {stage[0].title}"
             applied, steps, warnings = await ctx.in_flight.change_files(name, partial(apply, stopped))
         # The effects are recorded even if a cancel makes the results late.

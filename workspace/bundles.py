@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ..domain.diffs import FOLDED
 from ..domain.files import Change, Entry, in_safe_order
 from ..domain.names import quoted
 from ..domain.text import some_of
@@ -44,7 +45,7 @@ def _described(top: str, files: Sequence[Change], size: int, starters: Sequence[
 
     verbs = Counter("added" if not one.before else "changed" if one.after else "deleted" for one in files)
     counts = [f"{count:,} {verb}" for verb, count in sorted(verbs.items())]
-    line = f"{quoted(f'{top}/')} is folded: {len(files):,} file{'s' * (len(files) != 1)}"
+    line = f"{quoted(f'{top}/')}{FOLDED}{len(files):,} file{'s' * (len(files) != 1)}"
     if files:
         line += f" ({', '.join([*counts, f'{size:,} bytes'])})"
     if 0 < len(files) <= _EXAMPLES:

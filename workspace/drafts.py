@@ -8,6 +8,7 @@ import sqlite3
 import stat
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -29,6 +30,8 @@ from .paths import Bounds
 from .revert import plan
 
 _STATE, _SETTLED, _CHECKS, _BEFORE_RUN = "state.json", "settled", "checks.jsonl", "before-{run}.json"
+_RUNS = "runs"
+_REMOVERS, _MANY_FOLDERS = 4, 16
 _FEW = 5
 """More changes than this in a folded folder are reported as one."""
 _REPOSITORY = Path("repository")
@@ -47,8 +50,16 @@ def upper_of(folder: Path) -> Path:
 
 def remove_draft(home: Path, draft: str) -> None:
     """What cannot be removed now, `gc` removes later."""
+    folder = folder_of(home, draft)
     with suppress(OSError):
-        layers.remove_tree(folder_of(home, draft))
+        # Removing a file waits for the disk, so those of several folders are removed at once.
+        inner = [folder]
+        while inner and len(inner) < _MANY_FOLDERS:
+            inner = [path for one in inner for path in one.iterdir() if layers.is_folder(path)]
+        with ThreadPoolExecutor(_REMOVERS) as pool:
+            list(pool.map(layers.remove_tree, inner))
+    with suppress(OSError):
+        layers.remove_tree(folder)
 
 
 @dataclass(frozen=True)
@@ -290,7 +301,7 @@ class Draft:
             written = {
                 change.path: disk.without_link_hint(change.after) for change in changes if change.path in state.bases
             }
-            self._save(replace(state, bases=state.bases | written))
+            self._save(replace(state, bases=state.bases | written, branch=branch_of(self.root)))
 
     def add_check(self, call: str, version: int | None) -> None:
         """`version` is the one that the command ran on from start to end, if it changed nothing."""
@@ -306,15 +317,40 @@ class Draft:
         return found
 
     def begin_run(self, run: str) -> None:
-        """Keeps the state from before this run, for a rollback of it."""
+        """Keeps the state from before this run, for a rollback of it, and to tell its work from earlier runs'."""
         with as_store_error(self.folder):
             if not (kept := self.folder / _BEFORE_RUN.format(run=run)).exists():
-                for earlier in self.folder.glob(_BEFORE_RUN.format(run="*")):
-                    earlier.unlink()
+                earlier = self.runs()
+                with (self.folder / _RUNS).open("a") as file:
+                    file.write("".join(f"\n{one}" for one in (*earlier[-1:], run)))
                 os.link(self.folder / _STATE, kept)
 
+    def runs(self) -> list[str]:
+        """Those that have worked in it, the oldest first."""
+        kept = {one.stem.partition("-")[2] for one in self.folder.glob(_BEFORE_RUN.format(run="*"))}
+        listed = (self.folder / _RUNS).read_text().split() if (self.folder / _RUNS).exists() else sorted(kept)
+        return [run for run in dict.fromkeys(listed) if run in kept]
+
     def last_run(self) -> str | None:
-        return next((one.stem.partition("-")[2] for one in self.folder.glob(_BEFORE_RUN.format(run="*"))), None)
+        return next(reversed(self.runs()), None)
+
+    def made_by_earlier_runs(self, changes: Sequence[Change], current: str) -> dict[str, str]:
+        """For each path that the current run has left as it found it in the draft, the last run that changed it."""
+        runs, found = self.runs(), dict[str, str]()
+        if runs in ([], [current]):
+            return found
+        inside, final = bundles.unpack_all(changes, self._blobs), self.state.opened(self._blobs)
+        paths = {c.path: [one.path for one in inside.get(c, (c,))] for c in changes if not c.folder_only}
+
+        def seen(state: State, path: str) -> Entry | None:
+            return state.wanted(path) if path in state.bases else final.bases.get(path)
+
+        for run in reversed(runs):
+            before = State.load((self.folder / _BEFORE_RUN.format(run=run)).read_bytes()).opened(self._blobs)
+            for name, its in paths.items():
+                if name not in found and any(seen(before, path) != seen(final, path) for path in its):
+                    found[name] = run
+        return {path: run for path, run in found.items() if run != current}
 
     def roll_back(self, run: str) -> None:
         with as_store_error(self.folder):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from checker import LOST_DRAFTS, LOST_HAND_EDITS, NOT_AS_SHOWN, RUN_TWICE, SURVIVORS, UNAPPROVED, Checker, Json
-from plan import CHILDREN, HAND_SLOTS, SHARED, Act, Plan, draw, mark
+from plan import CHILDREN, HAND_SLOTS, SHARED, Act, Plan, draw, mark, tags_in
 from scene import THREAD, Scene
 from trial import Trial
 from user import User
@@ -56,6 +56,13 @@ def draw_draft(seed: int, store: str, *, graph: bool = False) -> Plan:
 class DraftScene(Scene):
     """A sandboxed command can reach nothing of the trial's, so it is seen by its files and its processes' arguments."""
 
+    def lay_out(self, plan: Plan) -> None:
+        super().lay_out(plan)
+        self.repository.sh("git init -q -b main --template=; git add -A; git commit -qm first")
+
+    def branch(self) -> str:
+        return self.repository.sh("git branch --show-current").strip()
+
     def drafted(self, folder: str) -> set[str]:
         """What the drafts hold in that folder."""
         with suppress(OSError):
@@ -92,10 +99,20 @@ class DraftChecker(Checker):
         """Files that a draft has held, and so the workspace must have in the end."""
         self.excused: set[str] = set()
         self.heard = ""
+        self.going_back: str | None = None
+        """`undo` or `redo`, until it is over."""
+
+    def note_hand_edit(self, tag: str, path: str) -> None:
+        for tree in filter(None, (self.before, self.shown)):
+            tree[path][mark(tag)] += 1
+        self.hand_edits[tag] = path
 
     def look(self) -> None:
+        for note in self.scene.notes("saved"):
+            if note["saved"] not in self.hand_edits:
+                self.note_hand_edit(note["saved"], note["path"])
         now, shown = self.scene.tree(), self.before if self.shown is None else self.shown
-        for path in {*now, *self.before}:
+        for path in () if self.going_back else {*now, *self.before}:
             if now.get(path) not in (self.before.get(path), shown.get(path)):
                 self.found(UNAPPROVED if self.shown is None else NOT_AS_SHOWN, f"{path} has {now.get(path)}"[:300])
         for tag, path in self.hand_edits.items():
@@ -113,6 +130,8 @@ class DraftChecker(Checker):
         self.heard += str(request["messages"][1:])
 
     def look_at_rest(self, status: Json, runs: list[Json]) -> None:
+        if self.going_back and status["node"] != "revert":
+            self._look_after_going_back(runs)
         calls = [call for run in runs for call in run["calls"]]
         state = next((call["state"] for call in calls if call["id"] == self.call), None)
         if self.shown is not None and state not in ("proposed", "approved", "running"):
@@ -124,6 +143,21 @@ class DraftChecker(Checker):
         if lost := {path for path in self.owed - held if path.startswith("made/")}:
             self.found(LOST_DRAFTS, f"{sorted(lost)} are in neither the draft nor the workspace")
 
+    def _look_after_going_back(self, runs: list[Json]) -> None:
+        """Only a run's effects may have changed. An undo only takes marks away, and a redo only brings them back."""
+        now, effects = self.scene.tree(), [effect for run in runs for effect in run["effects"]]
+        for path in {*now, *self.before}:
+            was, left = (set(tags_in("".join(tree.get(path, ())))) for tree in (self.before, now))
+            listed = any(effect["path"] == path for effect in effects)
+            if now.get(path) != self.before.get(path) and not (
+                listed and (left <= was if self.going_back == "undo" else left >= was)
+            ):
+                self.found(NOT_AS_SHOWN, f"after {self.going_back}, {path} has {sorted(left)} for {sorted(was)}")
+        for effect in (effect for effect in effects if effect["change"] == "created" and effect["state"] == "reverted"):
+            if effect["path"].startswith("made/") and effect["path"] in now:
+                self.found(NOT_AS_SHOWN, f"{effect['path']} is called reverted, and is still there")
+        self.before, self.going_back = now, None
+
     def look_at_messages(self, request: Json, owed: set[str]) -> None:
         """The end of the trial. A command's work may be taken out of the draft, but only if the model is told."""
         super().look_at_messages(request, owed)
@@ -131,10 +165,10 @@ class DraftChecker(Checker):
         if lost := {path for path in lost if path.startswith("made/") or "taken out of the draft" not in self.heard}:
             self.found(LOST_DRAFTS, f"{sorted(lost)} never reached the workspace")
 
-    def approve(self, call: Json, hunks: list[Json]) -> None:
+    def approve(self, call: Json, hunks: list[Json], left_out: list[Json]) -> None:
         self.before, self.call, self.reverted = self.scene.tree(), call["id"], False
         self.shown = {path: lines.copy() for path, lines in self.before.items()}
-        self.excused |= {hunk["path"] for hunk in call["hunks"] if hunk not in hunks}
+        self.excused |= {hunk["path"] for hunk in left_out}
         for hunk in hunks:
             lines = self.shown.setdefault(hunk["path"], Counter())
             for sign, line in re.findall(r"(?m)^([+-])(?!\+\+ |-- )(.*)", hunk["diff"]):
@@ -144,8 +178,32 @@ class DraftChecker(Checker):
 class DraftUser(User):
     _checker: DraftChecker
 
+    _scene: DraftScene
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._first_seen_on: dict[str, str] = {}
+        """The branch on which each draft began, and on which each request was made."""
+
+    def _act(self, status: Json | None, *, work_left: bool) -> bool:
+        branch = self._scene.branch()
+        for made in filter(None, (status["draft"], status["pending"]) if status else ()):
+            self._first_seen_on.setdefault(made["id"], branch)
+        if status and status["pending"] and status["pending"]["kind"] == "approval":
+            began_on, shown_on = (self._first_seen_on[status[key]["id"]] for key in ("draft", "pending"))
+            if began_on != shown_on and "switched branch" not in (status["pending"]["calls"][0]["note"] or ""):
+                self._checker.found(NOT_AS_SHOWN, f"the draft began on {began_on}, and nothing says so on {shown_on}")
+        if status and self._dice.random() < 0.15:
+            other = self._dice.choice([name for name in ("main", "one", "two") if name != branch])
+            self._scene.repository.sh(f"git switch -qC {other}")
+            self._stage.tally.work["branch switches"] += 1
+            self._stage.tell(f"by hand: git switch {other}")
+        return super()._act(status, work_left=work_left)
+
     def _go_back(self, command: str) -> None:
-        self._stage.start("status", THREAD)
+        self._checker.going_back = command = "undo" if command == "rewind" else command
+        self._checker.excused |= self._checker.owed
+        self._stage.start(command, THREAD, dies_at=self._dies_in_a_revert())
 
     def _decide(self, request: Json) -> None:
         call, luck, work = request["calls"][0], self._dice.random(), self._stage.tally.work
@@ -158,8 +216,14 @@ class DraftUser(User):
             hunks = self._dice.sample(hunks, self._dice.randint(1, len(hunks)))
         only = [word for hunk in hunks for word in ("--only", hunk["id"])] * (len(hunks) < len(call["hunks"]))
         work["approvals in part" if only else "approvals"] += 1
-        self._checker.approve(call, hunks)
+        switched = self._first_seen_on.get(request["id"]) not in (None, self._scene.branch())
+        self._checker.approve(
+            call, [] if switched else hunks, left_out=[hunk for hunk in call["hunks"] if hunk not in hunks]
+        )
         dies_at = ("write", self._dice.randint(1, len(hunks))) if self._dice.random() < 0.3 else self._maybe_dies()
+        if dies_at is None and self._dice.random() < 0.7:
+            work["hand edits ordered for mid-apply"] += 1
+            dies_at = f"save h{100 + len(self._stage.started)} {self._dice.choice(SHARED)}", 1
         self._stage.start("approve", request["id"], *only, dies_at=dies_at)
 
     def _review(self, effects: list[Json]) -> None:
@@ -172,7 +236,7 @@ class DraftUser(User):
     def edit_by_hand(self, pending: Json | None) -> None:
         """A new line, written in place or, as many editors do, by a rename."""
         checker, path = self._checker, self._dice.choice(SHARED)
-        if len(checker.hand_edits) == HAND_SLOTS:
+        if len(checker.hand_edits) >= HAND_SLOTS:
             return
         tag, target = f"h{len(checker.hand_edits)}", self._scene.workspace / path
         lines = target.read_text().splitlines()
@@ -180,9 +244,7 @@ class DraftUser(User):
         written = self._dice.choice((target, self._scene.root / "saved"))
         written.write_text("\n".join([*lines, ""]))
         written.rename(target)
-        for tree in filter(None, (checker.before, checker.shown)):
-            tree[path][mark(tag)] += 1
-        checker.hand_edits[tag] = path
+        checker.note_hand_edit(tag, path)
         self._stage.tally.work["hand edits"] += 1
         self._stage.tell(f"hand edit {tag} in {path}")
 

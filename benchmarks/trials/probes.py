@@ -8,7 +8,7 @@ from collections.abc import Generator
 from contextlib import contextmanager
 from typing import Any
 
-from plan import Death
+from plan import Death, mark
 from scene import Scene
 
 from interlock.domain.events import Event, RunEnded, StopChanged
@@ -76,6 +76,8 @@ class Probes:
 
     def _step(self, where: str, *also: str) -> None:
         self._taken.update(("step", *also))
+        if self._dies_at and "write" in also and self._dies_at[0].startswith("save "):
+            self._save_by_hand(*self._dies_at)
         if self._dies_at and self._taken[self._dies_at[0]] == self._dies_at[1]:
             self._scene.note(died=os.getpid(), where=where)
             os.kill(os.getpid(), signal.SIGKILL)
@@ -85,3 +87,11 @@ class Probes:
                 deadline = time.monotonic() + _LONGEST_HOLD_S
                 while not self._scene.gate(*place).exists() and time.monotonic() < deadline:
                     time.sleep(0.002)
+
+    def _save_by_hand(self, order: str, after_writes: int) -> None:
+        """In place of a death, `save TAG PATH` stands for a user who saves a file between two writes."""
+        if self._taken["write"] == after_writes:
+            _, tag, path = order.split()
+            with (self._scene.workspace / path).open("a") as file:
+                file.write(f"{mark(tag)}\n")
+            self._scene.note(saved=tag, path=path)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby, zip_longest
 
-from ...domain.diffs import Diff, FileDiff, Hunk, parse_diff, parts_in
+from ...domain.diffs import Diff, FileDiff, Hunk, folded_files, parse_diff, parts_in
 from ...domain.records import Call, ProposedHunk, Request
 from ...domain.text import some_of
 from ...workspace.align import changed_blocks
@@ -50,10 +50,11 @@ def totals(request: Request) -> str:
     """Such as `2 files, +3 -1: a.conf, b.conf`. Empty if the request changes no file."""
     paths = list(dict.fromkeys(hunk.path for call in request.calls for hunk in call.hunks))
     diffs = [judged(call) for call in request.calls if call.diff]
-    folders = sum(path.endswith("/") for path in paths)
-    what = [counted(n, noun) for n, noun in ((len(paths) - folders, "file"), (folders, "ignored folder")) if n]
+    folders = [file for diff in diffs for file in diff.files if file.path.endswith(("/", '/"'))]
+    folded = sum(folded_files(file.header[0]) for file in folders)
+    what = counted(len(paths) - len(folders) + folded, "file") + f" ({folded:,} folded)" * bool(folded)
     lines = f"+{sum(diff.added for diff in diffs):,} -{sum(diff.removed for diff in diffs):,}"
-    return f"{' and '.join(what)}, {lines}: {some_of(paths, 8)}" if paths else ""
+    return f"{what}, {lines}: {some_of(paths, 8)}" if paths else ""
 
 
 def stale_words(request: Request) -> str:

@@ -84,6 +84,7 @@ def status_json(status: Status) -> dict[str, Any]:
         caches_line=folded_words(caches) if caches else "",
         diffs={one.id: parse_diff(one.diff) for one in status.effects if one.diff}
         | ({draft.id: parse_diff(draft.diff)} if draft and draft.diff else {})
+        | ({"folded": parse_diff(draft.folded)} if draft and draft.folded else {})
         | {call.id: judged(call) for call in (pending.calls if pending else ()) if call.diff},
         totals=totals(pending) if pending else "",
         stale=stale_words(pending) if pending else "",

@@ -53,9 +53,9 @@ def add_views(api: APIRouter, service: Service) -> None:
         return Json(status_json(service.with_failure_note(await harness.status(id))))
 
     @api.get("/threads/{id}/diff", response_model=shape(Status))
-    async def diff(id: str) -> Response:
-        """The status, with a diff on each effect."""
-        return Json(status_json(await harness.diff(id)))
+    async def diff(id: str, unfold: bool = False) -> Response:
+        """The status, with a diff on each effect. With `unfold`, also on each file in a large folded folder."""
+        return Json(status_json(await harness.diff(id, unfold=unfold)))
 
     @api.get("/threads/{id}/runs", response_model=shape(list[RunSummary]))
     async def runs(id: str) -> Response:

@@ -73,10 +73,14 @@ async def log(
     return 0
 
 
-async def diff(invocation: Invocation, thread: Thread = LAST) -> int:
+async def diff(
+    invocation: Invocation,
+    thread: Thread = LAST,
+    unfold: Annotated[bool, typer.Option("--unfold", help="Show the files in a large folded folder too.")] = False,
+) -> int:
     """Show what the latest run changed, and what it proposes."""
     async with invocation.harness() as harness:
-        found = await harness.diff(thread)
+        found = await harness.diff(thread, unfold=unfold)
     shown = [effect for effect in found.effects if effect.path and effect.diff and not is_folded(effect)]
     lines = [line for effect in shown for line in views.diff_lines(effect.diff or "")]
     complete = {effect.id for effect in shown if effect.state in ("kept", "undecided")}
@@ -85,6 +89,8 @@ async def diff(invocation: Invocation, thread: Thread = LAST) -> int:
         line for effect in found.effects if effect.title and effect.diff for line in views.diff_lines(effect.diff)
     ]
     lines += [*views.not_covered_lines(found.run), *views.draft_lines(found)]
+    if found.draft and found.draft.folded:
+        lines += [[("bold", "In the folded folders:")], *views.diff_lines(found.draft.folded)]
     if found.pending:
         lines += views.request_lines(found.pending)
     invocation.report(found, lines or [["The latest run has changed nothing."]])

@@ -4,7 +4,7 @@ import { callContent, isEdit } from "./call.js";
 import { keptChoice } from "./choice.js";
 import { fileFolds, layoutSwitch } from "./diff.js";
 import { fold, h, isSubmit } from "./dom.js";
-import { checkList, discardButton } from "./draft.js";
+import { checkList, discardButton, foldedFiles } from "./draft.js";
 import { diffCounts, fateBadge, fateOf, filesBar, startsOpen } from "./files.js";
 import { counted, joined, oneLine, prose } from "./text.js";
 
@@ -151,6 +151,7 @@ export function approvalCard(request, { diffs, totals, stale, unchecked, is_draf
     ),
     filesBar(shown, tickAll("Tick all", true), tickAll("Tick none", false)),
     calls.map(proposal),
+    is_draft && foldedFiles(thread, diffs[calls[0].id]),
     h(
       "div.card-foot",
       totals && h("p.totals", oneLine(totals)),

@@ -22,6 +22,17 @@ export function discardButton(thread) {
   return brieflyDisabled(action("button.quiet", "Discard…", () => askAbout(thread.run())));
 }
 
+export function foldedFiles(thread, diff) {
+  if (!diff?.files.some(({ path }) => /\/"?$/.test(path))) return null;
+  const place = h("div.padded");
+  const open = async () => {
+    const inside = (await get(`${thread.path}/diff?unfold=true`)).presentation.diffs.folded;
+    place.replaceChildren(...(inside ? fileFolds(inside, false) : ["They can be read only on the draft's own host."]));
+  };
+  place.append(action("button.quiet", "Open the folded files", open));
+  return place;
+}
+
 export function draftPanel(thread) {
   const element = slot();
   let [status, asked, found, loading] = [null, null, null, false];
@@ -47,7 +58,7 @@ export function draftPanel(thread) {
         canDiscard && discardButton(thread),
         canReview && diff && action("button", "Review as it stands", () => thread.control("review-draft")),
       ),
-      diff ? [filesBar([diff]), folds] : h("p.dim.padded", prose(empty)),
+      diff ? [filesBar([diff]), folds, foldedFiles(thread, diff)] : h("p.dim.padded", prose(empty)),
       checks.length > 0 && h("div.card-foot", checkList(checks)),
     );
   }
