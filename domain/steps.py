@@ -13,14 +13,10 @@ class Step(StrEnum):
     PLAN = "plan"
     STAGE = "stage"
     APPROVE = "approve"
-    READ = "read"
     WRITE = "write"
     SHELL = "shell"
-    JOB = "job"
+    TOOLS = "tools"
     ASK = "ask"
-    WAIT = "wait"
-    DELEGATE = "delegate"
-    REMOTE = "remote"
     COMPACT = "compact"
     FINISH = "finish"
     PAUSE = "pause"
@@ -29,6 +25,28 @@ class Step(StrEnum):
     REVERT = "revert"
     NEXT_RUN = "next_run"
     END = "__end__"
+
+
+_NODE_OF = {Action.WRITE: Step.WRITE, Action.SHELL: Step.SHELL, Action.ASK: Step.ASK}
+"""`tools` carries out every other action."""
+
+
+@dataclass(frozen=True)
+class CallerFacts:
+    """What the one who invokes the graph knows, and the ledger does not."""
+
+    only_run: str | None = None
+    """An owner invokes the graph for one run, so a later run's steps are not that invocation's to take."""
+    shows_requests: bool = False
+    """Decisions come as resume values. A sub-agent has no way to the caller, so the main agent waits in its place."""
+    has_message: bool = False
+    """The caller's state ends with a message that no run has answered. It replaces a run that is not over."""
+    has_task: bool = False
+    """There is work for a new run: that message, a queued one, or a failed run to try again."""
+    skips_review: bool = False
+    """That message was given in answer to the review."""
+    unreported: RunState | None = None
+    """The state of the run that the caller follows, while its messages do not have that run's end."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +74,7 @@ class Facts:
     reverting: bool = False
     reviews_draft: bool = False
     """The run only puts up a draft that an earlier one left. It does so until a person gives the model work."""
+    caller: CallerFacts = CallerFacts()
 
     @property
     def run(self) -> Run:
@@ -125,15 +144,25 @@ class Facts:
 
 def next_step(facts: Facts) -> Step:
     """The first rule that applies wins."""
+    if facts.caller.only_run not in (None, facts.thread.run):
+        return Step.END
     if facts.reverting and facts.agent == MAIN:
         return Step.REVERT
     if facts.state is not RunState.RUNNING:
         return _after_the_run(facts)
+    if facts.caller.has_message:
+        return Step.CANCEL
+    if facts.caller.shows_requests and facts.waits_for_person and not facts.asked:
+        return Step.APPROVE if facts.blocked else Step.PAUSE
+    return _in_the_run(facts)
+
+
+def _in_the_run(facts: Facts) -> Step:
     if facts.agent != MAIN and facts.call(facts.agent) is None:
         return Step.END  # a sub-agent is over once the call that started it has ended
     call = next(iter(facts.unanswered), None)
     if call and call.action and call.state is CallState.RUNNING:
-        return Step(call.action)  # a dispatched call gets its result, even under a pause
+        return _NODE_OF.get(call.action, Step.TOOLS)  # a dispatched call gets its result, even under a pause
     if facts.stopped:
         return Step.CANCEL
     if call and call.action and not call.cleared:
@@ -142,7 +171,7 @@ def next_step(facts: Facts) -> Step:
     if facts.run.pause and not (answered and facts.run.pause is Pause.DRAINING and not _counts_on_a_job(facts)):
         return Step.PAUSE
     if call and call.action:
-        return Step(call.action)
+        return _NODE_OF.get(call.action, Step.TOOLS)
     if call:
         return Step.STAGE
     if answered:
@@ -151,15 +180,19 @@ def next_step(facts: Facts) -> Step:
 
 
 def _after_the_run(facts: Facts) -> Step:
-    if facts.state is RunState.STOPPING:
+    if facts.state is RunState.STOPPING or facts.caller.unreported is RunState.CANCELLED:
         return Step.CANCEL
+    if facts.caller.unreported is RunState.COMPLETED:
+        return Step.FINISH
     if facts.agent != MAIN:
         return Step.END
     if facts.compact and facts.latest_run:
         return Step.COMPACT
-    if facts.thread.start_next:
-        return Step.NEXT_RUN
-    return Step.REVIEW if facts.asked else Step.END
+    if facts.asked and not (facts.thread.start_next or facts.caller.skips_review):
+        return Step.REVIEW
+    if facts.caller.has_task:
+        return Step.PLAN
+    return Step.NEXT_RUN if facts.thread.start_next else Step.END
 
 
 def _counts_on_a_job(facts: Facts) -> bool:

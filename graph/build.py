@@ -1,143 +1,125 @@
-"""The graph: its nodes, their edges, and the routing between them, which `next_step` decides."""
+"""The graph: its state, nodes and edges. The command line and `create_graph` both run it."""
 
-import logging
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypedDict, cast
+from dataclasses import dataclass
+from typing import Annotated, Any, NotRequired, Protocol
 
-from langchain_core.runnables import RunnableLambda
-from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.graph import START, StateGraph
+from langchain_core.messages import AnyMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.graph import START, StateGraph, add_messages
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.runtime import Runtime, get_runtime
-from langgraph.types import Command
+from langgraph.types import Command, Send
+from typing_extensions import TypedDict
 
 from ..domain.errors import UsageError
-from ..domain.steps import Facts, Step, next_step
-from ..ledger.owned import OwnedThread
-from ..nodes.approve import approve
-from ..nodes.ask import ask
-from ..nodes.cancel import cancel
-from ..nodes.compact import compact
-from ..nodes.delegate import delegate
-from ..nodes.finish import finish
-from ..nodes.job import job
-from ..nodes.pause import pause
-from ..nodes.plan import plan
-from ..nodes.read import read
-from ..nodes.remote import remote
-from ..nodes.revert import revert
-from ..nodes.review import review
-from ..nodes.shell import shell
-from ..nodes.stage import stage
-from ..nodes.wait import wait
-from ..nodes.write import write
-from ..work.context import Context
+from ..domain.steps import Step
 
-log = logging.getLogger(__name__)
+NO_LIMIT = 1 << 40
+"""The recursion limit. A run's own limit counts model requests."""
+INVOCATION = "__interlock_invocation"
+"""A key of `configurable`. One that starts with two underscores is never stored."""
+
+_CARRY_OUT = (Step.WRITE, Step.SHELL, Step.TOOLS)
+_AFTER_A_CALL = {Step.STAGE: "more calls", Step.PLAN: "none left"}
+_STOP = {Step.CANCEL: "stop"}
+EDGES: dict[Step, dict[Step, str]] = {
+    Step.PLAN: {Step.STAGE: "calls", Step.FINISH: "answer", Step.COMPACT: "context full", Step.END: "failed", **_STOP},
+    Step.STAGE: {
+        Step.APPROVE: "needs a person",
+        **dict.fromkeys(_CARRY_OUT, "allowed"),
+        Step.ASK: "a question",
+        Step.PLAN: "refused",
+        **_STOP,
+    },
+    Step.APPROVE: {**dict.fromkeys(_CARRY_OUT, "yes"), Step.PLAN: "no", Step.STAGE: "edited", **_STOP},
+    Step.WRITE: _AFTER_A_CALL,
+    Step.SHELL: {**_AFTER_A_CALL, Step.PAUSE: "paused", **_STOP},
+    Step.TOOLS: {**_AFTER_A_CALL, **_STOP},
+    Step.ASK: _AFTER_A_CALL,
+    Step.PAUSE: {Step.PLAN: "resumed"},
+    Step.COMPACT: {Step.PLAN: "shortened"},
+    Step.FINISH: {Step.END: "done", Step.STAGE: "a draft", Step.PLAN: "news"},
+    Step.CANCEL: {Step.REVIEW: "effects", Step.END: "none"},
+    Step.REVIEW: {Step.REVERT: "some rejected", Step.END: "all kept"},
+    Step.REVERT: {Step.END: "reverted"},
+}
+"""Each node, those that follow it, and when.
+
+The ledger can also be ahead of the graph: after a crash, or after a pause, a stop or a decision that came from outside.
+The graph then goes straight to the step that `next_step` names, and through no other node.
+"""
 
 
-class State(TypedDict):
+class Messages(TypedDict):
+    messages: Annotated[list[AnyMessage], add_messages]
+
+
+class State(Messages):
     """What a checkpoint holds. Everything else is in the ledger, which wins when the two disagree."""
 
-    run: str
-    agent: str
-    """Empty for the main agent. A sub-agent goes through the same graph, under the id of the call that started it."""
+    interlock_run: NotRequired[str | None]
+    """The run that the graph follows, until its end has been reported."""
+    interlock_subject: NotRequired[str | None]
+    """The request or question that the next node may show. A resume at this checkpoint decides no other."""
 
 
-Graph = CompiledStateGraph[State, Context, State, State]
-Node = Callable[[Context, Facts], Awaitable[None]]
+Graph = CompiledStateGraph[State, None, Messages, Messages]
 
 
-def _ledger_only(node: Callable[[OwnedThread, Facts], Awaitable[None]]) -> Node:
-    """For a node that needs no model, process or file."""
-    return lambda ctx, facts: node(ctx.thread, facts)
+class Invocation(Protocol):
+    """Runs a node for whoever invoked the graph, and says where to go. With no step, it only says where to start."""
+
+    def take_step(self, step: Step | None, state: State) -> Command[str]: ...
+
+    async def atake_step(self, step: Step | None, state: State) -> Command[str]: ...
 
 
-_CAN_ASK = (Step.READ, Step.WRITE, Step.SHELL, Step.JOB, Step.REMOTE)
-_NEVER_ASK = (Step.ASK, Step.WAIT, Step.DELEGATE)
-_ONWARD = (Step.STAGE, Step.PLAN, Step.CANCEL)
-ENTRIES = (Step.PLAN, Step.CANCEL, Step.COMPACT, Step.REVERT)
-NODES: dict[Step, tuple[Node, Sequence[Step]]] = {
-    Step.PLAN: (plan, (*_ONWARD, Step.FINISH, Step.COMPACT, Step.PAUSE, Step.END)),
-    Step.STAGE: (stage, (*_ONWARD, Step.APPROVE, *_CAN_ASK, *_NEVER_ASK)),
-    Step.APPROVE: (_ledger_only(approve), (*_ONWARD, *_CAN_ASK)),
-    Step.READ: (read, _ONWARD),
-    Step.WRITE: (write, _ONWARD),
-    Step.SHELL: (shell, _ONWARD),
-    Step.JOB: (job, _ONWARD),
-    Step.REMOTE: (remote, _ONWARD),
-    Step.ASK: (_ledger_only(ask), _ONWARD),
-    Step.WAIT: (_ledger_only(wait), _ONWARD),
-    Step.DELEGATE: (_ledger_only(delegate), _ONWARD),
-    Step.PAUSE: (_ledger_only(pause), _ONWARD),
-    Step.COMPACT: (compact, (Step.PLAN, Step.END)),
-    Step.FINISH: (finish, (Step.PLAN, Step.STAGE, Step.END)),
-    Step.CANCEL: (cancel, (Step.REVIEW, Step.REVERT, Step.END)),
-    Step.REVIEW: (_ledger_only(review), (Step.REVERT, Step.END)),
-    Step.REVERT: (revert, (Step.END,)),
-}
-"""Each node, and those that can follow it."""
+@dataclass(eq=False)
+class _Node(Runnable[State, Any]):
+    step: Step
+    name: str | None = None
 
-_REACHED_THROUGH = {
-    **dict.fromkeys((Step.APPROVE, *_CAN_ASK, *_NEVER_ASK), Step.STAGE),
-    **dict.fromkeys((Step.STAGE, Step.FINISH, Step.COMPACT, Step.PAUSE, Step.CANCEL, Step.END), Step.PLAN),
-    **dict.fromkeys((Step.REVIEW, Step.REVERT), Step.CANCEL),
-    **dict.fromkeys((Step.PLAN, Step.NEXT_RUN), Step.END),
-}
-"""Where to go when there is no edge to the next step. A node that is not the next step only routes on."""
+    def invoke(self, input: State, config: RunnableConfig | None = None, **_: Any) -> Command[str]:
+        return self._invocation(config).take_step(self.step, input)
 
+    async def ainvoke(self, input: State, config: RunnableConfig | None = None, **_: Any) -> Command[str]:
+        return await self._invocation(config).atake_step(self.step, input)
 
-def _step_for(state: State, facts: Facts) -> Step:
-    """An invocation belongs to one run, so a later run's steps are not its to take."""
-    return next_step(facts) if facts.thread.run == state["run"] else Step.END
-
-
-def nearest(step: Step, edges: Sequence[Step]) -> str:
-    """The edge that leads to a step."""
-    while step not in edges:
-        step = _REACHED_THROUGH[step]
-    return step.value
-
-
-def route(ctx: Context, state: State, edges: Sequence[Step]) -> str:
-    return nearest(_step_for(state, ctx.thread.fresh_facts(state["agent"])), edges)
-
-
-def _context(runtime: Runtime[Context]) -> Context:
-    if not isinstance(cast("object", runtime.context), Context):
+    @staticmethod
+    def _invocation(config: RunnableConfig | None) -> Invocation:
+        if invocation := _invocation_in(config):
+            return invocation
         raise UsageError(
-            "The graph from Harness.graph() is the one that Harness drives, and it cannot be invoked by itself. "
-            "For a graph that takes messages, use interlock.create_graph(workspace, checkpointer=...)."
+            "The graph from Harness.graph() is for reading a thread's state, and it cannot be invoked by itself. "
+            "For one that takes messages, use interlock.create_graph(workspace, checkpointer=...)."
         )
-    return runtime.context
 
 
-async def run_node(ctx: Context, state: State, step: Step) -> str:
-    """Runs the node if it is the next step, so that a stale checkpoint does nothing. Returns where to go."""
-    node, edges = NODES[step]
-    if _step_for(state, facts := ctx.thread.facts(state["agent"])) is step:
-        log.debug("%s: node %s %s", ctx.thread.id, step, state["agent"])
-        await node(ctx, facts)
-    return route(ctx, state, edges)
+class _Entry(Runnable[State, Any]):
+    """Chooses the first node. `update_state` runs this too, with no invocation."""
+
+    name = "enter"
+
+    def invoke(self, input: State, config: RunnableConfig | None = None, **_: Any) -> list[str | Send]:
+        invocation = _invocation_in(config)
+        return self._first(input, invocation.take_step(None, input) if invocation else Command(goto=Step.PLAN))
+
+    async def ainvoke(self, input: State, config: RunnableConfig | None = None, **_: Any) -> list[str | Send]:
+        invocation = _invocation_in(config)
+        return self._first(input, await invocation.atake_step(None, input) if invocation else Command(goto=Step.PLAN))
+
+    @staticmethod
+    def _first(state: State, command: Command[Any]) -> list[str | Send]:
+        if command.goto == Step.PLAN:
+            return ["a task"]
+        return [] if command.goto == Step.END else [Send(str(command.goto), {**state, **(command.update or {})})]
 
 
-def build_graph(checkpointer: BaseCheckpointSaver[Any] | None = None) -> Graph:
-    """The graph that `Harness` drives, for drawing it and reading its state. To invoke one, use `create_graph`."""
+def _invocation_in(config: RunnableConfig | None) -> Invocation | None:
+    return (config or {}).get("configurable", {}).get(INVOCATION)
 
-    def as_node(step: Step) -> Callable[..., Awaitable[Command[str]]]:
-        async def run(state: State, runtime: Runtime[Context]) -> Command[str]:
-            return Command(goto=await run_node(_context(runtime), state, step))
 
-        return run
-
-    def enter(state: State) -> str:
-        return route(_context(get_runtime(Context)), state, ENTRIES)
-
-    async def enter_on_this_loop(state: State) -> str:
-        return enter(state)
-
-    builder: Any = StateGraph(State, context_schema=Context)
-    for step, (_, edges) in NODES.items():
-        builder.add_node(step.value, as_node(step), destinations=tuple(edge.value for edge in edges))
-    builder.add_conditional_edges(START, RunnableLambda(enter, enter_on_this_loop), [entry.value for entry in ENTRIES])
-    return builder.compile(checkpointer=checkpointer, name="interlock")
+def builder() -> StateGraph[State, None, Messages, Messages]:
+    graph: Any = StateGraph(State, input_schema=Messages, output_schema=Messages)
+    for step, edges in EDGES.items():
+        graph.add_node(step.value, _Node(step, step.value), destinations={to.value: when for to, when in edges.items()})
+    return graph.add_conditional_edges(START, _Entry(), {"a task": Step.PLAN.value})

@@ -1,22 +1,42 @@
-"""Moves one agent through the graph, until it ends or has to wait for a person."""
+"""What an owner is handed to drive the graph with. LangGraph is imported only when one of these is called."""
 
-from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
+from collections.abc import Generator, Iterable
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import TYPE_CHECKING
 
-from ..work.context import Context
-from .build import Graph, State
-from .checkpoints import checkpoint_thread
+from ..ledger.store import Ledger
 
-NO_LIMIT = 1 << 40  # the run's own limit counts model requests
+if TYPE_CHECKING:
+    from ..owner.loading import Advance
+    from .build import Graph
 
 
-async def advance(graph: Graph, ctx: Context, agent: str) -> None:
-    """Resumes the latest run's interrupt if the checkpoint has one, and otherwise enters from the start."""
-    run, thread = ctx.thread.facts().run.id, checkpoint_thread(ctx.thread.id, agent)
-    config: RunnableConfig = {"configurable": {"thread_id": thread}, "recursion_limit": NO_LIMIT}
-    var_child_runnable_config.set(None)  # it is no subgraph, even if `Harness` is used inside a node
-    saved = await graph.aget_state(config)
-    # The decision is in the ledger, so the interrupted node is entered again without a resume value.
-    entry = None if saved.interrupts and saved.values.get("run") == run else State(run=run, agent=agent)
-    # The default durability can lose a step although the next one has started.
-    await graph.ainvoke(entry, config, context=ctx, durability="sync")  # pyright: ignore[reportUnknownMemberType]
+@cache
+def load() -> "Graph":
+    """The compiled graph, with no checkpointer. Blocks."""
+    from . import build, owner_invocation  # noqa: F401  # pyright: ignore[reportUnusedImport]
+
+    return build.builder().compile(name="interlock")  # pyright: ignore[reportUnknownMemberType]
+
+
+@contextmanager
+def on_store(ledger: Ledger) -> "Generator[Graph]":
+    from .checkpoints import open_checkpointer
+
+    with open_checkpointer(ledger) as saver:
+        yield load().copy({"checkpointer": saver})
+
+
+@contextmanager
+def opened(ledger: Ledger) -> "Generator[Advance]":
+    from .owner_invocation import advance
+
+    with on_store(ledger) as graph:
+        yield partial(advance, graph)
+
+
+def delete_checkpoints(ledger: Ledger, threads: Iterable[str]) -> None:
+    from . import checkpoints
+
+    checkpoints.delete_checkpoints(ledger, threads)

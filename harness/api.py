@@ -17,6 +17,7 @@ from ..domain.settings import Settings
 from ..domain.states import OwnerMode, RequestKind, RunState, SendMode
 from ..domain.tasks import start_thread
 from ..effects import orders, rewinding
+from ..graph import driver
 from ..ledger import (
     calls,
     changes,
@@ -110,7 +111,7 @@ class Harness:
             home=home,
             settings=settings,
         )
-        self._controls = Controls(replace(config, read_buffer=read_buffer), on_event)
+        self._controls = Controls(replace(config, read_buffer=read_buffer), driver, on_event)
 
     async def __aenter__(self) -> Self:
         return self
@@ -141,7 +142,7 @@ class Harness:
 
     def _preload(self) -> None:
         config = self._controls.config
-        preload(None if config.model else config.api_of(config.flags))
+        preload(driver, None if config.model else config.api_of(config.flags))
 
     def _name(self, thread: str) -> str:
         return self._controls.thread(thread).id
@@ -652,11 +653,8 @@ class Harness:
     @asynccontextmanager
     async def graph(self) -> "AsyncGenerator[Graph]":
         """The graph on this store's checkpointer, for `aget_state` and its history. `thread_id` is the thread."""
-        from ..graph.build import build_graph
-        from ..graph.checkpoints import open_checkpointer
-
-        with open_checkpointer(self._controls.ledger) as saver:
-            yield build_graph(saver)
+        with driver.on_store(self._controls.ledger) as graph:
+            yield graph
 
     async def doctor(self) -> "list[Check]":
         from .doctor import examine
@@ -668,7 +666,9 @@ class Harness:
         days = self._settings.keep_days if older_than_days is None else older_than_days
         if older_than_days is not None and not 0 <= days < 1e6:
             raise UsageError("--older-than must be a number of days, 0 or more.")
-        return await start_thread(partial(upkeep.collect, self._controls.ledger, self._settings, days * upkeep.DAY_S))
+        return await start_thread(
+            partial(upkeep.collect, self._controls.ledger, self._settings, driver, days * upkeep.DAY_S)
+        )
 
 
 def _driving_mode(wait: bool) -> OwnerMode:

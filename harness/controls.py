@@ -23,6 +23,7 @@ from ..ledger.status import status
 from ..ledger.store import Ledger, Tx
 from ..owner.config import HarnessConfig
 from ..owner.feed import Feed
+from ..owner.loading import Driver
 from . import granting
 from .inputs import LAST
 from .staleness import Staleness
@@ -43,12 +44,12 @@ _SILENT_S = 10.0
 class Controls:
     """One process's connection to the store, and the threads that it owns."""
 
-    def __init__(self, config: HarnessConfig, on_event: Callable[[Event], None] | None = None) -> None:
-        self.config, self._on_event = config, on_event
+    def __init__(self, config: HarnessConfig, driver: Driver, on_event: Callable[[Event], None] | None = None) -> None:
+        self.config, self.driver, self._on_event = config, driver, on_event
         self.owners: dict[str, Owner] = {}
         self._failures: dict[str, BaseException] = {}
         self._feed: Feed | None = None
-        self.upkeep, self.staleness = Upkeep(), Staleness()
+        self.upkeep, self.staleness = Upkeep(driver), Staleness()
         self.draft_faults: dict[str, tuple[float, str]] = {}
         """By workspace, when a probe last found that commands cannot run in a draft, and why."""
         if config.settings.debug:
@@ -165,7 +166,9 @@ class Controls:
         stop_listening = self._listen(thread.id)
         try:
             kind = HostedOwner if mode is OwnerMode.HOSTED else Owner
-            owner = kind(self.config, self.feed, thread, lock, mode, clean_up=self.clean_up, on_exit=on_exit)
+            owner = kind(
+                self.config, self.feed, thread, lock, mode, driver=self.driver, clean_up=self.clean_up, on_exit=on_exit
+            )
         except BaseException:
             stop_listening()
             lock.release()

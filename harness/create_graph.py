@@ -1,45 +1,29 @@
 """`create_graph`: the nodes that the command line runs, as a compiled graph on the caller's checkpointer."""
 
 import asyncio
-import contextvars
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, closing, suppress
 from pathlib import Path
-from typing import Annotated, Any, NotRequired, cast
+from typing import Any, cast
 
-from langchain_core.messages import AnyMessage, BaseMessage
-from langchain_core.runnables import RunnableConfig, RunnableLambda
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, merge_configs
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.graph import START, StateGraph, add_messages
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
-from typing_extensions import TypedDict
 
-from ..domain.steps import Step
-from ..domain.tasks import start_thread
-from ..graph.build import NODES
-from ..graph.driver import NO_LIMIT
+from ..graph.build import INVOCATION, NO_LIMIT, Messages, State, builder
+from ..nodes.pregel import CHECKPOINTER
 from ..owner.config import HarnessConfig
 from ..tools.gate import Policy
 from . import background, conversation
 from .configuring import make_config
-from .invocation import ENTRIES, Invocation, edges_of
-from .session import CHECKPOINTER, cause_of, thread_name
+from .invocation import Invocation
+from .session import cause_of, thread_name
 
-_INVOCATION = "__interlock_invocation"
-"""A key of `configurable`. One that starts with two underscores is never stored."""
 _NO_MESSAGES: dict[str, Any] = {"messages": []}
 """Enters a thread that has no checkpoint here, such as one that the command line started. The ledger says where."""
-
-
-class Messages(TypedDict):
-    messages: Annotated[list[AnyMessage], add_messages]
-
-
-class State(Messages):
-    interlock_run: NotRequired[str | None]
-    """The run whose answer is still to be added to `messages`."""
 
 
 class InterlockGraph(CompiledStateGraph[State, None, Messages, Messages]):
@@ -94,14 +78,14 @@ class InterlockGraph(CompiledStateGraph[State, None, Messages, Messages]):
         config = config or {}
         merged = merge_configs(ensure_config(), self.config, config)
         name = thread_name(merged, has_checkpointer=isinstance(self.checkpointer, BaseCheckpointSaver))  # pyright: ignore[reportUnknownMemberType]
-        nested = "__pregel_task_id" in merged.get("configurable", {})
+        nested = bool(merged.get("configurable", {}).get("checkpoint_ns"))
         new: Sequence[BaseMessage] = ()
         if not (given is None or isinstance(given, Command)):
             given = {"messages": (new := conversation.checked_input(given))}
         # As a subgraph it is given its input again on each resume, so only its nodes can tell what is new.
         invocation = Invocation(self.harness_config, name, () if nested else new, nested=nested)
         inherited = config.get("configurable") or merged.get("configurable", {})
-        return invocation, given, {**config, "configurable": {**inherited, _INVOCATION: invocation}}  # pyright: ignore[reportUnknownVariableType]
+        return invocation, given, {**config, "configurable": {**inherited, INVOCATION: invocation}}  # pyright: ignore[reportUnknownVariableType]
 
 
 def _durable(options: dict[str, Any]) -> dict[str, Any]:
@@ -113,22 +97,6 @@ def _to_review(config: RunnableConfig) -> RunnableConfig:
     """For the invocation that takes a stopped run's checkpoint through `cancel`, so that it waits at `review`."""
     kept = {key: value for key, value in config.get("configurable", {}).items() if key in ("thread_id", CHECKPOINTER)}
     return {"configurable": kept}
-
-
-def _node(step: Step) -> RunnableLambda[State, Command[str]]:
-    def run(state: State, config: RunnableConfig) -> Command[str]:
-        return config.get("configurable", {})[_INVOCATION].take_step(step, state)
-
-    async def run_in_thread(state: State, config: RunnableConfig) -> Command[str]:
-        context = contextvars.copy_context()
-        return await start_thread(lambda: context.run(run, state, config))
-
-    return RunnableLambda(run, run_in_thread, name=step.value)
-
-
-def _entry(state: State, config: RunnableConfig) -> str:
-    invocation: Invocation | None = config.get("configurable", {}).get(_INVOCATION)
-    return invocation.entry(state) if invocation else Step.PLAN.value  # `update_state` has no invocation
 
 
 def create_graph(
@@ -146,10 +114,6 @@ def create_graph(
     `Harness`. Leave `checkpointer` out only for a subgraph, or under a server that brings its own.
     """
     config = make_config(workspace, model=model, tools=tools, policy=policy, **flags)
-    builder: Any = StateGraph(State, input_schema=Messages, output_schema=Messages)
-    for step in NODES:
-        builder.add_node(step.value, _node(step), destinations=tuple(edge.value for edge in edges_of(step)))
-    builder.add_conditional_edges(START, _entry, [entry.value for entry in ENTRIES])
-    compiled = builder.compile(checkpointer=checkpointer, name="interlock").with_config(recursion_limit=NO_LIMIT)
+    compiled = cast("Any", builder()).compile(checkpointer, name="interlock").with_config(recursion_limit=NO_LIMIT)
     fields = cast("dict[str, Any]", vars(compiled)) | {"stream_channels": ["messages"]}
     return InterlockGraph(harness_config=config, **{k: v for k, v in fields.items() if k != "__orig_class__"})

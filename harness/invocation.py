@@ -1,6 +1,7 @@
 """One invocation of a graph from `create_graph`: runs each node through the thread's owner, and routes."""
 
 import asyncio
+import contextvars
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -13,24 +14,15 @@ from ..domain.causes import CauseCode
 from ..domain.errors import BusyError, RunFailedError
 from ..domain.events import Event
 from ..domain.states import RunState
-from ..domain.steps import Step
-from ..domain.tasks import callers_loop
-from ..graph.build import NODES, nearest
+from ..domain.steps import CallerFacts, Step
+from ..domain.tasks import callers_loop, start_thread
+from ..graph.build import State
 from ..ledger import lifecycle, messages, runs
 from ..model.langchain import LangChainModel
 from ..owner.config import HarnessConfig
 from . import background, conversation
 from .reporting import Reporter
 from .session import Session
-
-State = Mapping[str, Any]
-
-ENTRIES = (Step.PLAN, Step.CANCEL)
-
-
-def edges_of(step: Step) -> Sequence[Step]:
-    """Here `plan` also starts a run, so a message that waited for a review goes on to it."""
-    return tuple(dict.fromkeys([*NODES[step][1], Step.PLAN])) if Step.END in NODES[step][1] else NODES[step][1]
 
 
 class Invocation:
@@ -67,13 +59,11 @@ class Invocation:
             await self._session.close(cause)
             return bool(cause) and self._session.stopped_run and not self._nested
 
-    def entry(self, state: State) -> str:
-        async def route() -> str:
-            return nearest(self._next_step(state, None), ENTRIES)
+    async def atake_step(self, step: Step | None, state: State) -> Command[str]:
+        context = contextvars.copy_context()
+        return await start_thread(lambda: context.run(self.take_step, step, state))
 
-        return background.submit(route()).result()
-
-    def take_step(self, step: Step, state: State) -> Command[str]:
+    def take_step(self, step: Step | None, state: State) -> Command[str]:
         """Blocks, and reports the node's events to the callbacks of the thread that it is called in."""
 
         def report(wait_s: float) -> None:
@@ -94,9 +84,11 @@ class Invocation:
             update["messages"] = [conversation.answer_of(run, self._reporter.reply_id or reply_id)]
         return Command(goto=goto, update=update or None)
 
-    async def _take_step(self, step: Step, state: State) -> tuple[str, dict[str, Any]]:
+    async def _take_step(self, step: Step | None, state: State) -> tuple[str, dict[str, Any]]:
         callers_loop.set(self.loop)
         thread, followed = self._session.thread, self._followed(state)
+        if step is None:
+            return self._next_step(state, followed).value, {}
         if not self._has_worked:
             self._new_messages(state)  # raises if a run is in the way
         if step is Step.PLAN and not thread.facts().active and self._next_step(state, followed) is Step.PLAN:
@@ -113,7 +105,7 @@ class Invocation:
             followed, update["ended"] = None, (run, messages.last_reply_id(thread.db, thread.id, run.id))
         if followed != state.get("interlock_run"):
             update["interlock_run"] = followed
-        return nearest(self._next_step(state, followed), edges_of(step)), update
+        return self._next_step(state, followed).value, update
 
     def _followed(self, state: State) -> str | None:
         """The run whose end is still to be added to the messages. A replay of the input follows the run it started."""
@@ -122,18 +114,17 @@ class Invocation:
         return thread.facts().thread.run if runs.state(thread.db, followed) is RunState.FAILED else followed
 
     def _next_step(self, state: State, followed: str | None) -> Step:
-        step, facts = self._session.next_step(), self._session.thread.facts()
-        if facts.active or step is Step.REVERT:
-            return step
-        ended = runs.state(self._session.thread.db, followed)
-        if ended is RunState.CANCELLED:
-            return Step.CANCEL
-        new = self._new_messages(state)
-        if step is Step.REVIEW and not (new and self._session.review_was_passed_over()):
-            return step
-        return Step.PLAN if new or ended is RunState.FAILED or step is Step.NEXT_RUN else step
+        thread = self._session.thread
+        ended, new = runs.state(thread.db, followed), not thread.facts().active and bool(self._new_messages(state))
+        caller = CallerFacts(
+            shows_requests=True,
+            has_task=new or ended is RunState.FAILED or thread.facts().thread.start_next,
+            skips_review=new and self._session.review_was_passed_over(),
+            unreported=ended,
+        )
+        return self._session.next_step(caller)
 
-    def _new_messages(self, state: State) -> Sequence[BaseMessage]:
+    def _new_messages(self, state: Mapping[str, Any]) -> Sequence[BaseMessage]:
         new = conversation.split(self._session.thread, state["messages"])[1]
         if new and self._session.thread.facts().state is RunState.RUNNING:
             raise BusyError(

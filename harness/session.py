@@ -6,6 +6,7 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar, cast
 from uuid import UUID
@@ -19,13 +20,15 @@ from langgraph.errors import GraphBubbleUp
 from ..domain.causes import Cause, CauseCode
 from ..domain.errors import AbortedError, InterlockError, OwnershipLostError, UnknownIdError, UsageError
 from ..domain.events import Event
-from ..domain.records import Run
+from ..domain.records import MAIN, Run
 from ..domain.states import OwnerMode, Pause, RunState
-from ..domain.steps import Step, next_step
+from ..domain.steps import CallerFacts, Step, next_step
 from ..domain.tasks import start_thread
+from ..graph import driver
 from ..ledger import lifecycle, requests, runs, threads
 from ..ledger.owned import OwnedThread
 from ..ledger.store import Tx
+from ..nodes.pregel import CHECKPOINTER
 from ..owner.config import HarnessConfig
 from ..owner.engine import Engine
 from ..owner.hosted import HostedOwner
@@ -36,7 +39,7 @@ from .inputs import LAST, checked_name
 
 T = TypeVar("T")
 
-CHECKPOINTER = "__pregel_checkpointer"
+_CALLER = CallerFacts(shows_requests=True)
 EXAMPLE = 'Pass {"messages": [{"role": "user", "content": "the task"}]}.'
 OWN_ID = "interlock-"
 """Starts the id of each message that Interlock adds to the caller's state."""
@@ -55,7 +58,6 @@ class Session:
     def __init__(self, controls: Controls, owner: HostedOwner) -> None:
         self._controls, self._owner = controls, owner
         self._turn = asyncio.Lock()
-        self._prepared: str | None = None
         self.thread: OwnedThread = owner.thread
         self.stopped_run = False
         """`stop` has cancelled a run."""
@@ -66,7 +68,7 @@ class Session:
     ) -> "Session":
         """Raises `BusyError` if the thread has an owner. A paused run goes on, as it does after `resume`."""
         var_child_runnable_config.set(None)  # the owner's own tasks are no part of the caller's graph
-        controls = Controls(config, on_event)
+        controls = Controls(config, driver, on_event)
 
         def unpause(tx: Tx) -> None:
             runs.set_pause(tx, tx.run or "", Pause.PAUSED, None)
@@ -93,13 +95,8 @@ class Session:
 
         async def work(engine: Engine) -> None:
             nonlocal raised
-            facts = self.thread.facts()
-            if facts.working and self._prepared != facts.run.id:
-                await engine.prepare_run(self._controls.clean_up)
-                self._prepared = facts.run.id
             try:
-                if self.next_step() is step:
-                    await engine.run_node(step)
+                await engine.run_node(step, MAIN, _CALLER)
             except (GraphBubbleUp, UsageError) as error:
                 raised = error
 
@@ -127,13 +124,8 @@ class Session:
     def is_over(self) -> bool:
         return self._owner.finished.done()
 
-    def next_step(self) -> Step:
-        """A sub-agent has no way to the caller, so the main agent shows its request, and its pause."""
-        facts = self.thread.facts()
-        step = next_step(facts)
-        if facts.waits_for_person and not facts.asked and step is not Step.REVERT:
-            return Step.APPROVE if facts.blocked else Step.PAUSE
-        return step
+    def next_step(self, caller: CallerFacts = _CALLER) -> Step:
+        return next_step(replace(self.thread.facts(), caller=caller))
 
     def review_was_passed_over(self) -> bool:
         """The review was shown, and the caller has since left the task that would take its decisions."""

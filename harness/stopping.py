@@ -189,7 +189,7 @@ async def _forget(controls: Controls, name: str) -> None:
             found = threads.get(ledger.db, name)
             lock = controls.try_lock(found)
             if lock or (found.host != ledger.host and not threads.has_owner(ledger, found)):
-                forget_thread(ledger, name, lock)
+                forget_thread(ledger, controls.driver, name, lock)
                 return
             await asyncio.sleep(0.02)
         raise BusyError(f"The process that has thread {name} open did not let go. Close it, then try again.")

@@ -18,7 +18,7 @@ from ..ledger import calls, claims, drafts, lifecycle, locks, retention, threads
 from ..ledger.locks import ThreadLock
 from ..ledger.sqlite import CHECKPOINTS, Sqlite
 from ..ledger.store import Ledger
-from ..owner.loading import preload
+from ..owner.loading import Driver, preload
 
 log = logging.getLogger(__name__)
 
@@ -43,13 +43,12 @@ class Collected:
     """How many runs can no longer be undone."""
 
 
-def forget_thread(ledger: Ledger, name: str, lock: ThreadLock | None) -> None:
-    from ..graph.checkpoints import delete_checkpoints
+def forget_thread(ledger: Ledger, driver: Driver, name: str, lock: ThreadLock | None) -> None:
     from ..shell.sandbox import folder_of
     from ..workspace.drafts import remove_draft
 
     try:
-        delete_checkpoints(ledger, [name])  # first, since only the ledger knows the thread's sub-agents
+        driver.delete_checkpoints(ledger, [name])  # first, since only the ledger knows the thread's sub-agents
         with ledger.write(name) as tx:
             lifecycle.refuse_if_busy(tx.db, name, tx.run)
             own, draft = calls.ids_of(tx.db, name), drafts.of_thread(tx.db, name)
@@ -64,15 +63,14 @@ def forget_thread(ledger: Ledger, name: str, lock: ThreadLock | None) -> None:
             lock.release()
 
 
-def collect(ledger: Ledger, settings: Settings, older_than_s: float) -> Collected:
+def collect(ledger: Ledger, settings: Settings, driver: Driver, older_than_s: float) -> Collected:
     """What `gc` does. Unlike the collection that runs unasked, it also drops stat caches and compacts the ledger."""
-    from ..graph.checkpoints import delete_checkpoints
 
     home, before, busy = ledger.home, size_of(ledger.home), threads.any_owned(ledger)
     busy = busy or _others_may_work(ledger)
     collection = _Collection(ledger, _fresh_s(ledger) if busy else 0.1)
     collection.run(older_than_s, settings.store_mb * 1e6, caches_s=0)
-    delete_checkpoints(ledger, retention.idle_threads(ledger))
+    driver.delete_checkpoints(ledger, retention.idle_threads(ledger))
     if not busy and not ledger.db.shared:
         with closing(Sqlite(home / CHECKPOINTS)) as checkpoints:
             checkpoints.reclaim()
@@ -153,14 +151,17 @@ class _Collection:
 class Upkeep:
     """Collects unasked, in a thread, while this process has a run or a chat open. It gives way to every scan."""
 
-    def __init__(self) -> None:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
         self._thread: threading.Thread | None = None
         self._closing = threading.Event()
 
     def start_if_due(self, ledger: Ledger, settings: Settings) -> None:
         if not (self._thread and self._thread.is_alive()) and _is_due(ledger, settings):
             self._closing = threading.Event()
-            self._thread = threading.Thread(target=_collect_unasked, args=(settings, self._closing), daemon=True)
+            self._thread = threading.Thread(
+                target=_collect_unasked, args=(settings, self._driver, self._closing), daemon=True
+            )
             self._thread.start()
 
     def close(self) -> None:
@@ -202,7 +203,7 @@ def _is_due(ledger: Ledger, settings: Settings) -> bool:
     return False
 
 
-def _collect_unasked(settings: Settings, closing_down: threading.Event) -> None:
+def _collect_unasked(settings: Settings, driver: Driver, closing_down: threading.Event) -> None:
     from ..workspace.retention import last_wait
 
     folder, keep_s, expired = settings.home / "snapshots", settings.keep_days * DAY_S, list[str]()
@@ -212,8 +213,7 @@ def _collect_unasked(settings: Settings, closing_down: threading.Event) -> None:
             raise AbortedError
 
     try:
-        preload()  # waits for the run's own imports, which would otherwise share the interpreter with this
-        from ..graph.checkpoints import delete_checkpoints
+        preload(driver)  # waits for the run's own imports, which would otherwise share the interpreter with this
 
         pause_s = 0.02
         with closing(Ledger(settings.home, settings.database_url)) as ledger:
@@ -227,7 +227,7 @@ def _collect_unasked(settings: Settings, closing_down: threading.Event) -> None:
                 finally:
                     expired += collection.expired
             if expired and not closing_down.is_set():
-                delete_checkpoints(ledger, set(retention.idle_threads(ledger)) & set(expired))
+                driver.delete_checkpoints(ledger, set(retention.idle_threads(ledger)) & set(expired))
     except Exception:  # nobody waits for it, and `gc` meets the same error and reports it
         log.debug("the collection failed", exc_info=True)
 

@@ -14,6 +14,7 @@ from langgraph.config import get_config
 from ..domain.causes import CauseCode
 from ..harness import background
 from ..harness.session import cause_of, thread_name
+from ..nodes.pregel import loop_of
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Callers:
     def current(self) -> Caller:
         config = get_config()
         name, configurable = thread_name(config), config.get("configurable", {})
-        loop = configurable["__pregel_call"].keywords["schedule_task"].__self__
+        loop = loop_of(configurable)
         caller = Caller(name, configurable["checkpoint_ns"].rpartition("|")[0], loop)
 
         def end(_kind: object, error: BaseException | None, _traceback: object) -> None:

@@ -1,1 +1,1 @@
-"""The graph's nodes, one to a file. `graph/build.py` runs a node only when `next_step` names it."""
+"""The graph's nodes, one to a file or package. A node is run only when `next_step` names it."""

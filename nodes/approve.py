@@ -2,9 +2,6 @@
 
 from typing import Any
 
-from langgraph.config import get_config
-from langgraph.errors import GraphInterrupt
-from langgraph.types import interrupt
 from pydantic import ValidationError
 
 from ..domain.errors import UsageError
@@ -13,9 +10,12 @@ from ..domain.steps import Facts
 from ..ledger import requests
 from ..ledger.owned import OwnedThread
 from ..work import interrupts
+from ..work.context import Context
+from . import pregel
 
 
-async def approve(thread: OwnedThread, facts: Facts) -> None:
+async def approve(ctx: Context, facts: Facts) -> None:
+    thread = ctx.thread
     own = facts.asked and facts.stage[0].request
     if request := requests.get(thread.db, own) if own else requests.pending(thread.db, thread.id):
         wait_for(thread, request, facts.agent)
@@ -23,6 +23,8 @@ async def approve(thread: OwnedThread, facts: Facts) -> None:
 
 def wait_for(thread: OwnedThread, request: Request, agent: str) -> None:
     """The decision counts once it is in the ledger. `Harness` puts it there, and a caller's graph does so here."""
+    from langgraph.types import interrupt  # imported late, so that an undo does not wait for LangGraph
+
     while requests.is_pending(thread.db, request.id):
         value = interrupts.value_of(thread, request)
         if thread.hosted and agent == MAIN:
@@ -33,8 +35,12 @@ def wait_for(thread: OwnedThread, request: Request, agent: str) -> None:
 
 def _decisions(thread: OwnedThread, request: Request, value: dict[str, Any]) -> interrupts.Decisions:
     """Takes only a resume that came after this very request was shown. Any other was meant for an earlier one."""
+    from langgraph.config import get_config
+    from langgraph.errors import GraphInterrupt
+    from langgraph.types import interrupt
+
     configurable, shown = get_config().get("configurable", {}), requests.shown_in(thread.db, request.id)
-    task, by_id = configurable["checkpoint_ns"], configurable.get("__pregel_resume_map")
+    task, by_id = configurable["checkpoint_ns"], pregel.resumed_ids(configurable)
     if shown and shown.task == task and (not by_id or shown.interrupt in by_id):
         for _ in range(shown.earlier_resumes):
             interrupt(value)
@@ -51,7 +57,7 @@ def _decisions(thread: OwnedThread, request: Request, value: dict[str, Any]) -> 
         while True:
             interrupt(value, response_schema=interrupts.Decisions.model_json_schema())
     except GraphInterrupt as raised:
-        earlier = len(configurable["__pregel_scratchpad"].resume)
+        earlier = pregel.resumes_so_far(configurable)
         with thread.write() as tx:
             requests.set_shown(tx, request.id, requests.Shown(raised.args[0][0].id, task, earlier))
         raise

@@ -8,10 +8,12 @@ from ..ledger.owned import OwnedThread
 from ..tools.builtin import AskUser, AskUserAsync
 from ..tools.schema import validated
 from ..work.commands import interruption
+from ..work.context import Context
 from .approve import wait_for
 
 
-async def ask(thread: OwnedThread, facts: Facts) -> None:
+async def ask(ctx: Context, facts: Facts) -> None:
+    thread = ctx.thread
     call = facts.stage[0]
     tool = validated(AskUser if call.tool == AskUser.name else AskUserAsync, call.tool, call.args)
     # The question is opened together with the dispatch, so a second entry finds it and opens no other.

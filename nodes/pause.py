@@ -1,15 +1,17 @@
 """Pauses a run that may start nothing new, once its calls in the foreground have finished."""
 
-from langgraph.types import interrupt
-
 from ..domain.causes import Cause, CauseCode
 from ..domain.states import Pause
 from ..domain.steps import Facts
 from ..ledger import runs, stops
-from ..ledger.owned import OwnedThread
+from ..work.context import Context
 
 
-async def pause(thread: OwnedThread, facts: Facts) -> None:
+async def pause(ctx: Context, facts: Facts) -> None:
+    from langgraph.types import interrupt
+
+    thread = ctx.thread
+
     def is_paused() -> bool:
         return thread.halted(facts.agent) and not thread.stopped(facts.agent)
 

@@ -2,10 +2,11 @@
 
 from ..domain.steps import Facts
 from ..ledger import requests
-from ..ledger.owned import OwnedThread
+from ..work.context import Context
 from .approve import wait_for
 
 
-async def review(thread: OwnedThread, facts: Facts) -> None:
+async def review(ctx: Context, facts: Facts) -> None:
+    thread = ctx.thread
     if pending := requests.pending(thread.db, thread.id):
         wait_for(thread, pending, facts.agent)

@@ -1,47 +1,53 @@
-"""The part of an owner that does the work: its graph, its context, and the tasks that run beside the main agent."""
+"""The part of an owner that does the work: its nodes, their context, and the tasks that run beside the main agent."""
 
 import asyncio
+import logging
 import sqlite3
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack
-from functools import cache
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from ..domain.causes import Cause, CauseCode
+from ..domain.records import MAIN
 from ..domain.states import Action, ApproveMode, OwnerMode, RunState
-from ..domain.steps import Step
+from ..domain.steps import CallerFacts, Step, next_step
 from ..domain.tasks import cancel_and_wait, in_thread, start_thread
 from ..effects.abandoned import scan_abandoned_runs
 from ..effects.recording import Recorder
 from ..ledger import calls, runs, threads
 from ..ledger.owned import OwnedThread
 from ..ledger.sqlite import CHECKPOINTS, store_error
-from ..nodes.revert import revert
+from ..nodes.table import NODES
 from ..work import commands, drafting, jobs, locking
 from ..work.buffers import Buffers
 from ..work.context import Context
 from ..work.in_flight import InFlight
 from .config import HarnessConfig
+from .loading import Advance, Driver
 from .model_and_tools import ModelAndTools
 
-if TYPE_CHECKING:
-    from ..graph.build import Graph
+log = logging.getLogger(__name__)
 
-
-@cache
-def compiled() -> "Graph":
-    from ..graph.build import build_graph
-
-    return build_graph()
+_NO_CALLER = CallerFacts()
+_REPEATED = (Step.PLAN, Step.STAGE)
+"""`plan` asks again after a steering message, and `stage` takes the next call after one that it refused."""
 
 
 class Engine:
-    def __init__(self, config: HarnessConfig, thread: OwnedThread, mode: OwnerMode) -> None:
-        self._config, self._thread = config, thread
+    def __init__(
+        self,
+        config: HarnessConfig,
+        thread: OwnedThread,
+        mode: OwnerMode,
+        driver: Driver,
+        clean_up: Callable[[str], Awaitable[None]],
+    ) -> None:
+        self._config, self._thread, self._driver, self._clean_up = config, thread, driver, clean_up
         self._in_flight = InFlight(config.settings, thread.wakeup)
         self.provider = ModelAndTools(config, thread, self._in_flight.shell)
         self._stack = AsyncExitStack()
-        self._graph: Graph | None = None
+        self._advance: Advance | None = None
+        self._prepared: str | None = None
         self._warming: dict[str, asyncio.Task[None]] = {}
         every_run = config.serving or mode in (OwnerMode.UNTIL_CLOSED, OwnerMode.HOSTED)
         approves_all = every_run and config.flags.approve is ApproveMode.ALL
@@ -57,14 +63,14 @@ class Engine:
             Buffers(config.read_buffer) if config.read_buffer else None,
         )
 
-    async def prepare_run(self, clean_up: Callable[[str], Awaitable[None]]) -> None:
+    async def _prepare_run(self) -> None:
         """Fixes the thread's options, waits until the workspace is safe, and starts a command's slow first steps."""
         ctx, thread, run = self.ctx, self._thread, self._thread.facts().run
         self._config.check_workspace(run.workspace)
         if self._config.complete(ctx.options) != ctx.options:
             with thread.write() as tx:
                 threads.configure(tx, self._config.complete(ctx.options), thread.facts().thread.workspace)
-        await locking.wait_for_unconfirmed_stops(ctx, run, clean_up)
+        await locking.wait_for_unconfirmed_stops(ctx, run, self._clean_up)
         stays = ctx.mode in (OwnerMode.UNTIL_DONE, OwnerMode.UNTIL_CLOSED)
         may_run_commands = (stays or ctx.approve_mode(run) is ApproveMode.ALL) and not ctx.options.read_only
         if not run.usage.requests and runs.follows_rollback(ctx.db, thread.id):
@@ -84,26 +90,31 @@ class Engine:
             self._warming[name] = asyncio.create_task(work())
 
     async def advance(self, agent: str) -> None:
-        from ..graph.checkpoints import open_checkpointer
-        from ..graph.driver import advance
-
+        """Invokes the graph for one agent, until that ends or waits for a person."""
+        if agent == MAIN:
+            self._prepared = None  # the thread's options may have changed while it waited
         try:
-            if self._graph is None:
-                saver = self._stack.enter_context(open_checkpointer(self._thread.ledger))
-                self._graph = compiled().copy({"checkpointer": saver})
-            await advance(self._graph, self.ctx, agent)
+            self._advance = self._advance or self._stack.enter_context(self._driver.opened(self._thread.ledger))
+            await self._advance(self, agent)
         except sqlite3.Error as error:
             raise store_error(self.ctx.settings.home / CHECKPOINTS, error) from error
 
-    async def run_node(self, step: Step) -> None:
-        """Runs one of the main agent's nodes, for a graph that is not this engine's."""
-        from ..graph.build import NODES
+    def next_step(self, agent: str, caller: CallerFacts) -> Step:
+        return next_step(replace(self._thread.fresh_facts(agent), caller=caller))
 
-        await NODES[step][0](self.ctx, self._thread.facts())
-
-    async def revert(self) -> None:
-        """Runs that node without the graph."""
-        await revert(self.ctx, self._thread.facts())
+    async def run_node(self, step: Step, agent: str = MAIN, caller: CallerFacts = _NO_CALLER) -> None:
+        """Runs the node if it is the next step, so that a stale checkpoint does nothing. Every node runs here."""
+        thread = self._thread
+        if agent == MAIN and (facts := thread.facts()).working and self._prepared != facts.run.id:
+            await self._prepare_run()
+            self._prepared = facts.run.id
+        while next_step(facts := replace(thread.facts(agent), caller=caller)) is step:
+            log.debug("%s: node %s %s", thread.id, step, agent)
+            await NODES[step](self.ctx, facts)
+            if step not in _REPEATED:
+                return
+            await asyncio.sleep(0)
+            thread.fresh_facts(agent)
 
     async def scan_abandoned_runs(self) -> None:
         await scan_abandoned_runs(self._thread, self.ctx.recorder, self._in_flight.shell)

@@ -2,9 +2,16 @@
 
 import threading
 import warnings
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractContextManager
 from importlib import import_module
+from typing import TYPE_CHECKING, Protocol
 
 from ..domain.states import Api
+from ..ledger.store import Ledger
+
+if TYPE_CHECKING:
+    from .engine import Engine
 
 # All threads share one list of warning filters, and `catch_warnings` ends by putting back the list that it found.
 # pydantic and `subprocess` use it at any time, so a filter that is added once other threads work can be lost. What the
@@ -14,16 +21,25 @@ warnings.filterwarnings("ignore", message="SOCKS support in urllib3")
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def preload(api: Api | None = None, *, graph: bool = True) -> None:
-    """Loads the engine and its graph, and with `api` that SDK, which otherwise waits for the first request. Blocks."""
-    with _ONE_AT_A_TIME:
-        from .engine import compiled
+Advance = Callable[["Engine", str], Awaitable[None]]
 
-        if not graph:
-            return
-        for module in ("checkpoints", "driver"):
-            import_module(f"..graph.{module}", __package__)
-        compiled()
+
+class Driver(Protocol):
+    """The graph, as an owner sees it. `graph/driver.py` is the one."""
+
+    def load(self) -> object: ...
+
+    def opened(self, ledger: Ledger) -> AbstractContextManager[Advance]: ...
+
+    def delete_checkpoints(self, ledger: Ledger, threads: Iterable[str]) -> None: ...
+
+
+def preload(driver: Driver | None, api: Api | None = None) -> None:
+    """Loads the engine, the driver's graph, and with `api` that SDK, which otherwise waits for a request. Blocks."""
+    with _ONE_AT_A_TIME:
+        import_module(".engine", __package__)
+        if driver:
+            driver.load()
         if api:
             from ..model import endpoint
 

@@ -20,7 +20,7 @@ from . import faults
 from .budget import Budget
 from .config import HarnessConfig
 from .feed import Feed
-from .loading import preload
+from .loading import Driver, preload
 
 if TYPE_CHECKING:
     from ..tools.mcp.config import ServerState
@@ -43,6 +43,7 @@ class Owner:
         lock: ThreadLock,
         mode: OwnerMode,
         *,
+        driver: Driver,
         clean_up: Callable[[str], Awaitable[None]],
         on_exit: Callable[[], None],
     ) -> None:
@@ -52,6 +53,7 @@ class Owner:
         self.finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         """Done when the thread is released, or when someone has given up on a stop that cannot be confirmed."""
         self._config, self._feed, self._lock, self._clean_up = config, feed, lock, clean_up
+        self._driver = driver
         self._engine: Engine | None = None
         self._has_graph = False
         self._budget = Budget(thread)
@@ -172,7 +174,7 @@ class Owner:
             self._has_abandoned_runs = False  # once, so that a slow scan cannot delay a stop twice
             await engine.scan_abandoned_runs()
         if enter:
-            await (engine.revert() if only_reverts else self._enter(engine))
+            await (engine.run_node(Step.REVERT) if only_reverts else self._enter(engine))
 
     def _only_reverts(self, facts: Facts) -> bool:
         """A completed run has no interrupt to resume, so its undo need not wait for LangGraph to be imported."""
@@ -180,18 +182,16 @@ class Owner:
         return settled and self.mode is OwnerMode.CLEANUP_ONLY and next_step(facts) is Step.REVERT
 
     async def _enter(self, engine: "Engine") -> None:
-        if self.thread.facts().state is RunState.RUNNING:
-            await engine.prepare_run(self._clean_up)
         await engine.advance(MAIN)
 
     async def _load_engine(self, *, graph: bool = True) -> "Engine":
         if self._engine is None or (graph and not self._has_graph):
-            await start_thread(partial(preload, graph=graph))
+            await start_thread(partial(preload, self._driver if graph else None))
             self._has_graph = graph
         if self._engine is None:
             from .engine import Engine
 
-            self._engine = Engine(self._config, self.thread, self.mode)
+            self._engine = Engine(self._config, self.thread, self.mode, self._driver, self._clean_up)
             self.thread.wakeup.notify()
         return self._engine
 

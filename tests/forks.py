@@ -112,10 +112,11 @@ def preload(*folders):
     """Imports these folders of Interlock and all that a run needs. It starts no thread, so a fork is safe after it."""
     import interlock
     from interlock.domain.states import Api
+    from interlock.graph import driver
     from interlock.owner import loading
     from interlock.tools.toolbox import Toolbox
 
-    loading.preload(Api.CHAT)
+    loading.preload(driver, Api.CHAT)
     for folder in folders:
         for module in pkgutil.walk_packages(
             [os.path.join(interlock.__path__[0], *folder.split("."))], f"interlock.{folder}."

@@ -22,7 +22,7 @@ def state_of(status: Json | None) -> str:
     if status["node"] in ("approve", "pause"):
         return "waiting"
     working = {call["tool"] for call in status["calls"] if call["in_flight"] and not call["background"]}
-    if status["node"] in ("shell", "write", "delegate"):
+    if status["node"] in ("shell", "write") or "sub_agent" in working:
         return "command" if "shell" in working else "edit" if working - {"sub_agent", "read_file"} else "between"
     return _BY_NODE.get(status["node"], "between")
 

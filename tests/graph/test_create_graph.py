@@ -15,7 +15,7 @@ from langchain_core.tools import tool
 from PIL import Image
 
 from interlock import BusyError, Failure, RunFailedError, ScriptedModel, UsageError, call, calls, say
-from interlock.graph.build import build_graph
+from interlock.graph.driver import load
 
 
 async def test_a_known_secret_is_masked_for_the_model(shop, graph_of):
@@ -51,10 +51,10 @@ def test_it_draws_the_command_lines_nodes_and_takes_only_the_edges_that_it_draws
     shop.model.will(calls(call("read_file", path="a.conf"), edit("a.conf"), shell("true")), say("Done."))
     graph = graph_of()
     drawn = graph.get_graph()
-    assert set(drawn.nodes) == set(build_graph().get_graph().nodes)
+    assert set(drawn.nodes) == set(load().get_graph().nodes)
     givens = (task(), decide("approve"), decide("approve"))
     taken = [node for given in givens for update in graph.stream(given, T) for node in update if node[0] != "_"]
-    assert " ".join(taken) == "plan stage read stage approve write stage approve shell plan finish"
+    assert " ".join(taken) == "plan stage tools stage approve write stage approve shell plan finish"
     steps = ["__start__", *taken, "__end__"]
     assert set(pairwise(steps)) <= {(edge.source, edge.target) for edge in drawn.edges}
 
@@ -270,8 +270,8 @@ def test_a_model_or_tool_of_an_unknown_kind_is_refused(shop, graph_of):
             build(tools=[len])
 
 
-async def test_build_graph_names_create_graph_when_it_is_invoked():
+async def test_the_graph_of_a_harness_names_create_graph_when_it_is_invoked():
     with pytest.raises(UsageError, match="create_graph"):
-        await build_graph().ainvoke(task(), T)
+        await load().ainvoke(task(), T)
     with pytest.raises(UsageError, match="create_graph"):
-        build_graph().invoke(task(), T)
+        load().invoke(task(), T)

@@ -12,8 +12,11 @@ from typing_extensions import TypedDict
 
 from interlock import calls, say
 from interlock.domain.states import OwnerMode
-from interlock.graph.build import build_graph
+from interlock.graph import driver
+from interlock.graph.build import INVOCATION
+from interlock.graph.owner_invocation import OwnerInvocation
 from interlock.ledger.owned import OwnedThread
+from interlock.nodes.pregel import resumed_ids
 from interlock.owner.engine import Engine
 
 CONFIG = {"configurable": {"thread_id": "t"}}
@@ -33,8 +36,8 @@ def waiting_graph(entered):
 
 
 def test_only_stage_and_approve_lead_to_a_node_that_changes_anything():
-    edges = build_graph().get_graph().edges
-    assert {edge.source for edge in edges if edge.target in ("write", "shell", "remote")} == {"stage", "approve"}
+    edges = driver.load().get_graph().edges
+    assert {edge.source for edge in edges if edge.target in ("write", "shell", "tools")} == {"stage", "approve"}
 
 
 def test_an_interrupted_node_runs_again_from_its_top():
@@ -50,11 +53,16 @@ def test_a_new_input_discards_the_pending_node():
     assert "__interrupt__" not in graph.invoke({"n": 2}, CONFIG) and entered == [1, 2]
 
 
-def test_context_is_not_stored():
-    saver = InMemorySaver()
-    graph = StateGraph(Count, context_schema=dict).add_node("idle", lambda _: None).add_edge(START, "idle")
-    graph.compile(checkpointer=saver).invoke({"n": 1}, CONFIG, context={"key": "hunter2"})
-    assert saver.storage and "hunter2" not in repr(list(saver.list(None)))
+def test_a_node_can_read_which_interrupts_a_resume_names():
+    def ask(_state, config):
+        named.append(list(resumed_ids(config["configurable"])))
+        interrupt("?")
+
+    named = []
+    graph = StateGraph(Count).add_node(ask).add_edge(START, "ask").compile(checkpointer=InMemorySaver())
+    (waiting,) = graph.invoke({"n": 1}, CONFIG)["__interrupt__"]
+    graph.invoke(Command(resume={waiting.id: "yes"}), CONFIG)
+    assert named == [[], [waiting.id]]
 
 
 async def test_an_approval_is_a_real_interrupt_that_holds_only_ids(shop, harness):
@@ -63,16 +71,17 @@ async def test_an_approval_is_a_real_interrupt_that_holds_only_ids(shop, harness
     async with harness.graph() as graph:
         saved = await graph.aget_state(CONFIG)
     assert saved.next == ("approve",) and saved.interrupts[0].value["request"] == waiting.pending.id
-    assert saved.values == {"run": waiting.run.id, "agent": ""}
+    assert saved.values == {"messages": [], "interlock_run": waiting.run.id}
 
 
 async def test_a_stray_resume_value_approves_nothing(shop, harness):
     shop.model.will(calls(edit("a.conf")), say("Done."))
     request = (await harness.run("go", thread="t")).pending.id
     thread = OwnedThread(harness._controls.ledger, "t", harness._settings, print)
-    engine = Engine(harness._controls.config, thread, OwnerMode.UNTIL_BLOCKED)
+    engine = Engine(harness._controls.config, thread, OwnerMode.UNTIL_BLOCKED, driver, harness._controls.clean_up)
+    config = {"configurable": {"thread_id": "t", INVOCATION: OwnerInvocation(engine, "", thread.facts().run.id)}}
     async with harness.graph() as graph:
-        outcome = await graph.ainvoke(Command(resume={"approved": True}), CONFIG, context=engine.ctx)
+        outcome = await graph.ainvoke(Command(resume={"approved": True}), config)
     await engine.aclose()
     assert outcome["__interrupt__"] and shop.read("a.conf") == OLD
     await harness.approve(request)
@@ -103,7 +112,7 @@ def test_a_key_with_two_underscores_reaches_the_node_and_is_not_stored():
     graph = StateGraph(Count).add_node(look).add_edge(START, "look").compile(checkpointer=saver)
     graph.invoke({"n": 1}, {"configurable": {"thread_id": "t", "__mine": "hunter2"}})
     assert seen["__mine"] == "hunter2" and "hunter2" not in repr(list(saver.list(None)))
-    assert seen["__pregel_checkpointer"] is saver and seen["__pregel_task_id"] in seen["checkpoint_ns"]
+    assert seen["__pregel_checkpointer"] is saver
     assert seen["__pregel_scratchpad"].resume == [] and "" in seen["checkpoint_map"]
 
 

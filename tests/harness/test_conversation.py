@@ -129,7 +129,7 @@ async def test_send_now_moves_the_command_and_its_end_wakes_the_model_once(shop,
 async def test_waiting_for_a_job_costs_no_request_and_gives_its_true_status(shop, free):
     shop.model.will(calls(shell(f"{gate()}; echo out; exit 3", background=True)), on_job("wait", "id"), say("Done."))
     await free.run("go", thread="t", follow=False)
-    await reaches(free, lambda status: status.node == "wait")
+    await reaches(free, lambda status: status.node == "tools" and status.calls[-1].tool == "wait")
     shop.open_gate()
     await ended(free)
     assert shop.model.heard().count("Exit status 3") == 1 and "out" in shop.model.results()[1]

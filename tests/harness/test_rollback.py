@@ -8,9 +8,9 @@ from kit import edit, effects, gate, shell, states
 from interlock import call, calls, say
 from interlock.domain.states import Aftermath, SendMode
 from interlock.domain.steps import Step
-from interlock.graph.build import NODES
 from interlock.ledger import inbox, lifecycle
 from interlock.nodes.plan import plan
+from interlock.nodes.table import NODES
 
 
 async def test_a_file_that_still_holds_a_jobs_change_is_not_called_reverted_and_can_still_be_named(shop, free):
@@ -33,13 +33,13 @@ async def test_a_file_that_still_holds_a_jobs_change_is_not_called_reverted_and_
 
 async def test_a_rollbacks_message_is_not_delivered_into_the_run_that_it_hides(shop, harness, monkeypatch):
     async def roll_back_just_before(ctx, facts):
-        monkeypatch.setitem(NODES, Step.PLAN, (plan, NODES[Step.PLAN][1]))
+        monkeypatch.setitem(NODES, Step.PLAN, plan)
         with harness._controls.ledger.write("t") as tx:
             inbox.accept(tx, "second task", SendMode.ROLLBACK)
             lifecycle.supersede(tx, tx.run, Aftermath.ROLL_BACK)
         await plan(ctx, replace(facts, has_inbox=True))
 
-    monkeypatch.setitem(NODES, Step.PLAN, (roll_back_just_before, NODES[Step.PLAN][1]))
+    monkeypatch.setitem(NODES, Step.PLAN, roll_back_just_before)
     shop.model.will(say("Done."))
     assert states((await harness.run("first task", thread="t")).inbox) == ["accepted"]
     await harness.resume("t")

@@ -50,9 +50,9 @@ class Service:
 
     def _load(self) -> dict[str, Any]:
         internals.preload(self.harness)
-        from ...graph.build import build_graph
+        from ...graph.driver import load
 
-        drawn = build_graph().get_graph()
+        drawn = load().get_graph()
         return {"nodes": list(drawn.nodes), "edges": [{"source": e.source, "target": e.target} for e in drawn.edges]}
 
     def _start(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":

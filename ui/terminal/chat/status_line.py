@@ -36,7 +36,8 @@ def _state(status: Status, doing: str | None) -> tuple[str, str, list[str]]:
     if run.state is RunState.PAUSED:
         return "yellow", "paused", ["/resume goes on", "Esc cancels"]
     words = "pausing" if run.pause is Pause.PAUSING else doing or "running"
-    movable = ["Ctrl+B to background"] if status.node in ("shell", "delegate") else []
+    delegates = status.node == "tools" and any(call.tool == "sub_agent" and not call.answered for call in status.calls)
+    movable = ["Ctrl+B to background"] if status.node == "shell" or delegates else []
     return "cyan", f"{words} {_elapsed(run.started_at)}", ["Esc cancels", *movable, "Enter steers", "Tab queues"]
 
 

@@ -1,11 +1,11 @@
 """Hands a task to a sub-agent. The owner drives it through this same graph, with a history of its own."""
 
-from ..domain.states import CallState, JobKind
-from ..domain.steps import Facts
-from ..ledger import fences, messages
-from ..ledger.owned import OwnedThread
-from ..tools.builtin import SubAgent
-from ..tools.schema import validated
+from ...domain.states import CallState, JobKind
+from ...domain.steps import Facts
+from ...ledger import fences, messages
+from ...ledger.owned import OwnedThread
+from ...tools.builtin import SubAgent
+from ...tools.schema import validated
 
 
 async def delegate(thread: OwnedThread, facts: Facts) -> None:

@@ -4,23 +4,23 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..domain.errors import AbortedError, CallError
-from ..domain.messages import Image
-from ..domain.records import Call, Run
-from ..domain.states import CallState
-from ..domain.steps import Facts
-from ..domain.tasks import in_thread
-from ..ledger import calls, fences
-from ..tools.builtin import ListFiles, ReadFile, Search
-from ..tools.policy import read_asks, reading_bounds
-from ..tools.toolbox import arguments
-from ..work import masking
-from ..work.commands import interruption
-from ..work.context import Context
-from ..workspace.images import stored
-from ..workspace.listing import list_files
-from ..workspace.reading import read_file, read_image
-from ..workspace.search import search
+from ...domain.errors import AbortedError, CallError
+from ...domain.messages import Image
+from ...domain.records import Call, Run
+from ...domain.states import CallState
+from ...domain.steps import Facts
+from ...domain.tasks import in_thread
+from ...ledger import calls, fences
+from ...tools.builtin import ListFiles, ReadFile, Search
+from ...tools.policy import read_asks, reading_bounds
+from ...tools.toolbox import arguments
+from ...work import masking
+from ...work.commands import interruption
+from ...work.context import Context
+from ...workspace.images import stored
+from ...workspace.listing import list_files
+from ...workspace.reading import read_file, read_image
+from ...workspace.search import search
 
 _AT_ONCE = 8
 

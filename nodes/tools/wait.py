@@ -1,14 +1,14 @@
 """Waits for a job or a question. Waiting costs no model request."""
 
-from ..domain.errors import CallError
-from ..domain.records import Call
-from ..domain.states import CallState, RequestKind
-from ..domain.steps import Facts
-from ..ledger import calls, fences, inbox, requests
-from ..ledger.owned import OwnedThread
-from ..work import jobs
-from ..work.commands import interruption
-from .ask import await_answer
+from ...domain.errors import CallError
+from ...domain.records import Call
+from ...domain.states import CallState, RequestKind
+from ...domain.steps import Facts
+from ...ledger import calls, fences, inbox, requests
+from ...ledger.owned import OwnedThread
+from ...work import jobs
+from ...work.commands import interruption
+from ..ask import await_answer
 
 
 async def wait(thread: OwnedThread, facts: Facts) -> None:

@@ -1,11 +1,11 @@
 """Calls one of the user's own tools, or an MCP server's."""
 
-from ..domain.errors import CallError
-from ..domain.states import CallState
-from ..domain.steps import Facts
-from ..work import commands
-from ..work.context import Context
-from ..work.remote import launch, wait_for_result
+from ...domain.errors import CallError
+from ...domain.states import CallState
+from ...domain.steps import Facts
+from ...work import commands
+from ...work.context import Context
+from ...work.remote import launch, wait_for_result
 
 
 async def remote(ctx: Context, facts: Facts) -> None:

@@ -2,17 +2,17 @@
 
 import asyncio
 
-from ..domain.causes import Cause, CauseCode
-from ..domain.errors import CallError
-from ..domain.records import Call
-from ..domain.states import Action, CallState
-from ..domain.steps import Facts
-from ..domain.tasks import start_thread
-from ..ledger import calls, inbox
-from ..tools.builtin import JobInput, JobOutput, JobStop, Shell
-from ..tools.toolbox import arguments
-from ..work import commands, jobs, printed
-from ..work.context import Context
+from ...domain.causes import Cause, CauseCode
+from ...domain.errors import CallError
+from ...domain.records import Call
+from ...domain.states import Action, CallState
+from ...domain.steps import Facts
+from ...domain.tasks import start_thread
+from ...ledger import calls, inbox
+from ...tools.builtin import JobInput, JobOutput, JobStop, Shell
+from ...tools.toolbox import arguments
+from ...work import commands, jobs, printed
+from ...work.context import Context
 
 _ECHO_S, _QUIET_S = 1.0, 0.15
 

@@ -1,0 +1,35 @@
+"""The function of each node. `owner/engine.py:Engine.run_node` is the one place that calls them."""
+
+from collections.abc import Awaitable, Callable
+
+from ..domain.steps import Facts, Step
+from ..work.context import Context
+from .approve import approve
+from .ask import ask
+from .cancel import cancel
+from .compact import compact
+from .finish import finish
+from .pause import pause
+from .plan import plan
+from .revert import revert
+from .review import review
+from .shell import shell
+from .stage import stage
+from .tools import tools
+from .write import write
+
+NODES: dict[Step, Callable[[Context, Facts], Awaitable[None]]] = {
+    Step.PLAN: plan,
+    Step.STAGE: stage,
+    Step.APPROVE: approve,
+    Step.WRITE: write,
+    Step.SHELL: shell,
+    Step.TOOLS: tools,
+    Step.ASK: ask,
+    Step.PAUSE: pause,
+    Step.COMPACT: compact,
+    Step.FINISH: finish,
+    Step.CANCEL: cancel,
+    Step.REVIEW: review,
+    Step.REVERT: revert,
+}
