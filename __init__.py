@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from .domain.records import Call, Effect, Receipt, Request, Rewind, Run, RunSummary, Status
     from .domain.settings import Settings, load_settings
     from .domain.states import CallState, EffectState, Outcome, RunState
+    from .graph.create_graph import create_graph
     from .harness.api import Harness
-    from .harness.create_graph import create_graph
     from .model.loopback import Failure, Held, Raw, ScriptedEndpoint
     from .model.scripted import ScriptedModel, call, calls, say
     from .tools.external import NotAppliedError, Operation
@@ -56,7 +56,7 @@ _HOMES = {
     "domain.settings": ("Settings", "load_settings"),
     "domain.states": ("CallState", "EffectState", "Outcome", "RunState"),
     "harness.api": ("Harness",),
-    "harness.create_graph": ("create_graph",),
+    "graph.create_graph": ("create_graph",),
     "tools.gate": ("Allow", "Ask", "Deny", "Proposed"),
     "model.loopback": ("Failure", "Held", "Raw", "ScriptedEndpoint"),
     "model.scripted": ("ScriptedModel", "call", "calls", "say"),

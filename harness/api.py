@@ -35,11 +35,12 @@ from ..ledger import (
 )
 from ..ledger.database import Database
 from ..ledger.store import Ledger, Tx
+from ..owner import drafts, driving, granting, inputs, modes, stopping, upkeep
+from ..owner.configuring import make_config
+from ..owner.controls import Controls, Record
+from ..owner.inputs import LAST
 from ..owner.loading import preload
-from . import approving, drafts, driving, granting, inputs, modes, reviews, stopping, upkeep
-from .configuring import make_config
-from .controls import Controls, Record
-from .inputs import LAST
+from . import approving, reviews
 from .worker import SLOTS, Worker
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from ..ledger import threads
 from ..ledger.store import Ledger
 from ..model.ollama import loaded_context_tokens
 from ..owner.config import HarnessConfig
-from .upkeep import size_of, undo_size
+from ..owner.upkeep import size_of, undo_size
 
 _LEAST_TOKENS = 8000
 """The system prompt, the tools and one file of a few hundred lines need this much."""

@@ -9,7 +9,8 @@ from ..domain.records import Status
 from ..domain.settings import Settings
 from ..domain.states import ApproveMode
 from ..ledger import threads
-from . import modes, reviews
+from ..owner import modes
+from . import reviews
 from .api import Harness
 
 

@@ -14,7 +14,7 @@ from ..ledger import threads, wake
 from ..ledger.locks import ThreadLock, join_workers
 from ..ledger.migrations import migrate
 from ..ledger.threads import Wanted
-from .controls import Controls
+from ..owner.controls import Controls
 
 SLOTS, _MAX_SLOTS = 8, 1000
 _POLL_S = 1.0

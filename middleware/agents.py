@@ -11,9 +11,9 @@ from ..domain.causes import CauseCode
 from ..domain.errors import UsageError
 from ..domain.options import Program
 from ..domain.states import ApproveMode
-from ..harness.configuring import make_config
-from ..harness.driving import open_elsewhere
 from ..model.scripted import ScriptedModel
+from ..owner.configuring import make_config
+from ..owner.driving import open_elsewhere
 from ..tools.prompt import RESULTS, workspace_facts
 from .callers import Caller
 from .turns import Agent, Turn

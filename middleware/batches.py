@@ -21,7 +21,7 @@ from ..domain.messages import ModelCall, Reply, Usage
 from ..domain.records import APPLY_DRAFT, MAIN, Call
 from ..domain.states import CallState
 from ..domain.steps import Facts, Step
-from ..harness.session import OWN_ID, Session, cause_of
+from ..graph.session import OWN_ID, Session, cause_of
 from ..ledger import calls, messages, requests, seen
 from ..ledger.store import random_id
 from ..tools.external import External, Operation

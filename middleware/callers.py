@@ -12,8 +12,8 @@ from weakref import WeakSet
 from langgraph.config import get_config
 
 from ..domain.causes import CauseCode
-from ..harness import background
-from ..harness.session import cause_of, thread_name
+from ..graph import background
+from ..graph.session import cause_of, thread_name
 from ..nodes.pregel import loop_of
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage, merge_message_runs
 
-from ..harness.session import OWN_ID
+from ..graph.session import OWN_ID
 from ..tools.builtin import BUILTIN
 
 OWN_TOOLS = frozenset(tool.name for tool in BUILTIN)

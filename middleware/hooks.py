@@ -15,9 +15,9 @@ from langgraph.errors import GraphBubbleUp
 from ..domain.errors import InterlockError
 from ..domain.records import Status
 from ..domain.tasks import callers_loop
-from ..harness import background
+from ..graph import background
+from ..graph.session import cause_of
 from ..harness.api import Harness
-from ..harness.session import cause_of
 from . import history, tools
 from .agents import Agents
 from .callers import Callers

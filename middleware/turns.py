@@ -12,12 +12,12 @@ from ..domain.records import APPLY_DRAFT, MAIN
 from ..domain.states import Aftermath, RunState
 from ..domain.steps import Facts, Step
 from ..domain.tasks import in_thread
-from ..harness.conversation import answer_of
-from ..harness.inputs import MAX_TEXT
-from ..harness.session import OWN_ID, Session
+from ..graph.conversation import answer_of
+from ..graph.session import OWN_ID, Session
 from ..ledger import calls, inbox, lifecycle, messages, seen
 from ..model.langchain import usage_of
 from ..owner.config import HarnessConfig
+from ..owner.inputs import MAX_TEXT
 from .batches import Batches, RecordedTools, Task
 from .callers import Caller
 from .history import is_own, without_secrets

@@ -9,7 +9,7 @@ from kit import NEW, OLD, shell, wait_until
 
 from interlock import calls, say
 from interlock.effects import recording
-from interlock.harness import upkeep
+from interlock.owner import upkeep
 from interlock.ui.present.effects import revert_sentences
 from interlock.workspace import survey
 

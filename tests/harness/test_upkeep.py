@@ -10,8 +10,8 @@ from kit import NEW, OLD, edit, gate, shell, until
 from interlock import ScriptedModel, calls, say
 from interlock.domain.clock import stamp
 from interlock.domain.errors import AbortedError
-from interlock.harness import upkeep
 from interlock.model.loopback import Held
+from interlock.owner import upkeep
 from interlock.workspace import retention
 from interlock.workspace.blobs import Blobs
 

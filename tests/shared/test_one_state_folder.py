@@ -8,8 +8,8 @@ import pytest
 from kit import shell, until
 
 from interlock import Harness, calls, load_settings, say
-from interlock.harness import controls, upkeep
 from interlock.ledger import drafts
+from interlock.owner import controls, upkeep
 
 MB = 1_000_000
 

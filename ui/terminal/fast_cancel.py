@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...domain.records import Status
-from ...harness.inputs import LAST
+from ...owner.inputs import LAST
 from . import views
 from .invocation import Invocation, execute
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ....domain.encoding import decode
 from ....domain.pipes import read_lines
 from ....domain.tasks import start_thread
-from ....harness.inputs import MAX_TEXT
+from ....owner.inputs import MAX_TEXT
 from ..screen import Screen
 from .console import Console, Entry, Offer
 from .entries import Entries

@@ -15,7 +15,7 @@ from ....domain.settings import load_settings
 from ....domain.states import RunState
 from ....harness import internals
 from ....harness.api import Harness
-from ....harness.inputs import checked_text
+from ....owner.inputs import checked_text
 from ..attention import Attention
 from ..first_launch import choose_model
 from ..invocation import Invocation

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ....domain.errors import UnknownIdError, UsageError
-from ....harness.inputs import LAST
+from ....owner.inputs import LAST
 from ..invocation import Invocation
 from .flags import thread_names
 

@@ -6,7 +6,7 @@ import typer
 
 from ....domain.errors import UsageError
 from ....domain.states import SendMode
-from ....harness.inputs import LAST
+from ....owner.inputs import LAST
 from .. import fast_cancel, views
 from ..invocation import Invocation
 from .flags import Call, Reason, Thread, thread_argument

@@ -14,7 +14,7 @@ from ....domain.states import RequestKind
 from ....domain.text import one_line
 from ....harness import internals
 from ....harness.api import Harness
-from ....harness.inputs import MAX_TEXT
+from ....owner.inputs import MAX_TEXT
 from ...present.actions import next_actions, undelivered
 from ...present.modes import mode_sentence
 from ..driver import Driver, Start

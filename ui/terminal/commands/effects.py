@@ -10,7 +10,7 @@ from ....domain.records import Status
 from ....domain.states import RequestKind
 from ....domain.text import one_line
 from ....harness.api import Harness
-from ....harness.inputs import LAST
+from ....owner.inputs import LAST
 from .. import views
 from ..going_back import GoingBack, rewind_lines, run_lines
 from ..invocation import Invocation

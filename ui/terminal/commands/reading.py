@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ....domain.events import Event
-from ....harness.inputs import LAST
+from ....owner.inputs import LAST
 from ...present.effects import is_folded
 from .. import views
 from ..invocation import Invocation

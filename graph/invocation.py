@@ -16,11 +16,11 @@ from ..domain.events import Event
 from ..domain.states import RunState
 from ..domain.steps import CallerFacts, Step
 from ..domain.tasks import callers_loop, start_thread
-from ..graph.build import State
 from ..ledger import lifecycle, messages, runs
 from ..model.langchain import LangChainModel
 from ..owner.config import HarnessConfig
 from . import background, conversation
+from .build import State
 from .reporting import Reporter
 from .session import Session
 

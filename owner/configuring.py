@@ -17,7 +17,7 @@ from ..domain.options import (
 )
 from ..domain.settings import Settings, load_settings
 from ..domain.states import ApproveMode
-from ..owner.config import HarnessConfig
+from .config import HarnessConfig
 
 if TYPE_CHECKING:
     from ..tools.external import External

@@ -24,18 +24,18 @@ from ..domain.records import MAIN, Run
 from ..domain.states import OwnerMode, Pause, RunState
 from ..domain.steps import CallerFacts, Step, next_step
 from ..domain.tasks import start_thread
-from ..graph import driver
 from ..ledger import lifecycle, requests, runs, threads
 from ..ledger.owned import OwnedThread
 from ..ledger.store import Tx
 from ..nodes.pregel import CHECKPOINTER
+from ..owner import driving
 from ..owner.config import HarnessConfig
+from ..owner.controls import Controls
 from ..owner.engine import Engine
 from ..owner.hosted import HostedOwner
+from ..owner.inputs import LAST, checked_name
 from ..work import masking
-from . import driving
-from .controls import Controls
-from .inputs import LAST, checked_name
+from . import driver
 
 T = TypeVar("T")
 

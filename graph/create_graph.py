@@ -13,12 +13,12 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
-from ..graph.build import INVOCATION, NO_LIMIT, Messages, State, builder
 from ..nodes.pregel import CHECKPOINTER
 from ..owner.config import HarnessConfig
+from ..owner.configuring import make_config
 from ..tools.gate import Policy
 from . import background, conversation
-from .configuring import make_config
+from .build import INVOCATION, NO_LIMIT, Messages, State, builder
 from .invocation import Invocation
 from .session import cause_of, thread_name
 

@@ -21,16 +21,16 @@ from ..ledger.locks import ThreadLock, try_lock
 from ..ledger.owned import OwnedThread
 from ..ledger.status import status
 from ..ledger.store import Ledger, Tx
-from ..owner.config import HarnessConfig
-from ..owner.feed import Feed
-from ..owner.loading import Driver
 from . import granting
+from .config import HarnessConfig
+from .feed import Feed
 from .inputs import LAST
+from .loading import Driver
 from .staleness import Staleness
 from .upkeep import Upkeep, publish_needs
 
 if TYPE_CHECKING:
-    from ..owner.owner import Owner
+    from .owner import Owner
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Controls:
         self.draft_faults: dict[str, tuple[float, str]] = {}
         """By workspace, when a probe last found that commands cannot run in a draft, and why."""
         if config.settings.debug:
-            from ..owner import debug_log
+            from . import debug_log
 
             debug_log.start(config.settings)
 
@@ -123,7 +123,7 @@ class Controls:
                     break  # it is recorded, and a worker takes it once it has a free slot
                 if local and unanswered and frozen_at and heard > frozen_at and thread.run:
                     frozen_at = None
-                    from ..owner.frozen import stop_for_frozen_owner
+                    from .frozen import stop_for_frozen_owner
 
                     await stop_for_frozen_owner(self.settings, ledger, name, thread.run)
                 silent = unanswered or (ledger.db.shared and not thread.owner_heard)
@@ -151,8 +151,8 @@ class Controls:
             raise
 
     def _start_owner(self, thread: OwnedThread, lock: ThreadLock, mode: OwnerMode) -> "Owner":
-        from ..owner.hosted import HostedOwner
-        from ..owner.owner import Owner
+        from .hosted import HostedOwner
+        from .owner import Owner
 
         def on_exit() -> None:
             if self.owners.get(thread.id) is owner:

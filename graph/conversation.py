@@ -13,9 +13,9 @@ from ..domain.messages import Image
 from ..domain.records import MAIN, Run
 from ..ledger import lifecycle, messages, seen
 from ..ledger.owned import OwnedThread
+from ..owner.inputs import MAX_IMAGES, checked_text, storable
 from ..workspace.blobs import Blobs
 from ..workspace.images import checked_image, stored
-from .inputs import MAX_IMAGES, checked_text, storable
 from .session import EXAMPLE, OWN_ID, closing_words
 
 

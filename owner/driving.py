@@ -18,9 +18,9 @@ from ..domain.tasks import start_thread
 from ..ledger import calls, facts, inbox, lifecycle, requests, runs, threads
 from ..ledger.locks import ThreadLock
 from ..ledger.store import Tx, random_id
-from ..owner.endpoints import with_flags
 from . import drafts, modes, stopping
 from .controls import Controls, Record
+from .endpoints import with_flags
 from .inputs import LAST, checked_name, name_for
 
 _HELD = (OwnerMode.UNTIL_CLOSED, OwnerMode.HOSTED)
