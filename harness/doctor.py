@@ -12,7 +12,7 @@ from ..domain.settings import Settings
 from ..domain.tasks import start_thread
 from ..ledger import threads
 from ..ledger.store import Ledger
-from ..model.ollama import loaded_context_tokens
+from ..model.catalog import loaded_context_tokens
 from ..owner.config import HarnessConfig
 from ..owner.upkeep import size_of, undo_size
 

@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from ..domain.messages import AssistantMessage, Image, Prompt, Reply, UserMessage
 from ..domain.states import Api
 from .failures import OUTPUT_LIMIT, AttemptError, Kind
-from .history import RequestWriter, is_sent, reasoning_digest, sent_tools
-from .options import RequestOptions
+from .history import RequestOptions, RequestWriter, is_sent, reasoning_digest, sent_tools
 
 MESSAGES_LIMIT = 64_000
 _RAISED_LIMIT = 32_000

@@ -1,17 +1,83 @@
-"""Context sizes and prices, from the table that comes with genai-prices. Nothing is fetched.
+"""A model's context size, shutdown date and price: from the endpoint's listing, from Ollama, or from genai-prices.
 
-The table takes a few tenths of a second to import, so call these in a thread. A local model never needs it.
+The table of genai-prices comes with that package, and takes a few tenths of a second to import, so call
+`context_tokens` and `cost_usd` in a thread. A local model never needs it.
 """
 
 import re
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from http.client import HTTPConnection, HTTPException
 from urllib.parse import urlsplit
 
 from ..domain.messages import Usage
+from .values import Json, as_count, as_list, as_object, as_text, parse_object
 
+_CONTEXT = ("n_ctx", "max_input_tokens", "max_model_len", "context_length", "context_window", "max_context_length")
+_SHUTDOWN = ("shutdown_date", "retires_at", "expiration_date")
 _HOSTED_NAME = re.compile(r"(?:openai/|anthropic/)?(gpt-\d.*|claude-.*)")
 _GPT_OUTPUT_TOKENS = 128_000
 """From GPT-5 on, this much of the window is set aside for the output, and input cannot use it."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    context_tokens: int | None = None
+    shutdown_date: str | None = None
+    """As YYYY-MM-DD."""
+
+
+def entries_in(content: str) -> dict[str, Json]:
+    """The models of a listing, by name."""
+    entries = map(as_object, as_list((parse_object(content) or {}).get("data")))
+    return {name: entry for entry in entries if (name := as_text(entry.get("id")))}
+
+
+def entry_for(model: str, entries: dict[str, Json]) -> Json:
+    for name in (model, f"{model}:latest", f"models/{model}"):
+        if name in entries:
+            return entries[name]
+    # llama.cpp serves its one model under any name.
+    return next((entry for entry in entries.values() if len(entries) == 1 and "meta" in entry), Json())
+
+
+def info_of(entry: Json) -> ModelInfo:
+    """Reads an entry of `/models`. Each provider has its own names for the fields."""
+    fields = as_object(entry.get("top_provider")) | as_object(entry.get("meta")) | entry
+    return ModelInfo(
+        context_tokens=next(filter(None, (as_count(fields.get(name)) for name in _CONTEXT)), None),
+        shutdown_date=next(filter(None, (_date(fields.get(name)) for name in _SHUTDOWN)), None),
+    )
+
+
+def _date(value: object) -> str | None:
+    try:
+        moment = datetime.fromtimestamp(s, UTC) if (s := as_count(value)) else datetime.fromisoformat(as_text(value))
+    except (ValueError, OverflowError):
+        return None
+    return moment.date().isoformat()
+
+
+def loaded_context_tokens(model: str, base_url: str) -> int | None:
+    """The context size, if this is an Ollama over plain HTTP with the model loaded. Blocks, and sends no key.
+
+    Ollama's `/v1/models` does not say how much context it gave a model, and it drops what does not fit.
+    """
+    parts = urlsplit(base_url)
+    if parts.scheme != "http":
+        return None
+    try:
+        with closing(HTTPConnection(parts.netloc, timeout=3)) as connection:
+            connection.request("GET", f"{parts.path.removesuffix('/v1')}/api/ps")
+            with connection.getresponse() as response:
+                listing = parse_object(response.read(1 << 20).decode()) or {}
+    except (OSError, HTTPException, ValueError):
+        return None
+    for entry in map(as_object, as_list(listing.get("models"))):
+        if entry.get("name") in (model, f"{model}:latest") and isinstance(size := entry.get("context_length"), int):
+            return size or None
+    return None
 
 
 def context_tokens(model: str, base_url: str) -> int | None:

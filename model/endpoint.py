@@ -15,21 +15,18 @@ from ..domain.errors import ModelError
 from ..domain.messages import AssistantMessage, Listener, Prompt, Reply, ToolSpec, Usage, UserMessage
 from ..domain.states import Api
 from . import adapting, catalog
-from .address import Address
+from .address import Address, Wording
 from .assembly import Assembly
+from .catalog import ModelInfo, entries_in, entry_for, info_of
 from .chat.reply import ChatAssembly
 from .chat.request import ChatWriter
-from .failures import CHECK_TOOLS, AttemptError, Kind
-from .history import RequestWriter
-from .listing import ModelInfo, entries_in, entry_for, info_of
+from .failures import CHECK_TOOLS, AttemptError, Backoff, Kind
+from .history import RequestOptions, RequestWriter
 from .messages.reply import MessagesAssembly
 from .messages.request import MessagesWriter
-from .options import RequestOptions
 from .responses.reply import ResponsesAssembly
 from .responses.request import ResponsesWriter
-from .retries import Backoff
 from .values import Json, parse_object
-from .wording import Wording
 
 if TYPE_CHECKING:
     from .transport import Transport

@@ -4,8 +4,7 @@ from ...domain.messages import Listener, ModelCall, Usage
 from ..assembly import Assembly
 from ..failures import AttemptError, Kind, filtered, from_chunk
 from ..values import Json, as_cost, as_count, as_list, as_object, as_text
-from .calls import CallAssembly
-from .extras import Extras
+from .deltas import CallAssembly, Extras
 
 _CUT_OFF = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
 _FILTERED = ("content_filter", "safety", "recitation", "sensitive")

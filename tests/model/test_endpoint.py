@@ -12,9 +12,8 @@ import pytest
 from interlock.domain.errors import ContextOverflowError, ModelError, UsageError
 from interlock.domain.messages import AssistantMessage, Listener, Prompt, Reply, Usage, UserMessage
 from interlock.domain.states import Api
-from interlock.model.failures import AttemptError, Kind, retry_after
+from interlock.model.failures import AttemptError, Backoff, Kind, retry_after
 from interlock.model.loopback import Failure, Held, Raw, ScriptedEndpoint
-from interlock.model.retries import Backoff
 from interlock.model.scripted import call, calls, say
 
 KEY = "sk-test-0123456789"

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from interlock.domain.messages import AnsweredCall, AssistantMessage, Image, ModelCall, Prompt, UserMessage
 from interlock.domain.states import Api
 from interlock.model.chat.request import ChatWriter
+from interlock.model.history import RequestOptions
 from interlock.model.messages.request import MessagesWriter
-from interlock.model.options import RequestOptions
 from interlock.model.responses.request import ResponsesWriter
 from interlock.model.strict import fault_in
 

@@ -20,10 +20,9 @@ from interlock.domain.messages import (
     UserMessage,
 )
 from interlock.domain.states import Api
-from interlock.model.failures import from_response
-from interlock.model.listing import ModelInfo, entries_in, entry_for, info_of
+from interlock.model.catalog import ModelInfo, entries_in, entry_for, info_of
+from interlock.model.failures import Backoff, from_response
 from interlock.model.loopback import Failure, Raw
-from interlock.model.retries import Backoff
 from interlock.model.scripted import call, say
 
 GO = UserMessage("go")
