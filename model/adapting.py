@@ -11,7 +11,6 @@ from ..domain.states import Api
 from .failures import OUTPUT_LIMIT, AttemptError, Kind
 from .history import RequestOptions, RequestWriter, is_sent, reasoning_digest, sent_tools
 
-MESSAGES_LIMIT = 64_000
 _RAISED_LIMIT = 32_000
 _LEAST_LIMIT = 1024
 _HOSTS_LIMITS = (1024, 2048, 4096, 8192)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ..domain.errors import ContextOverflowError, ModelError, UsageError
 from ..domain.options import ANTHROPIC_ENDPOINT, OPENAI_ENDPOINT, is_web_address
@@ -31,6 +31,8 @@ class Address:
             path += "/v1"
         self._parts = parts._replace(path=path, fragment="")
         self.shown = self._parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
+        self.base = self._parts._replace(query="").geturl()
+        self.query = dict(parse_qsl(parts.query))
         self.secrets = [secret for secret in (unquote(parts.password or ""), parts.query) if secret]
         self.is_openai = self.shown == OPENAI_ENDPOINT
         on_this_machine = re.fullmatch(r"localhost|::1|127(\.\d+){3}", parts.hostname or "")

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
 from ..domain.errors import ModelError
 from ..domain.messages import AssistantMessage, Listener, Prompt, Reply, ToolSpec, Usage, UserMessage
@@ -23,10 +22,10 @@ from .chat.request import ChatWriter
 from .failures import CHECK_TOOLS, AttemptError, Backoff, Kind
 from .history import RequestOptions, RequestWriter
 from .messages.reply import MessagesAssembly
-from .messages.request import MessagesWriter
+from .messages.request import MESSAGES_LIMIT, MessagesWriter
 from .responses.reply import ResponsesAssembly
 from .responses.request import ResponsesWriter
-from .values import Json, parse_object
+from .values import clean, parse_object
 
 if TYPE_CHECKING:
     from .transport import Transport
@@ -99,7 +98,7 @@ class Endpoint:
             max_output_tokens=max_output_tokens,
             extra_body=extra_body,
             send_reasoning=send_reasoning,
-            chosen_limit=adapting.MESSAGES_LIMIT if api is Api.MESSAGES else None,
+            chosen_limit=MESSAGES_LIMIT if api is Api.MESSAGES else None,
             needs_reasoning=self._address.shown.startswith("https://api.deepseek.com"),
         )
         self._use(options)
@@ -133,7 +132,7 @@ class Endpoint:
             if reply.calls:
                 return f"{self._address.shown} answered over {self.api}, and {self._model} called a tool"
             raise ModelError(f"{self._model} answered with text when it was asked to call a tool. {CHECK_TOOLS}")
-        entries = entries_in(await self._get("/models")) if failure.status in (400, 404) else {}
+        entries = entries_in(await self._listing()) if failure.status in (400, 404) else {}
         if entries and not entry_for(self._model, entries):
             nearest = ", ".join(difflib.get_close_matches(self._model, entries, n=3, cutoff=0))
             failure.cause = f"neither lists nor accepts the model {self._model}"
@@ -143,16 +142,15 @@ class Endpoint:
     async def describe(self) -> ModelInfo:
         """What the endpoint's listing says of the model. It is asked once; after a failure, nothing is known."""
         if self._info is None:
-            entry: Json = {}
-            if self.api is Api.MESSAGES:  # Anthropic's listing comes in pages, and leaves out aliases
-                entry = parse_object(await self._get(f"/models/{quote(self._model, safe='', errors='replace')}")) or {}
-            self._info = info_of(
-                entry if "id" in entry else entry_for(self._model, entries_in(await self._get("/models")))
-            )
+            # Anthropic's listing comes in pages, and leaves out aliases.
+            entry = parse_object(await self._listing(clean(self._model))) if self.api is Api.MESSAGES else None
+            if not entry or "id" not in entry:
+                entry = entry_for(self._model, entries_in(await self._listing()))
+            self._info = info_of(entry)
         return self._info
 
     async def models(self) -> list[str]:
-        return sorted(entries_in(await self._get("/models")))
+        return sorted(entries_in(await self._listing()))
 
     async def context_tokens(self) -> int | None:
         """The model's context size, from the catalog for a well-known host and else from the endpoint."""
@@ -176,10 +174,10 @@ class Endpoint:
             self._transport = self._transport or connect(sdk, self._address, self._key, self._headers)
         return self._transport
 
-    async def _get(self, path: str) -> str:
+    async def _listing(self, model: str | None = None) -> str:
         try:
-            return await (await self._connect()).get(path, min(self._stall_s, _LISTING_S))
-        except AttemptError:
+            return await (await self._connect()).listing(model, min(self._stall_s, _LISTING_S))
+        except (AttemptError, ValueError):  # the SDK refuses a name such as ".."
             return ""  # some keys may ask a model but not list it, and some servers have no listing
 
     async def _ask(

@@ -1,7 +1,8 @@
 """Reads a response's body as events.
 
-The decoder is that of the SDKs' HTTP library. The openai SDK's own stream hides `[DONE]`, which for some providers is
-the only sign that a reply is whole, and neither SDK limits an event's size or reads a reply that was not streamed.
+The decoder is that of the SDKs' HTTP library, since their typed streams lose what a reply needs. That of openai hides
+`[DONE]`, which for some providers is the only sign that a reply is whole. That of anthropic skips events with no name.
+Neither limits an event's size, and both take a web page or a reply that was not streamed for an empty stream.
 """
 
 import codecs

@@ -1,7 +1,8 @@
 """What the three protocols share in writing a prompt as the bytes of a request.
 
 A message's bytes depend only on that message and those before it, so a provider's cache hits,
-and so each message of a long thread is written once.
+and so each message of a long thread is written once. The SDKs' parameter types check what is written; they are
+imported for the type checker only, since a process loads one SDK at most.
 """
 
 import base64
@@ -24,6 +25,8 @@ _LEFT_OUT = "[An image was left out here, because the model's endpoint refused i
 
 Piece = tuple[str, bytes]
 """JSON, and the role of the message that it is part of. With no role, it is one or more whole messages."""
+Fields = Mapping[str, object]
+"""A value of any of the SDKs' parameter types."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,7 +114,7 @@ class RequestWriter(ABC):
     def request(self, prompt: Prompt) -> Request: ...
 
     @abstractmethod
-    def _tool(self, head: Json, spec: ToolSpec) -> Json: ...
+    def _tool(self, name: str, description: str, spec: ToolSpec) -> Fields: ...
 
     @abstractmethod
     def _user(self, message: UserMessage, thread: WrittenThread) -> list[Piece]: ...
@@ -119,19 +122,20 @@ class RequestWriter(ABC):
     @abstractmethod
     def _assistant(self, message: AssistantMessage, thread: WrittenThread) -> list[Piece]: ...
 
-    def _optional(self, **fields: object) -> Json:
-        """Those of `fields` that have a value and were not refused."""
-        return {name: value for name, value in fields.items() if value and name not in self.options.refused_fields}
+    def _accepted(self, fields: Fields) -> Json:
+        """Those of `fields` that are not None and were not refused."""
+        refused = self.options.refused_fields
+        return {name: value for name, value in fields.items() if value is not None and name not in refused}
 
     def _tools_field(self, prompt: Prompt) -> bytes:
         """The `tools` field with its leading comma, or nothing."""
         tools = sent_tools(prompt, self.options)
-        listed = [self._tool({"name": tool_name(t.name), "description": clean(t.description)}, t) for t in tools]
+        listed = [self._tool(tool_name(spec.name), clean(spec.description), spec) for spec in tools]
         return b',"tools":' + dump(listed) if tools else b""
 
     def _body(self, prompt: Prompt, head: Json, name: str, items: Iterable[bytes]) -> bytes:
-        """The request's bytes. The user's extra fields override `head`, and a null removes a field."""
-        fields = _overlaid({"model": clean(self.options.model), "stream": True} | head, self.options.extra_body)
+        """The request's bytes, with `items` under `name`. Extra fields override `head`, and a null removes a field."""
+        fields = _overlaid(head, self.options.extra_body)
         fields.pop(name, None)
         tools = b"" if "tools" in self.options.extra_body else self._tools_field(prompt)
         parts = list(items) or [b""]  # joined only once, since a long thread's body takes megabytes
@@ -205,9 +209,9 @@ def digest_of(*contents: bytes) -> str:
     return hashlib.sha256(b"\0".join(contents)).hexdigest()[:32]
 
 
-def cache_key(prompt: Prompt) -> str:
+def cache_key(prompt: Prompt) -> str | None:
     """The thread's prompt cache key. It is hashed, so that a provider does not learn the thread's name."""
-    return prompt.cache_key and digest_of(clean(prompt.cache_key).encode())
+    return digest_of(clean(prompt.cache_key).encode()) if prompt.cache_key else None
 
 
 def reasoning_digest(message: AssistantMessage) -> str:

@@ -1,4 +1,9 @@
-"""Sends single requests with either SDK. Bodies go in as bytes and events come out as plain JSON, to save CPU."""
+"""Sends single requests with either SDK.
+
+A reply is asked for with `post`. The SDKs' `create` takes no bytes, so it encodes the whole history again for each
+request, which at least doubles the CPU time of one with 1,000 messages. `responses.create` also imports its event types
+at first use, which takes 0.2 s. `events` says why the SDKs' streams are not used. Tests: test_sdk_facts.py.
+"""
 
 import asyncio
 import contextlib
@@ -7,7 +12,7 @@ import ssl
 from collections.abc import AsyncGenerator, Callable, Generator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import httpx2
 
@@ -15,6 +20,10 @@ from .address import Address
 from .assembly import Assembly
 from .events import read_events
 from .failures import CHECK_URL, AttemptError, Kind, from_response
+
+if TYPE_CHECKING:
+    from anthropic import AsyncAnthropic
+    from openai import AsyncOpenAI
 
 CONNECT_S = 4.0
 TIMEOUT = httpx2.Timeout(None, connect=CONNECT_S)
@@ -29,21 +38,21 @@ class Transport:
     """Keeps connections for reuse. A failure is an `AttemptError`."""
 
     address: Address
-    sdk: Any
-    """An `AsyncOpenAI` or an `AsyncAnthropic`. They have the same methods, and no base class in common."""
+    sdk: "AsyncOpenAI | AsyncAnthropic"
     sdk_error: type[Exception]
     headers: dict[str, Any]
 
     async def aclose(self) -> None:
         await self.sdk.close()
 
-    async def get(self, path: str, limit_s: float) -> str:
+    async def listing(self, model: str | None, limit_s: float) -> str:
+        """The JSON of all models or of one. It is read here, because the SDKs would read it without a limit."""
+        models = self.sdk.models.with_streaming_response
+        options: dict[str, Any] = {"extra_headers": self.headers, "extra_query": self.address.query}
+        request = models.retrieve(model, **options) if model else models.list(**options)
         with _translated(self.sdk_error, lambda: limit_s):
-            async with asyncio.timeout(limit_s):
-                response = await self.sdk.get(
-                    self.address.url(path), cast_to=httpx2.Response, options={"headers": self.headers}, stream=True
-                )
-                return await _read(response, _MAX_LISTING_BYTES)
+            async with asyncio.timeout(limit_s), request as response:
+                return await _read(response.http_response, _MAX_LISTING_BYTES)
 
     async def stream(self, path: str, body: bytes, assembly: Assembly, stall_s: float) -> None:
         """Posts `body`, and gives the response's events to `assembly`."""
@@ -85,19 +94,19 @@ def connect(sdk: Any, address: Address, key: str, extra_headers: dict[str, str])
     """Makes a client of `openai` or `anthropic`. What that SDK reads from the environment goes only to its own host."""
     bearer = f"Bearer {key}" if key else sdk.omit
     if sdk.__name__ == "anthropic":
-        make = partial(sdk.AsyncAnthropic, open_telemetry=False)
+        make = partial(sdk.AsyncAnthropic, base_url=address.base.removesuffix("/v1"), open_telemetry=False)
         # Some servers that copy the protocol read only `x-api-key`.
         foreign = dict.fromkeys(headers_named_in("ANTHROPIC_CUSTOM_HEADERS"), sdk.omit) | {"x-api-key": key or sdk.omit}
         headers: dict[str, Any] = {} if address.is_anthropic else foreign
         headers |= {"anthropic-version": "2023-06-01", "authorization": bearer}
     else:
-        make = sdk.AsyncOpenAI
+        make = partial(sdk.AsyncOpenAI, base_url=address.base)
         ambient = {"openai-organization", "openai-project", *headers_named_in("OPENAI_CUSTOM_HEADERS")}
         headers = {} if address.is_openai else dict.fromkeys(ambient - {"authorization"}, sdk.omit)
         headers["Authorization"] = bearer
     headers["content-type"] = "application/json"
     http = http_client(address)
-    client = make(api_key=key or "unused", base_url=address.shown, max_retries=0, timeout=TIMEOUT, http_client=http)
+    client = make(api_key=key or "unused", max_retries=0, timeout=TIMEOUT, http_client=http)
     return Transport(address, client, sdk.APIConnectionError, headers | extra_headers)
 
 

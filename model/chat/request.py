@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 from operator import itemgetter
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from ...domain.messages import AssistantMessage, Image, Prompt, ToolSpec, UserMessage
 from ...domain.options import OPENAI_ENDPOINT
-from ..history import Piece, Request, RequestWriter, WrittenThread, cache_key, data_url, sorted_copy
+from ..history import Fields, Piece, Request, RequestWriter, WrittenThread, cache_key, data_url, sorted_copy
 from ..values import Json, clean, dump
+
+if TYPE_CHECKING:
+    from openai.types import chat
 
 
 class ChatWriter(RequestWriter):
@@ -23,22 +26,27 @@ class ChatWriter(RequestWriter):
     def request(self, prompt: Prompt) -> Request:
         options = self.options
         at_openai = options.url == OPENAI_ENDPOINT
+        params: chat.completion_create_params.CompletionCreateParamsStreaming = {
+            "model": clean(options.model),
+            "messages": (),
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            "prompt_cache_key": cache_key(prompt) if at_openai else None,
+            "reasoning_effort": cast(Any, options.effort or None),
+        }
+        newer = at_openai or "max_tokens" in options.refused_fields
+        params["max_completion_tokens" if newer else "max_tokens"] = options.output_limit
         # Gateways such as OpenRouter name Claude so, and cache it only when asked.
         is_claude = options.model.lstrip("~").startswith("anthropic/")
-        head = self._optional(
-            stream_options={"include_usage": True},
-            cache_control=is_claude and {"type": "ephemeral"},
-            prompt_cache_key=at_openai and cache_key(prompt),
-            reasoning_effort=options.effort,
-        )
-        if options.output_limit:
-            newer = at_openai or "max_tokens" in options.refused_fields
-            head["max_completion_tokens" if newer else "max_tokens"] = options.output_limit
+        head = self._accepted({**params, "cache_control": {"type": "ephemeral"} if is_claude else None})
         messages = _messages(prompt.system, self._write(prompt.messages).pieces)
         return Request(self._body(prompt, head, "messages", messages))
 
-    def _tool(self, head: Json, spec: ToolSpec) -> Json:
-        return {"type": "function", "function": head | {"parameters": dict(spec.parameters)}}
+    def _tool(self, name: str, description: str, spec: ToolSpec) -> "chat.ChatCompletionFunctionToolParam":
+        return {
+            "type": "function",
+            "function": {"name": name, "description": description, "parameters": dict(spec.parameters)},
+        }
 
     def _user(self, message: UserMessage, thread: WrittenThread) -> list[Piece]:
         return _user_pieces(*self._with_images(message.text, message.images, "(empty message)"))
@@ -49,15 +57,17 @@ class ChatWriter(RequestWriter):
             return []
         ours = message.origin == self.options.origin
         with_extras = ours and self._may_send_reasoning(message)
-        calls: list[Json] = []
-        results: list[Json] = []
+        calls: list[Fields] = []
+        results: list[chat.ChatCompletionToolMessageParam] = []
         pictures: list[Piece] = []
         for each in message.calls:
             call_id, name, arguments = thread.claim(each, ours=ours)
-            extras = sorted_copy(each.call.extras) if with_extras else {}
-            calls.append(
-                extras | {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-            )
+            call: chat.ChatCompletionMessageFunctionToolCallParam = {
+                "id": call_id,
+                "type": "function",
+                "function": {"name": name, "arguments": arguments},
+            }
+            calls.append({**sorted_copy(each.call.extras), **call} if with_extras else call)
             result, images = self._with_images(each.result, each.images, "(no output)")
             results.append({"role": "tool", "tool_call_id": call_id, "content": result})
             if images:  # a result can hold only text
@@ -79,7 +89,9 @@ class ChatWriter(RequestWriter):
 
 def _user_pieces(text: str, images: list[Image]) -> list[Piece]:
     """A JSON string, and a part for each image."""
-    parts = ({"type": "image_url", "image_url": {"url": data_url(image)}} for image in images)
+    parts: list[chat.ChatCompletionContentPartImageParam] = [
+        {"type": "image_url", "image_url": {"url": data_url(image)}} for image in images
+    ]
     return [("user", dump(each)) for each in (text, *parts)]
 
 

@@ -1,11 +1,14 @@
 """Writes a prompt as a Responses request that stores nothing at the provider."""
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from ...domain.messages import AnsweredCall, AssistantMessage, Image, Prompt, ToolSpec, UserMessage
-from ..history import Piece, Request, RequestWriter, WrittenThread, cache_key, data_url, in_order
+from ..history import Fields, Piece, Request, RequestWriter, WrittenThread, cache_key, data_url, in_order
 from ..values import Json, clean, dump
+
+if TYPE_CHECKING:
+    from openai.types import responses
 
 
 class ResponsesWriter(RequestWriter):
@@ -19,21 +22,33 @@ class ResponsesWriter(RequestWriter):
 
     def request(self, prompt: Prompt) -> Request:
         options = self.options
-        summary = self._optional(summary=options.effort != "none" and "auto")
-        head = {"store": False} | self._optional(
-            instructions=prompt.system.strip() and clean(prompt.system),
-            include=["reasoning.encrypted_content"],
-            prompt_cache_key=cache_key(prompt),
-            max_output_tokens=options.output_limit,
-            reasoning=options.effort and {"effort": options.effort} | summary,
-        )
+        params: responses.response_create_params.ResponseCreateParamsStreaming = {
+            "model": clean(options.model),
+            "stream": True,
+            "store": False,
+            "instructions": clean(prompt.system) if prompt.system.strip() else None,
+            "include": ["reasoning.encrypted_content"],
+            "prompt_cache_key": cache_key(prompt),
+            "max_output_tokens": options.output_limit,
+        }
+        if options.effort:
+            params["reasoning"] = {"effort": cast(Any, options.effort)}
+            if options.effort != "none" and "summary" not in options.refused_fields:
+                params["reasoning"]["summary"] = "auto"
         items = [content for _, content in self._write(prompt.messages).pieces]
-        return Request(self._body(prompt, head, "input", items))
+        return Request(self._body(prompt, self._accepted(params), "input", items))
 
-    def _tool(self, head: Json, spec: ToolSpec) -> Json:
-        # Unless `strict` is false, the model must fill in every optional argument.
-        tool = {"type": "function", **head, "parameters": dict(spec.parameters), "strict": False}
-        return tool | self._optional(**{"async": spec.is_async})
+    def _tool(self, name: str, description: str, spec: ToolSpec) -> Fields:
+        tool: responses.FunctionToolParam = {
+            "type": "function",
+            "name": name,
+            "description": description,
+            "parameters": dict(spec.parameters),
+            "strict": False,  # or the model must fill in every optional argument
+        }
+        if spec.is_async:
+            tool["async"] = True
+        return self._accepted(tool)
 
     def _user(self, message: UserMessage, thread: WrittenThread) -> list[Piece]:
         content = self._content(message.text, message.images, "(empty message)")
@@ -43,16 +58,21 @@ class ResponsesWriter(RequestWriter):
 
     def _assistant(self, message: AssistantMessage, thread: WrittenThread) -> list[Piece]:
         ours = message.origin == self.options.origin
-        items: list[Json] = []
-        outputs: list[Json] = []
-        acknowledgements: list[Json] = []
+        items: list[Fields] = []
+        outputs: list[responses.ResponseInputItemParam] = []
+        acknowledgements: list[responses.EasyInputMessageParam] = []
         for part in in_order(message, with_extras=message.origin.startswith(self.options.origin_prefix)):
             if isinstance(part, AnsweredCall):
                 call_id, name, arguments = thread.claim(part, ours=ours)
-                is_async = self._optional(**{"async": ours and part.call.extras.get("async")})
-                items.append(
-                    {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments} | is_async
-                )
+                call: responses.ResponseFunctionToolCallParam = {
+                    "type": "function_call",
+                    "call_id": call_id,
+                    "name": name,
+                    "arguments": arguments,
+                }
+                if is_async := ours and part.call.extras.get("async") and "async" not in self.options.refused_fields:
+                    call["async"] = True
+                items.append(call)
                 content = self._content(part.result, part.images, "(no output)")
                 if is_async and part.is_open:  # an output would complete the call
                     thread.open_calls[part.id] = call_id
@@ -70,11 +90,12 @@ class ResponsesWriter(RequestWriter):
             items.pop()
         return [("", dump([*items, *outputs, *acknowledgements])[1:-1])] if items else []
 
-    def _content(self, text: str, images: Sequence[Image], empty: str) -> str | list[Json]:
+    def _content(self, text: str, images: Sequence[Image], empty: str) -> str | list[Any]:
         text, kept = self._with_images(text, images, empty)
-        parts: list[Json] = [{"type": "input_image", "image_url": data_url(image), "detail": "auto"} for image in kept]
-        return [{"type": "input_text", "text": text}, *parts] if parts else text
+        parts: responses.ResponseInputMessageContentListParam = [{"type": "input_text", "text": text}]
+        parts.extend({"type": "input_image", "image_url": data_url(image), "detail": "auto"} for image in kept)
+        return parts if kept else text
 
 
-def _output(call_id: str, content: str | list[Json]) -> Json:
+def _output(call_id: str, content: str | list[Any]) -> "responses.ResponseInputItemParam":
     return {"type": "function_call_output", "call_id": call_id, "output": content}

@@ -355,6 +355,35 @@ async def test_an_endpoint_without_a_listing_describes_nothing(connect, api):
 
 
 @pytest.mark.parametrize(
+    ("api", "path"), [(Api.CHAT, b"/a/v1/models?v=1"), (Api.MESSAGES, b"/a/v1/models/org%2Fm?v=1")], ids=["all", "one"]
+)
+@pytest.mark.parametrize(("user", "credentials"), [("", b"Bearer sk-test-0123456789"), ("me:pw@", b"Basic bWU6cHc=")])
+async def test_a_listing_is_asked_at_the_whole_address_with_only_its_own_key(
+    connect, monkeypatch, api, path, user, credentials
+):
+    for maker in ("OPENAI", "ANTHROPIC"):
+        monkeypatch.setenv(f"{maker}_CUSTOM_HEADERS", "X-Gateway: ambient")
+    entry, heads = {"id": "org/m", "context_length": 9}, []
+
+    async def serve(reader, writer):
+        with contextlib.closing(writer):
+            heads.append(await reader.readuntil(b"\r\n\r\n"))
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n" + json.dumps(entry | {"data": [entry]}).encode())
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as listening:
+        url = f"http://{user}127.0.0.1:{listening.sockets[0].getsockname()[1]}/a/v1?v=1"
+        assert await connect("org/m", api=api, base_url=url).describe() == ModelInfo(9)
+    assert [head.split()[1] for head in heads] == [path]
+    assert credentials in heads[0]
+    assert b"ambient" not in heads[0]
+
+
+@pytest.mark.parametrize("name", ["..", "\udc80"], ids=["dots", "surrogate"])
+async def test_a_name_that_fits_in_no_path_describes_nothing(connect, name):
+    assert await connect(name, api=Api.MESSAGES).describe() == ModelInfo()
+
+
+@pytest.mark.parametrize(
     ("entry", "info"),
     [
         ({"id": "any.gguf", "meta": {"n_ctx": 4096, "n_ctx_train": 9}}, ModelInfo(4096)),
