@@ -14,8 +14,8 @@ from pathlib import Path
 from figures import Figure
 
 from interlock.domain.errors import AbortedError
+from interlock.effects.snapshots.scanner import Snapshots
 from interlock.workspace.blobs import Blobs
-from interlock.workspace.snapshots import Snapshots
 
 SIZES = (10_000, 100_000)
 FILES_PER_FOLDER = 20

@@ -21,6 +21,7 @@ CACHE_FOLDERS = frozenset(
 REBUILT_FOLDERS = CACHE_FOLDERS | {".cache", ".vite", ".vite-temp", ".next"}
 """A tool brings these up to date by itself."""
 _TAG = b"Signature: 8a477f597d28d172789f06886806bc55"
+INSTALL_NAMES = frozenset({"node_modules", "bower_components", "site-packages", ".venv", ".tox", ".nox"})
 _CACHE_ENDINGS = (".pyc", ".pyo", ".tsbuildinfo", ".eslintcache", ".stylelintcache", ".DS_Store")
 
 

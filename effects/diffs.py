@@ -13,8 +13,8 @@ from ..ledger import changes, effects, reverts, runs, threads
 from ..ledger.store import Ledger
 from ..workspace.blobs import Blobs
 from ..workspace.diff import quoted, render
-from ..workspace.repository import index_entries
-from .draft_views import unfolded
+from .draft.draft_views import unfolded
+from .git.repository import index_entries
 
 _DIFFS, _DIFF_CHARS = 5000, 50_000_000
 """Of one run. Past these, effects are listed without their diffs."""

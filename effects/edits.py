@@ -16,9 +16,9 @@ from ..workspace import bundles, disk, writes
 from ..workspace.blobs import Blobs
 from ..workspace.diff import render
 from ..workspace.previews import Preview, Previewer
-from ..workspace.rewind import ConflictError, rewind
 from ..workspace.syntax import broken_files
 from .stale import shared_inode, stale_paths
+from .undo.rewind import ConflictError, rewind
 
 
 @dataclass

@@ -27,6 +27,7 @@ from ..domain.tasks import start_thread
 from ..ledger import lifecycle, requests, runs, threads
 from ..ledger.owned import OwnedThread
 from ..ledger.store import Tx
+from ..nodes import masking
 from ..nodes.pregel import CHECKPOINTER
 from ..owner import driving
 from ..owner.config import HarnessConfig
@@ -34,7 +35,6 @@ from ..owner.controls import Controls
 from ..owner.engine import Engine
 from ..owner.hosted import HostedOwner
 from ..owner.inputs import LAST, checked_name
-from ..work import masking
 from . import driver
 
 T = TypeVar("T")

@@ -16,7 +16,7 @@ from ..domain.records import Call, FileChange, Request, Run, RunSummary, Status
 from ..domain.settings import Settings
 from ..domain.states import OwnerMode, RequestKind, RunState, SendMode
 from ..domain.tasks import start_thread
-from ..effects import orders, rewinding
+from ..effects.undo import orders, rewinding
 from ..graph import driver
 from ..ledger import (
     calls,
@@ -48,11 +48,11 @@ if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
 
     from ..graph.build import Graph
+    from ..nodes.stage.buffers import ReadBuffer
     from ..tools.external import External
     from ..tools.gate import Policy
     from ..tools.mcp.config import ServerConfig, ServerState
     from ..tools.rules import DenyRules, Rules
-    from ..work.buffers import ReadBuffer
     from .doctor import Check
 
 

@@ -9,7 +9,7 @@ from ..domain.events import Reverted, Rewound
 from ..domain.records import Effect, Revert, Status
 from ..domain.states import IN_PLACE, Aftermath, EffectState, OwnerMode
 from ..domain.text import one_line
-from ..effects import orders, rewinding
+from ..effects.undo import orders, rewinding
 from ..ledger import changes, effects, events, facts, lifecycle, reverts, runs, threads
 from ..ledger.reverts import Batch, Target
 from ..ledger.store import Ledger, Tx

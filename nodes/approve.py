@@ -9,9 +9,8 @@ from ..domain.records import MAIN, Request
 from ..domain.steps import Facts
 from ..ledger import requests
 from ..ledger.owned import OwnedThread
-from ..work import interrupts
-from ..work.context import Context
-from . import pregel
+from . import interrupts, pregel
+from .context import Context
 
 
 async def approve(ctx: Context, facts: Facts) -> None:

@@ -7,9 +7,9 @@ from ..ledger import calls, fences, inbox, requests
 from ..ledger.owned import OwnedThread
 from ..tools.builtin import AskUser, AskUserAsync
 from ..tools.schema import validated
-from ..work.commands import interruption
-from ..work.context import Context
 from .approve import wait_for
+from .context import Context
+from .shell.commands import interruption
 
 
 async def ask(ctx: Context, facts: Facts) -> None:

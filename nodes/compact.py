@@ -7,8 +7,9 @@ from ..domain.records import MAIN, Run
 from ..domain.states import Aftermath, RunState
 from ..domain.steps import Facts
 from ..ledger import messages, threads
-from ..work import asking, endings, summary
-from ..work.context import Context
+from . import endings
+from .context import Context
+from .plan import asking, summary
 
 
 async def compact(ctx: Context, facts: Facts) -> None:

@@ -2,8 +2,10 @@
 
 from ..domain.records import MAIN
 from ..domain.steps import Facts
-from ..work import endings, jobs, offering
-from ..work.context import Context
+from . import endings
+from .context import Context
+from .draft import offering
+from .shell import jobs
 
 LINGER_S = 30 * 60
 

@@ -4,7 +4,7 @@ from ..domain.causes import Cause, CauseCode
 from ..domain.states import Pause
 from ..domain.steps import Facts
 from ..ledger import runs, stops
-from ..work.context import Context
+from .context import Context
 
 
 async def pause(ctx: Context, facts: Facts) -> None:

@@ -7,14 +7,15 @@ from pathlib import Path
 from ..domain.errors import AbortedError
 from ..domain.steps import Facts
 from ..domain.tasks import start_thread
-from ..effects import progress, reverting
+from ..effects import progress
+from ..effects.undo import reverting, undoing
 from ..ledger import inbox, reverts, rewinds, runs, threads
 from ..ledger.reverts import Kind, Order
-from ..work import locking
-from ..work.context import Context
-from ..work.remote import compensate_all
-from ..workspace import checkouts, undoing
+from ..workspace import checkouts
 from ..workspace.writes import Written
+from . import locking
+from .context import Context
+from .tools.operations import compensate_all
 
 _JOBS_END_S = 15.0
 

@@ -2,8 +2,8 @@
 
 from ..domain.steps import Facts
 from ..ledger import requests
-from ..work.context import Context
 from .approve import wait_for
+from .context import Context
 
 
 async def review(ctx: Context, facts: Facts) -> None:

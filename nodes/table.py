@@ -3,20 +3,20 @@
 from collections.abc import Awaitable, Callable
 
 from ..domain.steps import Facts, Step
-from ..work.context import Context
 from .approve import approve
 from .ask import ask
-from .cancel import cancel
+from .cancel.node import cancel
 from .compact import compact
+from .context import Context
 from .finish import finish
 from .pause import pause
-from .plan import plan
+from .plan.node import plan
 from .revert import revert
 from .review import review
-from .shell import shell
-from .stage import stage
+from .shell.node import shell
+from .stage.node import stage
 from .tools import tools
-from .write import write
+from .write.node import write
 
 NODES: dict[Step, Callable[[Context, Facts], Awaitable[None]]] = {
     Step.PLAN: plan,

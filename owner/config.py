@@ -16,9 +16,9 @@ from . import endpoints
 
 if TYPE_CHECKING:
     from ..model.endpoint import Endpoint
+    from ..nodes.stage.buffers import ReadBuffer
     from ..tools.external import External
     from ..tools.gate import Policy
-    from ..work.buffers import ReadBuffer
 
 _NO_MODEL = """No model is set. Name one with --model or INTERLOCK_MODEL, for example:
   OpenAI     export OPENAI_API_KEY=... INTERLOCK_MODEL=gpt-6.2-sol

@@ -22,7 +22,7 @@ async def settled(controls: Controls, found: Status) -> Status:
     thread = threads.get(controls.ledger.db, found.thread)
     if not (lock := controls.try_lock(thread)):
         return found
-    from ..effects.draft_views import settle_apply
+    from ..effects.draft.draft_views import settle_apply
 
     try:
         note = await start_thread(partial(settle_apply, controls.ledger.db, controls.settings, thread, cut))
@@ -35,7 +35,7 @@ async def with_diff(controls: Controls, found: Status, *, unfold: bool = False) 
     thread = threads.get(controls.ledger.db, found.thread)
     if thread.draft is None or thread.host != controls.ledger.host:
         return found
-    from ..effects.draft_views import view_of
+    from ..effects.draft.draft_views import view_of
 
     return replace(
         found, draft=await start_thread(partial(view_of, controls.ledger.db, controls.settings, thread, unfold=unfold))
@@ -54,7 +54,7 @@ async def discard(controls: Controls, name: str, expected: str | None) -> Status
         closed.append(drafts.discard(tx))
 
     await controls.submit(name, record)
-    from ..workspace.drafts import remove_draft
+    from ..effects.draft.drafts import remove_draft
 
     await start_thread(partial(remove_draft, controls.ledger.home, closed[0]))
     return replace(controls.status(name), driven=False)
@@ -75,7 +75,7 @@ def close_or_refuse(controls: Controls, tx: Tx, thread: Thread, what: str) -> No
 
 
 def _is_empty(controls: Controls, thread: Thread) -> bool:
-    from ..effects.draft_views import view_of
+    from ..effects.draft.draft_views import view_of
 
     ledger = controls.ledger
     busy = thread.host != ledger.host or any(call.drafted for call in calls.still_open(ledger.db, thread.id))

@@ -12,16 +12,18 @@ from ..domain.records import MAIN
 from ..domain.states import Action, ApproveMode, OwnerMode, RunState
 from ..domain.steps import CallerFacts, Step, next_step
 from ..domain.tasks import cancel_and_wait, in_thread, start_thread
-from ..effects.abandoned import scan_abandoned_runs
-from ..effects.recording import Recorder
+from ..effects.snapshots.abandoned import scan_abandoned_runs
+from ..effects.snapshots.recording import Recorder
 from ..ledger import calls, runs, threads
 from ..ledger.owned import OwnedThread
 from ..ledger.sqlite import CHECKPOINTS, store_error
+from ..nodes import locking
+from ..nodes.context import Context
+from ..nodes.draft import drafting
+from ..nodes.in_flight import InFlight
+from ..nodes.shell import commands, jobs
+from ..nodes.stage.buffers import Buffers
 from ..nodes.table import NODES
-from ..work import commands, drafting, jobs, locking
-from ..work.buffers import Buffers
-from ..work.context import Context
-from ..work.in_flight import InFlight
 from .config import HarnessConfig
 from .loading import Advance, Driver
 from .model_and_tools import ModelAndTools

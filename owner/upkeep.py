@@ -44,8 +44,8 @@ class Collected:
 
 
 def forget_thread(ledger: Ledger, driver: Driver, name: str, lock: ThreadLock | None) -> None:
+    from ..effects.draft.drafts import remove_draft
     from ..shell.sandbox import folder_of
-    from ..workspace.drafts import remove_draft
 
     try:
         driver.delete_checkpoints(ledger, [name])  # first, since only the ledger knows the thread's sub-agents
@@ -125,9 +125,9 @@ class _Collection:
         return _sum_of_sizes(map(str, files))
 
     def _free(self, caches_s: float) -> None:
-        from ..workspace import retention as snapshots
+        from ..effects.draft.drafts import stored_states
+        from ..effects.snapshots import retention as snapshots
         from ..workspace.blobs import Blobs
-        from ..workspace.drafts import stored_states
 
         self._check()
         claims.publish(self._ledger, anew=True)
@@ -204,7 +204,7 @@ def _is_due(ledger: Ledger, settings: Settings) -> bool:
 
 
 def _collect_unasked(settings: Settings, driver: Driver, closing_down: threading.Event) -> None:
-    from ..workspace.retention import last_wait
+    from ..effects.snapshots.retention import last_wait
 
     folder, keep_s, expired = settings.home / "snapshots", settings.keep_days * DAY_S, list[str]()
 

@@ -7,7 +7,7 @@ import pytest
 from workspace_rig import Rig
 
 from interlock.domain import git
-from interlock.workspace import undoing
+from interlock.effects.undo import undoing
 from interlock.workspace.writes import Written
 
 GIT_ENV = {

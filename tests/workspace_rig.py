@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 
 from interlock.domain.files import Change, Entry
-from interlock.workspace import disk, revert
+from interlock.effects.snapshots.scanner import Snapshots
+from interlock.effects.undo import revert
+from interlock.workspace import disk
 from interlock.workspace.blobs import Blobs
-from interlock.workspace.snapshots import Snapshots
 
 PRELUDE = """
 import errno, os, resource, signal, sys
@@ -21,7 +22,8 @@ from pathlib import Path
 import pytest
 from interlock.domain.errors import StoreError
 from interlock.domain.files import Change, Entry
-from interlock.workspace import disk, revert
+from interlock.effects.undo import revert
+from interlock.workspace import disk
 from workspace_rig import Rig
 """
 DROP_ROOT = """

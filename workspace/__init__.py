@@ -1,1 +1,1 @@
-"""Files: read, preview, write, snapshot and revert."""
+"""Reads, previews and writes files, and runs git."""

@@ -20,10 +20,23 @@ stat_of: Callable[[os.stat_result], Stat] = attrgetter("st_mode", "st_size", "st
 ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 _READ_ATTEMPTS = 3
+_EXACT_FILE_SYSTEMS = ("ext4", "xfs", "btrfs", "f2fs", "tmpfs")
 _BLOCK_BYTES = 1 << 20
 
 Keep = Callable[[Content], str]
 """Is given a file's bytes, and returns their digest."""
+
+
+def settled_at(found: Stat) -> int:
+    """The time after which another write is sure to change this stat. Timestamps move in ticks, some of 2 s."""
+    if found[3] % 10_000_000:
+        return found[3] + 25_000_000
+    return max(found[2], found[3]) + 2_100_000_000
+
+
+def has_exact_folder_times(device: int) -> bool:
+    """Whether a new name is sure to change its folder's stat. Network and FUSE file systems do not promise that."""
+    return platform.file_system_type(device) in _EXACT_FILE_SYSTEMS
 
 
 def entry_of(found: Stat, content: str | None) -> Entry:

@@ -19,8 +19,7 @@ from ..domain.caches import CACHE_FOLDERS
 from ..domain.files import Change, Entry
 from . import disk
 from .blobs import Blobs
-from .entries import Stat, stat_of, with_permissions
-from .survey import settled_at
+from .entries import Stat, settled_at, stat_of, with_permissions
 
 Kind = Literal["present", "removed", "opaque"]
 

@@ -2,11 +2,10 @@
 
 from datetime import datetime
 
-from ..domain.caches import is_cache
+from ..domain.caches import INSTALL_NAMES, is_cache
 from ..domain.errors import CallError
 from ..domain.names import quoted
 from ..domain.text import some_of
-from .folding import INSTALL_NAMES
 from .git import Git
 from .paths import Bounds
 from .walk import Walk

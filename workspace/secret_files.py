@@ -12,10 +12,9 @@ from pathlib import Path
 
 from ..domain import secrets
 from ..domain.errors import AbortedError, CallError
-from .entries import Stat, stat_of
+from .entries import Stat, has_exact_folder_times, settled_at, stat_of
 from .git import GitError, GitFolder
 from .paths import KEY_SCAN_BYTES, git_folder, open_regular
-from .survey import has_exact_folder_times, settled_at
 
 _MAX_LOOKED_AT = 2_000_000
 _SKIPPED_FOLDERS = (".git", "node_modules", "site-packages")

@@ -9,10 +9,12 @@ from typing import Any
 from plan import Plan
 
 from interlock.domain.errors import StoreError
+from interlock.effects.draft import drafts
+from interlock.effects.git import git_writes
+from interlock.effects.undo import revert
 from interlock.ledger import effects, inbox, lifecycle, messages, requests, threads
+from interlock.nodes.shell import commands
 from interlock.shell.outcome import Ended
-from interlock.work import commands
-from interlock.workspace import drafts, git_writes, revert
 
 
 def _take_no_for_yes() -> None:

@@ -2,7 +2,7 @@
 
 from ...domain.states import Action
 from ...domain.steps import Facts
-from ...work.context import Context
+from ..context import Context
 from .delegate import delegate
 from .job import job
 from .read import read

@@ -11,8 +11,8 @@ from ...domain.tasks import start_thread
 from ...ledger import calls, inbox
 from ...tools.builtin import JobInput, JobOutput, JobStop, Shell
 from ...tools.toolbox import arguments
-from ...work import commands, jobs, printed
-from ...work.context import Context
+from ..context import Context
+from ..shell import commands, jobs, printed
 
 _ECHO_S, _QUIET_S = 1.0, 0.15
 

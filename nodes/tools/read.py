@@ -14,13 +14,13 @@ from ...ledger import calls, fences
 from ...tools.builtin import ListFiles, ReadFile, Search
 from ...tools.policy import read_asks, reading_bounds
 from ...tools.toolbox import arguments
-from ...work import masking
-from ...work.commands import interruption
-from ...work.context import Context
 from ...workspace.images import stored
 from ...workspace.listing import list_files
 from ...workspace.reading import read_file, read_image
 from ...workspace.search import search
+from .. import masking
+from ..context import Context
+from ..shell.commands import interruption
 
 _AT_ONCE = 8
 

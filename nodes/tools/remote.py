@@ -3,9 +3,9 @@
 from ...domain.errors import CallError
 from ...domain.states import CallState
 from ...domain.steps import Facts
-from ...work import commands
-from ...work.context import Context
-from ...work.remote import launch, wait_for_result
+from ..context import Context
+from ..shell import commands
+from .operations import launch, wait_for_result
 
 
 async def remote(ctx: Context, facts: Facts) -> None:

@@ -6,9 +6,9 @@ from ...domain.states import CallState, RequestKind
 from ...domain.steps import Facts
 from ...ledger import calls, fences, inbox, requests
 from ...ledger.owned import OwnedThread
-from ...work import jobs
-from ...work.commands import interruption
 from ..ask import await_answer
+from ..shell import jobs
+from ..shell.commands import interruption
 
 
 async def wait(thread: OwnedThread, facts: Facts) -> None:

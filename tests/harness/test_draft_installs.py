@@ -10,11 +10,11 @@ from git_rig import FIRST, sh
 from kit import NEW, edit, effects, shell, small_disk, until, wait_until
 
 from interlock import calls
+from interlock.effects.draft import draft_reading, draft_state
+from interlock.effects.draft.drafts import stored_states
 from interlock.ledger import retention
 from interlock.ledger.store import Ledger
-from interlock.workspace import draft_reading, draft_state
 from interlock.workspace.blobs import Blobs
-from interlock.workspace.drafts import stored_states
 
 pytestmark = needs_overlays
 

@@ -12,7 +12,7 @@ from git_rig import FIRST, sh
 from kit import NEW, OLD, edit, shell, states, until, wait_until
 
 from interlock import BusyError, SpentError, call, calls, say
-from interlock.workspace import draft_reading
+from interlock.effects.draft import draft_reading
 
 pytestmark = needs_overlays
 

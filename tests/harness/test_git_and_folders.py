@@ -8,8 +8,8 @@ from git_rig import DIRTY, FIRST, GIT_ENV, git_state, sh
 from kit import NEW, OLD, effects, gate, shell, wait_until
 
 from interlock import calls, say
-from interlock.effects import progress, recording
-from interlock.workspace import attribution, survey
+from interlock.effects import progress
+from interlock.effects.snapshots import attribution, recording, survey
 
 ENV = "export " + " ".join(f"{name}={value}" for name, value in GIT_ENV.items())
 FILL = "seq 41 | xargs touch"

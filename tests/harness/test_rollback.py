@@ -9,7 +9,7 @@ from interlock import call, calls, say
 from interlock.domain.states import Aftermath, SendMode
 from interlock.domain.steps import Step
 from interlock.ledger import inbox, lifecycle
-from interlock.nodes.plan import plan
+from interlock.nodes.plan.node import plan
 from interlock.nodes.table import NODES
 
 

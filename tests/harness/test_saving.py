@@ -8,10 +8,9 @@ from git_rig import sh
 from kit import NEW, OLD, shell, wait_until
 
 from interlock import calls, say
-from interlock.effects import recording
+from interlock.effects.snapshots import recording, survey
 from interlock.owner import upkeep
 from interlock.ui.present.effects import revert_sentences
-from interlock.workspace import survey
 
 TAG = "echo 'Signature: 8a477f597d28d172789f06886806bc55' >"
 

@@ -10,9 +10,9 @@ from kit import NEW, OLD, edit, gate, shell, until
 from interlock import ScriptedModel, calls, say
 from interlock.domain.clock import stamp
 from interlock.domain.errors import AbortedError
+from interlock.effects.snapshots import retention
 from interlock.model.loopback import Held
 from interlock.owner import upkeep
-from interlock.workspace import retention
 from interlock.workspace.blobs import Blobs
 
 MB = 1_000_000

@@ -8,8 +8,8 @@ from kit import shell
 
 from interlock import calls, say
 from interlock.ledger import facts
+from interlock.nodes.shell import jobs
 from interlock.owner.owner import Owner
-from interlock.work import jobs
 
 
 @pytest.fixture

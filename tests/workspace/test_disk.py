@@ -7,7 +7,8 @@ from workspace_rig import Rig, in_child, small_disk
 
 from interlock.domain import platform
 from interlock.domain.files import Change, Entry
-from interlock.workspace import disk, revert, writes
+from interlock.effects.undo import revert
+from interlock.workspace import disk, writes
 
 
 @pytest.fixture

@@ -12,9 +12,11 @@ import pytest
 from git_rig import CLASH, DIRTY, FIRST, Repo, sh, words
 
 from interlock.domain import git
-from interlock.workspace import disk, git_objects, git_revert, git_watch, undoing
+from interlock.effects.git import git_objects, git_revert, git_watch
+from interlock.effects.snapshots.scanner import collect
+from interlock.effects.undo import undoing
+from interlock.workspace import disk
 from interlock.workspace.git import GitFolder
-from interlock.workspace.snapshots import collect
 from interlock.workspace.writes import Written
 
 

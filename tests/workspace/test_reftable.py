@@ -5,7 +5,7 @@ import time
 import pytest
 from git_rig import CLASH, DIRTY, Repo, sh, use_reftable, words
 
-from interlock.workspace import git_revert, git_watch
+from interlock.effects.git import git_revert, git_watch
 
 
 @pytest.fixture

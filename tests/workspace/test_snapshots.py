@@ -11,9 +11,10 @@ from workspace_rig import Rig, in_child, small_disk
 
 from interlock.domain.errors import AbortedError, StoreError
 from interlock.domain.files import Change, Entry
-from interlock.workspace import capture, snapshots, survey, trees
-from interlock.workspace.attribution import Attribution
-from interlock.workspace.snapshots import collect
+from interlock.effects.snapshots import capture, survey, trees
+from interlock.effects.snapshots import scanner as snapshots
+from interlock.effects.snapshots.attribution import Attribution
+from interlock.effects.snapshots.scanner import collect
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""A thread's private view of its workspace."""

@@ -1,0 +1,109 @@
+"""What a person is shown of a draft: its diff, and the commands that ran in it."""
+
+from contextlib import closing, suppress
+from pathlib import Path
+
+from ...domain.diffs import folded_files
+from ...domain.errors import StoreError
+from ...domain.files import Change
+from ...domain.names import quoted
+from ...domain.records import Call, Check, DraftView, Thread
+from ...domain.settings import Settings
+from ...domain.states import CallState
+from ...domain.text import some_of
+from ...ledger import calls, changes, runs
+from ...ledger.changes import Proposal
+from ...ledger.database import Database
+from ...workspace import bundles
+from ...workspace.blobs import Blobs
+from ...workspace.paths import Bounds
+from .. import edits
+from .draft_reading import UnsupportedError
+from .draft_state import State
+from .drafts import Draft, folder_of
+
+MAX_CHECKS = 50
+_OPENED_FILES = 200
+_DIFF_CHARS = 20_000_000
+
+
+def diff_of(proposal: Proposal, blobs: Blobs) -> str:
+    """Past a limit, a file is named without its diff."""
+    parts, room = list[str](), _DIFF_CHARS
+    for name, made in edits.net_changes(proposal).items():
+        parts.append(edits.item_diff(made, blobs) if room > 0 else f"{quoted(name)} changes too; no room to show\n")
+        room -= len(parts[-1])
+    return "".join(parts)
+
+
+def unfolded(change: Change, blobs: Blobs, *, whatever_its_size: bool) -> str:
+    """The diff of the files in a bundle. Empty for any other change."""
+    if not change.bundle or not (whatever_its_size or folded_files(change.bundle.target or "") <= _OPENED_FILES):
+        return ""
+    return diff_of(Proposal(tuple(bundles.unpack(change, blobs)), ""), blobs)
+
+
+def settle_apply(db: Database, settings: Settings, thread: Thread, call: Call) -> str | None:
+    """Goes back on an apply that a crash cut short, unless all was written, and says which. Lock the thread first."""
+    run, proposal = runs.get(db, call.run), changes.proposal(db, call.id)
+    if not (thread.draft and proposal and calls.get(db, call.id).in_flight):
+        return None
+    said = folder_of(settings.home, thread.draft) / f"apply-{call.id}-{run.generation}.txt"
+    with suppress(FileNotFoundError):
+        return said.read_text()
+    try:
+        with closing(Blobs(settings.home / "blobs")) as blobs:
+            applied = edits.apply(Path(run.workspace), blobs, [proposal], after_crash=True, stopped=lambda: True)
+    except (OSError, StoreError) as error:
+        return f"Interlock died while it applied the draft, and a part may be in the workspace: {error}"
+    made, why_not = edits.outcome(proposal, applied)
+    staying = some_of([quoted(change.path) for change in made if not change.folder_only], 10)
+    note = "Interlock died just after it had applied the whole draft."
+    if why_not:
+        note = "Interlock died while it applied the draft. What it had written was taken back"
+        note += f", except in files that have changed since: {staying}." if staying else "."
+    with suppress(OSError):
+        said.write_text(note)
+    return note
+
+
+def checks_of(db: Database, draft: Draft, state: State) -> tuple[Check, ...]:
+    """The latest ones, in the order in which they ended."""
+    ended = [(calls.get(db, call), version) for call, version in list(draft.checks().items())[-MAX_CHECKS:]]
+    return tuple(
+        Check(call.args["command"], call.exit_status, call.state is CallState.DONE and version == state.version)
+        for call, version in ended
+    )
+
+
+def spared_note(state: State) -> str:
+    names = some_of([*map(quoted, state.spared)], 10)
+    return names and f"The draft would have moved, replaced or deleted secret files, which stay as they are: {names}."
+
+
+def unseen_note(state: State) -> str:
+    names = some_of([*map(quoted, state.unseen)], 10)
+    return names and f"Commands could not see these secret files: {names}."
+
+
+def view_of(db: Database, settings: Settings, thread: Thread, *, unfold: bool = False) -> DraftView:
+    """The draft as it is now, also in the middle of a command. It records nothing, so it needs no ownership. Blocks."""
+    assert thread.draft
+    with closing(Blobs(settings.home / "blobs")) as blobs:
+        draft = Draft(folder_of(settings.home, thread.draft), Bounds(Path(thread.workspace), settings.home), blobs)
+        if not draft.load():
+            return DraftView(thread.draft, "")
+        try:
+            state = draft.peek()
+        except (UnsupportedError, OSError):
+            state = draft.state.opened(blobs)
+        shown = draft.folded(state.changes())
+        diff = diff_of(Proposal(tuple(shown), ""), blobs)
+        inside = "".join(unfolded(change, blobs, whatever_its_size=unfold) for change in shown)
+    note = spared_note(state)
+    return DraftView(
+        thread.draft,
+        settings.masked(diff + note + "\n" * bool(note), "[hidden]"),
+        checks_of(db, draft, state),
+        settings.masked(inside, "[hidden]") or None,
+    )

@@ -1,0 +1,1 @@
+"""Records git's state, and takes a change to it back."""

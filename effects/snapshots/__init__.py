@@ -1,0 +1,1 @@
+"""Finds what commands changed, by snapshots of the workspace."""

@@ -1,0 +1,1 @@
+"""Plans and carries out reverts, redos and rewinds."""

@@ -1,0 +1,1 @@
+"""The `cancel` node, which confirms a stop."""

@@ -1,0 +1,103 @@
+"""An owner's live objects. LangGraph passes this as `context`, which, unlike its config, is never stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Protocol
+
+from ..domain.clock import stamp
+from ..domain.messages import Model
+from ..domain.options import Options
+from ..domain.records import Run
+from ..domain.settings import Settings
+from ..domain.states import ApproveMode, OwnerMode
+from ..domain.tasks import start_thread
+from ..effects.draft.drafts import folder_of, upper_of
+from ..effects.snapshots.recording import Recorder
+from ..ledger import calls
+from ..ledger.database import Database
+from ..ledger.owned import OwnedThread
+from ..shell.support import Support, probe
+from ..tools.external import External
+from ..tools.gate import Policy
+from ..tools.toolbox import Toolbox
+from ..workspace.paths import Bounds
+from .in_flight import InFlight
+from .masking import KnownSecrets
+from .plan.history import History
+from .shell.sandboxing import ThreadSandbox
+from .stage.buffers import Buffers
+
+
+class Provider(Protocol):
+    """Gives the model and the user's tools that the thread's options name."""
+
+    async def model(self) -> Model: ...
+
+    async def externals(self, workspace: str) -> Mapping[str, External]: ...
+
+
+@dataclass(frozen=True)
+class Context:
+    thread: OwnedThread
+    recorder: Recorder
+    in_flight: InFlight
+    provider: Provider
+    mode: OwnerMode
+    approves_all: bool
+    """A chat's `--approve all`. It is never stored, so it ends with the chat, however that ends."""
+    policy: Policy | None = None
+    flags_given_at: str = field(default_factory=stamp)
+    buffers: Buffers | None = None
+    histories: dict[str, History] = field(default_factory=dict[str, History])
+    """Each agent's conversation."""
+    secrets: KnownSecrets = field(default_factory=KnownSecrets)
+
+    @property
+    def db(self) -> Database:
+        return self.thread.db
+
+    @property
+    def settings(self) -> Settings:
+        return self.thread.settings
+
+    @property
+    def options(self) -> Options:
+        return self.thread.facts().thread.options
+
+    def bounds(self, run: Run) -> Bounds:
+        return Bounds(Path(run.workspace), self.settings.home, hide=self.settings.hidden_paths)
+
+    def view(self, run: Run) -> Bounds:
+        """The workspace as the model's tools see it, which is through the draft if there is one."""
+        draft = self.thread.facts().thread.draft
+        return replace(self.bounds(run), layer=upper_of(folder_of(self.settings.home, draft)) if draft else None)
+
+    def support(self, run: Run) -> Support:
+        """Where commands can be confined. Blocks."""
+        return probe(self.settings.home, Path(run.workspace), self.settings.command_environment)
+
+    def sandbox(self, run: Run) -> ThreadSandbox:
+        known = self.in_flight.sandboxes
+        if run.workspace not in known:
+            known.setdefault(run.workspace, ThreadSandbox(self.settings, self.thread.id, Path(run.workspace)))
+        return known[run.workspace]
+
+    def approve_mode(self, run: Run) -> ApproveMode:
+        if self.thread.facts().thread.draft:
+            return ApproveMode.DRAFT
+        in_chat = self.approves_all and not self.options.switched_since(self.flags_given_at)
+        return ApproveMode.ALL if run.approve_all or in_chat else self.options.approve or ApproveMode.ASK
+
+    async def toolbox(self, run: Run, agent: str, mode: ApproveMode | None = None) -> Toolbox:
+        externals = await self.provider.externals(run.workspace)
+        depth, read_only = len(calls.lineage(self.db, agent)), bool(self.options.read_only)
+        plans = (mode or self.approve_mode(run)) is ApproveMode.PLAN
+        with_shell = plans and not read_only and (await start_thread(lambda: self.support(run))).sandbox is None
+        return Toolbox(
+            externals,
+            read_only=read_only or plans,
+            depth=depth,
+            with_async=self.settings.async_questions,
+            with_shell=with_shell,
+        )

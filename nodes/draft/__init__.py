@@ -1,0 +1,1 @@
+"""What `stage`, `write`, `shell` and `finish` do for a draft."""

@@ -1,0 +1,165 @@
+"""A request as a LangGraph interrupt in LangChain's batched shape, and the decisions of a resume as ledger rows."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel
+
+from ..domain.errors import CallError
+from ..domain.markdown import check_list, code, escaped, fenced
+from ..domain.records import APPLY_DRAFT, Call, Effect, Request
+from ..domain.states import IN_PLACE, RequestKind
+from ..effects.diffs import with_diffs
+from ..effects.undo import orders
+from ..ledger import calls, effects, requests
+from ..ledger.owned import OwnedThread
+from ..ledger.store import Tx
+from ..tools.schema import validated
+from ..tools.toolbox import BY_NAME
+
+
+class EditedAction(BaseModel):
+    name: str
+    args: dict[str, Any]
+
+
+class Decision(BaseModel):
+    type: Literal["approve", "edit", "reject", "respond"]
+    message: str | None = None
+    edited_action: EditedAction | None = None
+
+
+class Decisions(BaseModel):
+    decisions: list[Decision]
+
+
+_ALLOWED = {
+    RequestKind.APPROVAL: ["approve", "edit", "reject"],
+    RequestKind.QUESTION: ["respond", "edit", "reject"],
+    RequestKind.REVIEW: ["approve", "reject"],
+}
+_TEXT_LIMIT = 2_000_000
+
+
+def value_of(thread: OwnedThread, request: Request) -> dict[str, Any]:
+    """The interrupt's value."""
+    actions: list[dict[str, Any]]
+    if request.kind is RequestKind.REVIEW:
+        listed = [one for one in effects.of_run(thread.db, request.run) if one.state in IN_PLACE]
+        shown = with_diffs(thread.ledger, thread.settings, request.run, listed) if thread.hosted else listed
+        actions = [_effect_action(effect) for effect in shown]
+    elif request.kind is RequestKind.QUESTION:
+        args = {"question": request.text, "options": list(request.options), "answer": ""}
+        actions = [{"name": "ask_user", "args": args, "description": escaped(request.text or "")}]
+    else:
+        evidence = check_list(request.checks)
+        actions = [{"name": c.tool, "args": c.args, "description": _described(c) + evidence} for c in request.calls]
+    return {
+        "action_requests": actions,
+        "review_configs": [
+            {"action_name": a["name"], "allowed_decisions": _allowed(request.kind, a["name"])} for a in actions
+        ],
+        "request": request.id,
+        "kind": request.kind.value,
+        "calls": [call.id for call in request.calls],
+    }
+
+
+def _allowed(kind: RequestKind, name: str) -> list[str]:
+    return ["approve", "reject"] if name == APPLY_DRAFT else _ALLOWED[kind]
+
+
+def _described(call: Call) -> str:
+    command = call.args.get("command") if call.tool == "shell" else None
+    parts = [fenced(command, "bash") if command else code(call.title)]
+    if not (command or call.diff):
+        parts.append(fenced(json.dumps(call.args, indent=2, ensure_ascii=False), "json"))
+    return "\n\n".join(filter(None, [*parts, call.note and fenced(call.note), call.diff and fenced(call.diff, "diff")]))
+
+
+def _effect_action(effect: Effect) -> dict[str, Any]:
+    choice = "Approve keeps it, and reject reverts it." if effect.revertible else "It cannot be reverted."
+    doubt = " It may be your own work." if effect.only_when_named else ""
+    text = f"{code(effect.name)}: {effect.change}. {choice}{doubt}"
+    return {
+        "name": "keep_change",
+        "args": {"path": effect.path, "id": effect.id, "change": effect.change.value},
+        "description": f"{text}\n\n{fenced(effect.diff, 'diff')}" if effect.diff else text,
+    }
+
+
+def schema_for(request: Request, actions: Sequence[dict[str, Any]]) -> Any:
+    """Refuses a resume that does not fit this request, which LangGraph then does not record."""
+
+    def check(given: Decisions) -> Decisions:
+        if len(given.decisions) != len(actions):
+            raise ValueError(f"it has {len(given.decisions)} decisions for {len(actions)} actions")
+        for decision, action in zip(given.decisions, actions, strict=True):
+            _check(request.kind, decision, action["name"])
+        return given
+
+    return Annotated[Decisions, AfterValidator(check)]
+
+
+def _check(kind: RequestKind, decision: Decision, name: str) -> None:
+    if decision.type not in (allowed := _allowed(kind, name)):
+        raise ValueError(f"{name} takes {', '.join(allowed)}, and not {decision.type}")
+    if len(decision.model_dump_json()) > _TEXT_LIMIT:
+        raise ValueError(f"a decision is longer than {_TEXT_LIMIT:,} characters")
+    if decision.type == "edit" and (decision.edited_action is None or decision.edited_action.name != name):
+        raise ValueError(f"an edit needs an edited_action with the name {name} and its args")
+    if kind is RequestKind.QUESTION and decision.type != "reject" and not _answer(decision).strip():
+        raise ValueError("the answer is empty")
+    if kind is RequestKind.APPROVAL and decision.type == "edit" and decision.edited_action and name in BY_NAME:
+        try:
+            validated(BY_NAME[name], name, decision.edited_action.args)
+        except CallError as error:
+            raise ValueError(str(error)) from error
+
+
+def _answer(decision: Decision) -> str:
+    """A client that has no `respond` can edit the `answer` argument."""
+    edited = decision.edited_action if decision.type == "edit" else None
+    return str(edited.args.get("answer") or "") if edited else decision.message or ""
+
+
+def record(thread: OwnedThread, request: Request, actions: Sequence[dict[str, Any]], given: Decisions) -> None:
+    """Does nothing if the request has been decided elsewhere."""
+    with thread.write() as tx:
+        if not requests.is_pending(tx.db, request.id):
+            return
+        if request.kind is RequestKind.APPROVAL:
+            _record_approval(thread, tx, request, given.decisions)
+        elif request.kind is RequestKind.QUESTION:
+            declined = "(The user declined to answer.) " if given.decisions[0].type == "reject" else ""
+            requests.answer(tx, request, thread.settings.masked(declined + _answer(given.decisions[0])).strip())
+        else:
+            rejected = {a["args"]["id"] for a, d in zip(actions, given.decisions, strict=True) if d.type == "reject"}
+            named = [e.id for e in effects.of_run(tx.db, request.run) if e.id in rejected and (e.path or e.revertible)]
+            orders.review(thread.ledger, tx, keep_all=not named, revert=named)
+
+
+def _record_approval(thread: OwnedThread, tx: Tx, request: Request, decisions: Sequence[Decision]) -> None:
+    decided = list(zip(request.calls, decisions, strict=True))
+    reasons = dict.fromkeys(one.message for one in decisions if one.type == "reject" and one.message)
+    reason = thread.settings.masked("\n".join(reasons)) or None
+    if not (chosen := [call.id for call, one in decided if one.type != "reject"]):
+        requests.reject(tx, request, reason)
+        return
+    # A command whose needs were edited grants none. It is staged again, and asks for those that it then has.
+    granting = [
+        replace(call, needs=())
+        if one.edited_action and one.edited_action.args.get("needs") != call.args.get("needs")
+        else call
+        for call, one in decided
+    ]
+    requests.approve(tx, replace(request, calls=tuple(granting)), chosen, reason)
+    edited = {
+        call.id: thread.settings.masked(json.dumps(one.edited_action.args))
+        for call, one in decided
+        if one.type == "edit" and one.edited_action and one.edited_action.args != call.args
+    }
+    if edited:
+        calls.stage_again(tx, chosen, edited)

@@ -1,0 +1,1 @@
+"""The `plan` node, which asks the model."""

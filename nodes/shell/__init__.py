@@ -1,0 +1,1 @@
+"""The `shell` node, which runs commands and jobs."""

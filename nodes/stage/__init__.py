@@ -1,0 +1,1 @@
+"""The `stage` node, which checks and previews calls."""

@@ -1,0 +1,1 @@
+"""The `write` node, which applies approved bytes."""
