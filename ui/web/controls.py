@@ -24,6 +24,13 @@ _RAW_BODY: dict[str, Any] = {"requestBody": {"required": True, "content": {"imag
 
 
 def add_controls(api: APIRouter, service: Service) -> None:
+    _add_starts(api, service)
+    _add_decisions(api, service)
+    _add_steering(api, service)
+    _add_effects(api, service)
+
+
+def _add_starts(api: APIRouter, service: Service) -> None:
     harness, post = service.harness, partial(api.post, response_model=shape(Status))
 
     @post("/runs")
@@ -67,6 +74,10 @@ def add_controls(api: APIRouter, service: Service) -> None:
         """Switches the thread's mode, also in a run. `note` says what this machine cannot give of it."""
         return await service.control(harness.configure(id, mode=body.mode, run=body.run))
 
+
+def _add_decisions(api: APIRouter, service: Service) -> None:
+    harness, post = service.harness, partial(api.post, response_model=shape(Status))
+
     @post("/requests/{id}/approve")
     async def approve(id: str, body: bodies.Approval | None = None) -> Response:
         """Approves exactly what the request showed, or only some calls and hunks of it."""
@@ -88,6 +99,10 @@ def add_controls(api: APIRouter, service: Service) -> None:
         """Answers the agent's question."""
         decide = partial(harness.answer, id, body.text, wait=True, follow=False)
         return await service.drive((await harness.request(id)).thread, decide)
+
+
+def _add_steering(api: APIRouter, service: Service) -> None:
+    harness, post = service.harness, partial(api.post, response_model=shape(Status))
 
     @post("/threads/{id}/resume")
     async def resume(id: str, body: bodies.AboutRun | None = None) -> Response:
@@ -119,6 +134,20 @@ def add_controls(api: APIRouter, service: Service) -> None:
     async def edit_message(id: str, message: str, body: bodies.Text) -> Response:
         """Changes the text of a message that has not been delivered. It keeps its mode and its place."""
         return await service.control(harness.edit_message(id, message, body.text))
+
+    @post("/calls/{id}/stop")
+    async def stop(id: str, body: bodies.Reason | None = None) -> Response:
+        """Interrupts one call or job, and answers once it has ended. Its run goes on."""
+        return await service.control(harness.stop(id, reason=body.reason if body else None))
+
+    @post("/calls/{id}/background")
+    async def background(id: str, body: bodies.Empty | None = None) -> Response:
+        """Makes a command or a sub-agent a job."""
+        return await service.control(harness.background(id))
+
+
+def _add_effects(api: APIRouter, service: Service) -> None:
+    harness, post = service.harness, partial(api.post, response_model=shape(Status))
 
     @post("/threads/{id}/review")
     async def review(id: str, body: bodies.Review) -> Response:
@@ -158,13 +187,3 @@ def add_controls(api: APIRouter, service: Service) -> None:
     async def fork(id: str, body: bodies.Forking) -> Response:
         """Starts a thread with the conversation as it was just before a run, and answers with that thread's status."""
         return await service.control(harness.fork(id, at=body.at, name=body.thread))
-
-    @post("/calls/{id}/stop")
-    async def stop(id: str, body: bodies.Reason | None = None) -> Response:
-        """Interrupts one call or job, and answers once it has ended. Its run goes on."""
-        return await service.control(harness.stop(id, reason=body.reason if body else None))
-
-    @post("/calls/{id}/background")
-    async def background(id: str, body: bodies.Empty | None = None) -> Response:
-        """Makes a command or a sub-agent a job."""
-        return await service.control(harness.background(id))
