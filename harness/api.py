@@ -179,7 +179,7 @@ class Harness:
         `mode` switches the thread as the run starts. `run` is the thread's latest so far, as for `cancel`.
         """
         task = inputs.storable(self._settings, task, "task")
-        attached = attached and "\n\n" + inputs.storable(self._settings, attached, "attached text")
+        attached = inputs.attachment(self._settings, attached)
         if timeout is not None and not 0 < timeout < 1e9:
             raise UsageError("--timeout must be a number of seconds above 0.")
         if detach and wait:
@@ -366,22 +366,34 @@ class Harness:
         )
 
     async def send(
-        self, thread: str, text: str, *, mode: str = SendMode.STEER, now: bool = False, run: str | None = None
+        self,
+        thread: str,
+        text: str,
+        *,
+        mode: str = SendMode.STEER,
+        now: bool = False,
+        run: str | None = None,
+        attached: str = "",
     ) -> Status:
-        """Records a message. `now` first moves the running command to the background. `run` is as for `cancel`."""
+        """Records a message. `now` first moves the running command to the background.
+
+        `run` is as for `cancel`, and `attached` as for `run`.
+        """
         if mode not in list(SendMode):
             raise UsageError(f"--mode is {mode!r}. It must be one of: {', '.join(SendMode)}.")
         name, text = self._name(thread), inputs.storable(self._settings, text, "message")
-        return await stopping.send(self._controls, name, text, SendMode(mode), now=now, expected=run)
+        attached = inputs.attachment(self._settings, attached)
+        return await stopping.send(self._controls, name, text, SendMode(mode), now=now, expected=run, attached=attached)
 
     async def withdraw(self, thread: str, message: str) -> Status:
         """Takes back a message that has not been delivered. Raises `SpentError` once its rollback has begun."""
         return await self._tell_owner(self._name(thread), lambda tx: lifecycle.withdraw_message(tx, message))
 
-    async def edit_message(self, thread: str, message: str, text: str) -> Status:
-        """Changes the text of a message that has not been delivered. It keeps its mode and its place."""
+    async def edit_message(self, thread: str, message: str, text: str, *, attached: str | None = None) -> Status:
+        """Changes a message that has not been delivered. It keeps its mode, its place and, by default, `attached`."""
+        attached = attached and inputs.attachment(self._settings, attached)
         text = inputs.storable(self._settings, text, "message")
-        return await self._tell_owner(self._name(thread), lambda tx: inbox.edit(tx, message, text))
+        return await self._tell_owner(self._name(thread), lambda tx: inbox.edit(tx, message, text, attached))
 
     async def pause(self, thread: str = LAST, *, run: str | None = None) -> Status:
         """Lets the running call finish, then pauses the run for `resume`. It returns without waiting for that."""

@@ -36,9 +36,10 @@ def listed(db: Database, thread: str) -> list[InboxMessage]:
     ]
 
 
-def accept(tx: Tx, text: str, mode: SendMode) -> str:
+def accept(tx: Tx, text: str, mode: SendMode, attached: str = "") -> str:
+    """The model gets `attached` after the text. It is not shown as part of the message."""
     message = random_id("m")
-    _insert(tx, id=message, agent=MAIN, mode=mode, wakes=True, text=text)
+    _insert(tx, id=message, agent=MAIN, mode=mode, wakes=True, text=text, attached=attached)
     tx.emit(MessageChanged(message=message, text=text, mode=mode, state=MessageState.ACCEPTED))
     return message
 
@@ -73,10 +74,11 @@ def withdraw(tx: Tx, message: str) -> None:
     _mark(tx, _undelivered(tx, message), MessageState.WITHDRAWN)
 
 
-def edit(tx: Tx, message: str, text: str) -> None:
-    """The message keeps its id, its mode and its place."""
+def edit(tx: Tx, message: str, text: str, attached: str | None = None) -> None:
+    """The message keeps its id, its mode and its place, and its attachments unless others are given."""
     row = _undelivered(tx, message)
-    tx.db.run("UPDATE inbox SET text = ? WHERE thread = ? AND seq = ?", text, tx.thread, row["seq"])
+    sql = "UPDATE inbox SET text = ?, attached = ? WHERE thread = ? AND seq = ?"
+    tx.db.run(sql, text, row["attached"] if attached is None else attached, tx.thread, row["seq"])
     tx.emit(MessageChanged(message=message, text=text, mode=row["mode"], state=MessageState.ACCEPTED))
 
 
@@ -134,7 +136,7 @@ def deliver_one(tx: Tx, run: str, row: Row, *, starts_run: bool = False) -> None
         messages.add(tx, row["run"], row["agent"], "notice", row["text"], answers=_open_call(tx.db, row["about"]))
         tx.db.run("DELETE FROM inbox WHERE thread = ? AND seq = ?", tx.thread, row["seq"])
         return
-    messages.add(tx, run, row["agent"], "user", row["text"])
+    messages.add(tx, run, row["agent"], "user", row["text"] + row["attached"])
     runs.forget_rejection(tx, run)  # the user may have changed their mind
     _mark(tx, row, MessageState.DELIVERED, starts_run=starts_run)
 

@@ -190,6 +190,7 @@ MIGRATIONS: dict[str, str] = {
     "010_one_sandbox": _ONE_SANDBOX,
     "011_grants": _GRANTS,
     "012_checkouts": "ALTER TABLE runs ADD COLUMN checkouts TEXT",
+    "013_attachments": "ALTER TABLE inbox ADD COLUMN attached TEXT NOT NULL DEFAULT ''",
 }
 
 THREAD_TABLES = (

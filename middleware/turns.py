@@ -97,7 +97,7 @@ class Turn:
             elif not new and thread.facts().thread.start_next and (queued := inbox.next_task(tx.db, tx.thread)):
                 lifecycle.begin_run(tx, None)
                 if queued["mode"]:  # it is the run's task, which the agent's own messages do not have
-                    messages.add(tx, tx.run, MAIN, "notice", queued["text"])
+                    messages.add(tx, tx.run, MAIN, "notice", queued["text"] + queued["attached"])
             else:
                 said = (one.text for one in reversed(state) if isinstance(one, HumanMessage) and not is_own(one))
                 lifecycle.begin_run(tx, thread.settings.masked(next(said, "")[:MAX_TEXT].strip()) or "(no text)")

@@ -69,3 +69,8 @@ def store_images(home: Path, paths: Sequence[str | Path | bytes]) -> Sequence[Im
             raise UsageError(str(error)) from error
     with closing(Blobs(home / "blobs")) as blobs:
         return stored(blobs, images)
+
+
+def attachment(settings: Settings, text: str) -> str:
+    """Attached text as it follows the typed text in the conversation."""
+    return text and "\n\n" + storable(settings, text, "attached text")

@@ -86,7 +86,14 @@ async def cancel(
 
 
 async def send(
-    controls: Controls, name: str, text: str, mode: SendMode, *, now: bool, expected: str | None = None
+    controls: Controls,
+    name: str,
+    text: str,
+    mode: SendMode,
+    *,
+    now: bool,
+    expected: str | None = None,
+    attached: str = "",
 ) -> Status:
     def accept(tx: Tx) -> None:
         lifecycle.refuse_unless_latest(tx, expected)
@@ -95,7 +102,7 @@ async def send(
             raise SpentError(f"Run {expected} is over. This would go to the next run, so nothing was sent.")
         if mode is SendMode.REJECT and runs.is_active(tx.db, tx.run):
             raise BusyError(f"Thread {name} is busy, so the message was refused. Send it with another --mode.")
-        inbox.accept(tx, text, mode)
+        inbox.accept(tx, text, mode, attached)
         if tx.run and mode in lifecycle.AFTERMATH:
             lifecycle.supersede(tx, tx.run, lifecycle.AFTERMATH[mode])
         if mode in lifecycle.AFTERMATH or state is not RunState.RUNNING:

@@ -182,7 +182,7 @@ class Session:
 
     async def _run_or_steer(self, status: Status, message: Message) -> None:
         """Starts a run with the message, or steers the one that is under way."""
-        run, text = status.run, message.text
+        run = status.run
         if run and run.state is RunState.STOPPING:
             raise BusyError(f"Thread {self.thread} is still stopping. See: interlock status {self.thread}")
         if run is None or run.state.over:
@@ -196,8 +196,8 @@ class Session:
             )
             return
         message.refuse_images("the run is not over")
-        self._relay.skip_echo(text)
-        await self._harness.send(self.thread, text, run=run.id)
+        self._relay.skip_echo(message.typed)
+        await self._harness.send(self.thread, message.typed, run=run.id, attached=message.attached.strip())
         if run.state is RunState.PAUSED:
             await self._harness.resume(self.thread, follow=False)
 
@@ -242,8 +242,8 @@ class Session:
         if run is None or run.state not in heard or (self._turn and self._turn.cancelled):
             return False
         message.refuse_images("the run is not over")
-        self._relay.skip_echo(message.text)
-        await self._harness.send(self.thread, message.text, run=run.id)
+        self._relay.skip_echo(message.typed)
+        await self._harness.send(self.thread, message.typed, run=run.id, attached=message.attached.strip())
         return True
 
     async def cancel(self) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ....domain.errors import CallError
@@ -15,7 +16,6 @@ from ....workspace.reading import TextReader
 MAX_BYTES = 200_000
 """Of all the text that one message attaches."""
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]{1,1000})"|(\S{1,1000}))')
-_ATTACHMENT = r"\n\nThe attached (?:file|folder) [^\n]*, which is data:\n(`{3,})\n.*?\n\1(?!`)"
 _PUNCTUATION = ".,;:!?)]}'\"，。；：！？）"
 
 
@@ -36,9 +36,8 @@ class Attached:
 def attachments(bounds: Bounds, message: str, *, strict: bool) -> Attached:
     """Blocks. A word such as @alice that names no file stays a word. Unless `strict`, so does a missing path."""
     bounds, found = reading_bounds(bounds), Attached()
-    for in_quotes, word in dict.fromkeys(_MENTION.findall(message)):
-        path = in_quotes or (word if _exists(bounds, word) else word.rstrip(_PUNCTUATION))
-        if not path or path in found.texts or path in found.images:
+    for path, in_quotes in _mentions(bounds, message):
+        if path in found.texts or path in found.images:
             continue
         if not _exists(bounds, path):
             if strict and (in_quotes or "/" in path or "." in path):
@@ -53,17 +52,15 @@ def attachments(bounds: Bounds, message: str, *, strict: bool) -> Attached:
     return found
 
 
-def as_typed(message: str) -> str:
-    """A waiting message without the attachments at its end. Sending it again attaches them afresh."""
-    end = len(message)
-    for found in reversed([*re.finditer(_ATTACHMENT, message, re.DOTALL)]):
-        end = found.start() if found.end() == end else end
-    return message[:end] if _MENTION.search(message, 0, end) else message
-
-
 def names_image(bounds: Bounds, message: str) -> bool:
-    paths = (in_quotes or word.rstrip(_PUNCTUATION) for in_quotes, word in _MENTION.findall(message))
-    return any(_is_image(path) and _exists(bounds, path) for path in paths)
+    return any(_is_image(path) and _exists(bounds, path) for path, _ in _mentions(bounds, message))
+
+
+def _mentions(bounds: Bounds, message: str) -> Iterator[tuple[str, bool]]:
+    """Each path that follows an @, and whether it was in quotes."""
+    for in_quotes, word in dict.fromkeys(_MENTION.findall(message)):
+        if path := in_quotes or (word if _exists(bounds, word) else word.rstrip(_PUNCTUATION)):
+            yield path, bool(in_quotes)
 
 
 def _is_image(path: str) -> bool:

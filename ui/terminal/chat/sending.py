@@ -28,7 +28,7 @@ async def edit_waiting(harness: Harness, thread: str, bounds: Bounds, message: s
     attached = await start_thread(partial(attachments, bounds, text, strict=False))
     if problems := attached.problems or [IMAGE_TOO_LATE] * bool(attached.images):
         raise UsageError(f"Not changed, since {problems[0]}")
-    await harness.edit_message(thread, message, "\n\n".join([text, *attached.texts.values()]))
+    await harness.edit_message(thread, message, text, attached=attached.text)
 
 
 async def run_or_send(harness: Harness, thread: str, bounds: Bounds, entry: Entry, *, strict: bool) -> list[Line]:
@@ -44,6 +44,6 @@ async def run_or_send(harness: Harness, thread: str, bounds: Bounds, entry: Entr
             raise UsageError(f"Not sent, since {IMAGE_TOO_LATE}") from None
         mode = SendMode.QUEUE if entry.queue else SendMode.STEER
         run = None if entry.queue else await run_in_view(harness, thread, entry)
-        await harness.send(thread, "\n\n".join([text, *attached.texts.values()]), mode=mode, run=run)
+        await harness.send(thread, text, mode=mode, run=run, attached=attached.text)
     names = [*attached.texts, *attached.images]
     return [[("dim", f"  Attached: {one_line(some_of(names, 10))}")]] if names else []

@@ -10,7 +10,6 @@ from ... import views
 from ...screen import Line
 from ..console import Entry
 from ..conversation import Conversation
-from ..mentions import as_typed
 from ..sending import edit_waiting, run_in_view
 from ..transcript import QUEUE_HELP
 
@@ -99,14 +98,14 @@ async def queue(chat: Conversation, text: str) -> None:
     if verb == "edit" and not chat.console.interactive:
         raise UsageError("Without a terminal, give the new text too: /queue edit N TEXT")
     if verb == "edit":  # by its id, since the numbers move up when a run begins
-        chat.console.restore_input(Entry(f"/queue edit {named[0].id} {as_typed(named[0].text)}"))
+        chat.console.restore_input(Entry(f"/queue edit {named[0].id} {named[0].text}"))
         return
     for message in named:
         if verb == "start":
             chat.transcript.moved.add(message.id)
         await chat.harness.withdraw(chat.thread, message.id)
     if verb == "start":
-        entry = Entry(as_typed(named[0].text), pasted=True)
+        entry = Entry(named[0].text, pasted=True)
         await chat.send(entry, typed=entry)
 
 
