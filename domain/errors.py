@@ -1,5 +1,9 @@
 """Errors whose text is written for the reader: it names the cause and the next step."""
 
+from collections.abc import Sequence
+
+from .advice import Advice, Advised
+
 
 class InterlockError(RuntimeError):
     """The base of every error that Interlock raises on purpose.
@@ -9,12 +13,12 @@ class InterlockError(RuntimeError):
     """
 
     exit_code = 1
-    advice = ""
-    """The end of the text, if that names commands or flags. A front end that has buttons for them leaves it out."""
 
-    def __init__(self, *args: object, advice: str = "") -> None:
-        super().__init__(*([f"{args[0]} {advice}"] if advice else args))
-        self.advice = advice
+    def __init__(self, *args: object, advice: Sequence[Advice] | str = ()) -> None:
+        """The text ends with the `advice` as the command line words it."""
+        if advice:
+            args = (f"{args[0]} {advice}" if isinstance(advice, str) else Advised(str(args[0]), *advice),)
+        super().__init__(*args)
 
 
 class UsageError(InterlockError):

@@ -6,8 +6,9 @@ process sees them, and the durable event that follows holds what they added up t
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
+from .advice import Advice, Advised, Do, worded
 from .plain import plain
 
 
@@ -39,6 +40,8 @@ def event_from(type_name: str, values: Mapping[str, Any]) -> Event:
     if kind is None:
         kind, values = Notice, {**values, "text": type_name}
     known: dict[str, Any] = {f.name: values[f.name] for f in fields(kind) if f.name in values}
+    if "next_steps" in known:
+        known["next_steps"] = tuple(Advice(Do(one["action"]), one["target"]) for one in known["next_steps"])
     return kind(**known)
 
 
@@ -146,6 +149,12 @@ class Notice(Event):
     text: str
     advice: str = ""
     """The end of `text`, if that names a command."""
+    next_steps: tuple[Advice, ...] = ()
+    """What `advice` words. Releases before this field stored only the text."""
+
+    @classmethod
+    def advising(cls, text: str, *steps: Advice) -> Self:
+        return cls(text=Advised(text, *steps), advice=worded(steps), next_steps=steps)
 
 
 class TextDelta(Event):

@@ -24,7 +24,9 @@ def plain(value: object) -> Any:
         return {name: item if type(item := getattr(value, name)) in _SCALARS else plain(item) for name in names}
     if isinstance(value, Enum):
         return value.value
-    if isinstance(value, str | int | float):
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, int | float):
         return value
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in cast("Mapping[str, object]", value).items()}

@@ -398,7 +398,10 @@ class Status:
     """Events up to this number are reflected here."""
     updated_at: str
     note: str | None = None
-    """What else the reader should know: that a cancel came too late, or what the run waits for."""
+    """What else the reader should know: that a cancel came too late, or what the run waits for.
+
+    One that names next steps is an `Advised`.
+    """
     due: bool = field(default=False, metadata=INTERNAL)
     """The run is over, but an owner has more to do: a message to start a run with, or a compaction."""
     driven: bool = field(default=False, metadata=INTERNAL)
@@ -415,8 +418,6 @@ class Status:
     grants: Grants = Grants()
     switched_at: str | None = field(default=None, metadata=INTERNAL)
     """When a person last switched the mode."""
-    advice: str = field(default="", metadata=INTERNAL)
-    """The end of `note`, if that names commands."""
 
     @property
     def not_all_restored(self) -> bool:

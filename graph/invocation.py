@@ -10,6 +10,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langgraph.types import Command
 
+from ..domain.advice import Advice, Do
 from ..domain.causes import CauseCode
 from ..domain.errors import BusyError, RunFailedError
 from ..domain.events import Event
@@ -129,7 +130,8 @@ class Invocation:
         if new and self._session.thread.facts().state is RunState.RUNNING:
             raise BusyError(
                 f"Thread {self._name} has a run that is not over. Decide its request with Command(resume=...), "
-                f"continue it by invoking the graph with None, or stop it: interlock cancel {self._name}"
+                f"continue it by invoking the graph with None.",
+                advice=[Advice(Do.CANCEL, self._name)],
             )
         return new
 

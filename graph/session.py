@@ -17,6 +17,7 @@ from langgraph.checkpoint.serde.types import RESUME
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp
 
+from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
 from ..domain.errors import AbortedError, InterlockError, OwnershipLostError, UnknownIdError, UsageError
 from ..domain.events import Event
@@ -104,14 +105,16 @@ class Session:
             await self._owner.perform(work)
         if self._owner.finished.done():
             await self._controls.release(self.thread.id, None)
-            raise OwnershipLostError(f"Thread {self.thread.id} was released. See: interlock status {self.thread.id}")
+            raise OwnershipLostError(
+                f"Thread {self.thread.id} was released.", advice=[Advice(Do.SEE_STATUS, self.thread.id)]
+            )
         if raised:
             await start_thread(partial(_forget_resume, get_config().get("configurable", {})))
             raise raised
         if step is Step.CANCEL and (run := self.thread.facts().run).receipt and run.receipt.survivors:
             raise InterlockError(
-                f"The stop is not confirmed. Still running: {'; '.join(run.receipt.survivors)}. "
-                f"To try again: interlock cancel {self.thread.id}"
+                f"The stop is not confirmed. Still running: {'; '.join(run.receipt.survivors)}.",
+                advice=[Advice(Do.RETRY_STOP, self.thread.id)],
             )
 
     async def refresh_masks(self) -> None:

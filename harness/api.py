@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
 from ..domain.errors import ModelError, SpentError, UsageError
 from ..domain.events import Event
@@ -183,7 +184,7 @@ class Harness:
         if timeout is not None and not 0 < timeout < 1e9:
             raise UsageError("--timeout must be a number of seconds above 0.")
         if detach and wait:
-            raise UsageError("--detach returns at once, so it cannot --wait. To watch: interlock log THREAD --follow")
+            raise UsageError("--detach returns at once, so it cannot --wait.", advice=[Advice(Do.FOLLOW, "THREAD")])
         stored = await start_thread(partial(inputs.store_images, self._home, images)) if images else ()
         if run is not None and not (thread and self._controls.thread(thread)):
             raise UsageError("A new thread has no run. Name the thread too, or leave `run` out.")
@@ -495,7 +496,7 @@ class Harness:
     async def fork(self, thread: str = LAST, *, at: str, name: str | None = None) -> Status:
         """Starts a thread with the conversation as it was just before a run, and returns its status."""
         source = self._controls.thread(thread)
-        orders.refuse_foreign_conversation(source, "Fork it there, from a LangGraph checkpoint.")
+        orders.refuse_foreign_conversation(source)
         if name == LAST:
             raise UsageError(f"{LAST!r} cannot name a thread. Give the fork another name with --thread.")
         name = inputs.name_for(source.id) if name is None else inputs.checked_name(name)

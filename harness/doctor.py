@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from ..domain.advice import Advice, Advised, Do
 from ..domain.errors import InterlockError, UsageError
 from ..domain.settings import Settings
 from ..domain.tasks import start_thread
@@ -67,7 +68,7 @@ def _size(settings: Settings) -> Check:
     )
     if for_undo <= settings.store_mb:
         return Check("size", "ok", detail)
-    return Check("size", "warning", f"{detail}. Run `interlock gc`, or raise INTERLOCK_STORE_MB.")
+    return Check("size", "warning", Advised(f"{detail}. INTERLOCK_STORE_MB raises the limit.", Advice(Do.FREE_SPACE)))
 
 
 async def _endpoint(config: HarnessConfig) -> list[Check]:

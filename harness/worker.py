@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from ..domain.advice import Advice, Do
 from ..domain.causes import CauseCode
 from ..domain.errors import InterlockError, StoreError, UsageError
 from ..domain.states import ApproveMode, OwnerMode
@@ -36,7 +37,7 @@ class Worker:
         if not 1 <= slots <= _MAX_SLOTS:
             raise UsageError(f"--slots is {slots}. It must be from 1 to {_MAX_SLOTS}.")
         if config.flags.approve is ApproveMode.ALL:
-            raise UsageError("--approve all belongs to one run, not to a worker. Give it to: interlock run --detach")
+            raise UsageError("--approve all belongs to one run, not to a worker.", advice=[Advice(Do.DETACH)])
         defaults = config.flags.over(config.settings.defaults)  # for threads that have chosen nothing themselves
         controls.config = replace(config, settings=replace(config.settings, defaults=defaults))
         say(f"Driving this host's runs, up to {slots} at once, from {controls.ledger.db.describe()}.")

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
+from ..domain.advice import Advice, Do
 from ..domain.causes import Cause
 from ..domain.errors import UnknownIdError
 from ..domain.events import CallChanged
@@ -84,7 +85,7 @@ def find(db: Database, call: str) -> Call | None:
 def get(db: Database, call: str) -> Call:
     if found := find(db, call):
         return found
-    raise UnknownIdError(f"There is no call {call[:100]!r}.", advice="To list those in flight: interlock ps")
+    raise UnknownIdError(f"There is no call {call[:100]!r}.", advice=[Advice(Do.LIST_CALLS)])
 
 
 def of_run(db: Database, run: str) -> list[Call]:

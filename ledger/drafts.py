@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from ..domain.advice import Advice, Do
 from ..domain.errors import BusyError, SpentError
 from ..domain.events import Notice
 from ..domain.messages import ModelCall
@@ -34,11 +35,9 @@ def close(tx: Tx) -> None:
 
 def discard(tx: Tx) -> str:
     if (draft := of_thread(tx.db, tx.thread)) is None:
-        raise SpentError(f"Thread {tx.thread} has no draft.", advice=f"See: interlock status {tx.thread}")
+        raise SpentError(f"Thread {tx.thread} has no draft.", advice=[Advice(Do.SEE_STATUS, tx.thread)])
     if runs.is_active(tx.db, tx.run) or any(call.drafted for call in calls.in_flight(tx.db, tx.thread)):
-        raise BusyError(
-            f"Thread {tx.thread} is still working in its draft.", advice=f"First: interlock cancel {tx.thread}"
-        )
+        raise BusyError(f"Thread {tx.thread} is still working in its draft.", advice=[Advice(Do.CANCEL, tx.thread)])
     close(tx)
     inbox.notify(tx, "The user discarded the draft. None of the changes that you made in it exist now.", run=None)
     stay = "What had been applied of it stays" if _has_applied(tx, draft) else "The workspace was not changed"

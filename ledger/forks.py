@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 
+from ..domain.advice import Advice, Do
 from ..domain.clock import stamp
 from ..domain.errors import UsageError
 from ..domain.events import Notice
@@ -31,7 +32,7 @@ def fork(ledger: Ledger, source: Thread, at: str, name: str) -> None:
             source.id,
         )
         if not created:
-            raise UsageError(f"There is a thread {name} already.", advice="Give the fork another name with --thread.")
+            raise UsageError(f"There is a thread {name} already.", advice=[Advice(Do.NAME_FORK)])
         with ledger.write(name) as tx:
             _Copy(tx, source.id, at).all()
             if staying := rewinds.still_in_place(db, [run.id for run in later]):

@@ -3,6 +3,7 @@
 Delivery moves a row into the conversation in one transaction, so that each arrives once.
 """
 
+from ..domain.advice import Advice, Do
 from ..domain.errors import SpentError, UnknownIdError
 from ..domain.events import MessageChanged, Notice
 from ..domain.messages import ASYNC_QUESTION
@@ -96,7 +97,7 @@ def _undelivered(tx: Tx, message: str) -> Row:
     row = tx.db.one("SELECT * FROM inbox WHERE thread = ? AND id = ? AND mode IS NOT NULL", tx.thread, message)
     if row is None:
         raise UnknownIdError(
-            f"Thread {tx.thread} has no message {message[:100]!r}.", advice=f"See: interlock status {tx.thread}"
+            f"Thread {tx.thread} has no message {message[:100]!r}.", advice=[Advice(Do.SEE_STATUS, tx.thread)]
         )
     if row["state"] != MessageState.ACCEPTED:
         raise SpentError(f"Message {message} was already {row['state']}.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
 from ..domain.errors import BusyError, SpentError
 from ..domain.events import Notice
@@ -35,8 +36,7 @@ def refuse_if_busy(db: Database, thread: str, latest_run: str | None) -> None:
     if runs.is_active(db, latest_run):
         raise BusyError(
             f"Thread {thread} has a run that is not over.",
-            advice=f"Continue it with `interlock resume {thread}`, stop it with `interlock cancel {thread}`, "
-            f"or add to it with `interlock send {thread} TEXT`.",
+            advice=[Advice(Do.RESUME, thread), Advice(Do.CANCEL, thread), Advice(Do.SEND, thread)],
         )
 
 
@@ -52,7 +52,7 @@ def refuse_other_run(db: Database, thread: str, latest: str | None, expected: st
     over = f"Run {expected} is over. " if meant and meant.thread == thread else ""
     raise SpentError(
         f"{over}This would act on {other}, not on {expected[:100]}, so nothing was done.",
-        advice=f"See: interlock runs {thread}",
+        advice=[Advice(Do.SEE_RUNS, thread)],
     )
 
 
@@ -68,9 +68,7 @@ def begin_run(
     """Starts a run. With no task it takes one from the inbox, or returns None. `again` repeats an earlier task."""
     refuse_if_busy(tx.db, tx.thread, tx.run)
     if reverts.run_being_reverted(tx.db, tx.thread):
-        raise BusyError(
-            f"Thread {tx.thread} has a revert under way.", advice=f"To see it through: interlock review {tx.thread}"
-        )
+        raise BusyError(f"Thread {tx.thread} has a revert under way.", advice=[Advice(Do.FINISH_REVERT, tx.thread)])
     threads.set_start_next(tx, False)
     message = inbox.next_task(tx.db, tx.thread) if task is None else None
     if task is None and message is None:
@@ -96,7 +94,7 @@ def begin_draft_review(tx: Tx, expected: str | None = None) -> None:
     refuse_if_busy(tx.db, tx.thread, tx.run)
     now = facts.get(tx.db, tx.thread)
     if now.thread.draft is None or now.asked or now.reverting:
-        raise SpentError(f"Thread {tx.thread} has changed meanwhile.", advice=f"See: interlock status {tx.thread}")
+        raise SpentError(f"Thread {tx.thread} has changed meanwhile.", advice=[Advice(Do.SEE_STATUS, tx.thread)])
     threads.set_start_next(tx, False)
     run = runs.insert(tx, now.run.task, budget_s=None)
     inbox.notify(tx, "The user reviewed your draft as it stood, without an answer from you.", run=run)
@@ -150,7 +148,7 @@ def _roll_back_ended(tx: Tx, run: str) -> None:
     if reverts.run_being_reverted(tx.db, tx.thread):
         if runs.get(tx.db, run).aftermath is Aftermath.ROLL_BACK:
             return
-        raise BusyError(f"Thread {tx.thread} has a revert under way.", advice=f"See: interlock status {tx.thread}")
+        raise BusyError(f"Thread {tx.thread} has a revert under way.", advice=[Advice(Do.SEE_STATUS, tx.thread)])
     in_place = any(effect.state in IN_PLACE for effect in effects.of_run(tx.db, run))
     if in_place and reverts.is_expired(tx.db, run):
         raise SpentError(f"The snapshots of run {run} were freed, so it cannot be rolled back. Nothing was sent.")
@@ -172,7 +170,7 @@ def withdraw_message(tx: Tx, message: str) -> None:
     if state and state.over and mode is SendMode.ROLLBACK:
         raise SpentError(
             f"The rollback has already begun, so message {message} stays, and starts the next run.",
-            advice=f"To prevent that: interlock cancel {tx.thread}",
+            advice=[Advice(Do.CANCEL, tx.thread)],
         )
     if state is RunState.STOPPING:
         left = [AFTERMATH[one.mode] for one in others if one.state is MessageState.ACCEPTED and one.mode in AFTERMATH]

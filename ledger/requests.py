@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
+from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
 from ..domain.diffs import parts_of
 from ..domain.errors import SpentError, UnknownIdError, UsageError
@@ -19,10 +20,10 @@ from . import calls, grants, inbox, runs
 from .database import Database, Row
 from .store import Tx
 
-_COMMANDS = {
-    RequestKind.APPROVAL: "interlock approve {id}, or interlock reject {id}",
-    RequestKind.QUESTION: "interlock answer {id} TEXT",
-    RequestKind.REVIEW: "interlock review {thread}",
+_DECIDED_BY = {
+    RequestKind.APPROVAL: (Do.APPROVE, Do.REJECT),
+    RequestKind.QUESTION: (Do.ANSWER,),
+    RequestKind.REVIEW: (Do.REVIEW,),
 }
 
 
@@ -58,7 +59,7 @@ def find(db: Database, request: str) -> Request | None:
 def get(db: Database, request: str) -> Request:
     if found := find(db, request):
         return found
-    raise UnknownIdError(f"There is no request {request[:100]!r}.", advice="To see what is pending: interlock threads")
+    raise UnknownIdError(f"There is no request {request[:100]!r}.", advice=[Advice(Do.LIST_PENDING)])
 
 
 def asked_by(db: Database, thread: str, call: str) -> Request | None:
@@ -72,12 +73,13 @@ def get_pending(db: Database, request: str, kind: RequestKind) -> Request:
     """The request, if it is of this kind and can still be decided."""
     found = get(db, request)
     if found.kind is not kind:
-        command = _COMMANDS[found.kind].format(id=found.id, thread=found.thread)
-        raise UsageError(f"Request {request} is of the kind {found.kind}.", advice=f"Use: {command}")
-    if found.state is not RequestState.PENDING:
-        raise SpentError(
-            f"Request {request} was already {found.state}.", advice=f"See: interlock status {found.thread}"
+        target = found.thread if found.kind is RequestKind.REVIEW else found.id
+        raise UsageError(
+            f"Request {request} is of the kind {found.kind}.",
+            advice=[Advice(action, target) for action in _DECIDED_BY[found.kind]],
         )
+    if found.state is not RequestState.PENDING:
+        raise SpentError(f"Request {request} was already {found.state}.", advice=[Advice(Do.SEE_STATUS, found.thread)])
     return found
 
 
@@ -170,7 +172,7 @@ def settle(tx: Tx, request: str, state: RequestState, *, answer: str | None = No
     )
     if row is None:
         raise SpentError(
-            f"Request {request} was already {get(tx.db, request).state}.", advice=f"See: interlock status {tx.thread}"
+            f"Request {request} was already {get(tx.db, request).state}.", advice=[Advice(Do.SEE_STATUS, tx.thread)]
         )
     tx.emit(RequestChanged(run=row["run"], request=request, kind=row["kind"], state=state, detail=answer or detail))
     return row

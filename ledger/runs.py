@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
 from ..domain.clock import stamp
 from ..domain.errors import UnknownIdError
@@ -82,9 +83,7 @@ def since(db: Database, thread: str, run: str) -> list[Run]:
         return [from_row(row) for row in rows]
     other = find(db, run)
     whose = f" It belongs to thread {other.thread}." if other else ""
-    raise UnknownIdError(
-        f"Thread {thread} has no run {run[:100]!r}.{whose}", advice=f"To list its runs: interlock runs {thread}"
-    )
+    raise UnknownIdError(f"Thread {thread} has no run {run[:100]!r}.{whose}", advice=[Advice(Do.SEE_RUNS, thread)])
 
 
 def follows_rollback(db: Database, thread: str) -> bool:

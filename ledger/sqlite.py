@@ -24,7 +24,7 @@ def store_error(path: Path, error: Exception) -> StoreError:
     elif name.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
         step = "The file is damaged: restore it from a backup, or move it away to start with no threads."
         if path.name == CHECKPOINTS:
-            step = "The file is damaged: delete it, then use `interlock resume`. No thread is lost by that."
+            step = "The file is damaged: delete it, then resume the thread. No thread is lost by that."
     elif name.startswith("SQLITE_BUSY"):
         step = "Another process holds it: end or continue that process, then try again."
     else:

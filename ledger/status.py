@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from ..domain.advice import Advice, Advised, Do
 from ..domain.causes import Cause, CauseCode
 from ..domain.records import Call, DraftView, Grants, Request, Run, Status, Thread
 from ..domain.states import ApproveMode, Pause, RunState
@@ -41,7 +42,6 @@ def _read(ledger: Ledger, now: Facts, run_id: str | None, mode_of: ModeOf) -> St
     orphaned = thread.owner is not None and not owned and not stopping_elsewhere
     state = run and _state(run, pending, its_calls, orphaned=orphaned)
     cause = Cause.of(CauseCode.PAUSED_BY_USER) if state is RunState.PAUSED else run and run.cause
-    note, advice = _note(ledger, thread, run, state, owned=owned, reverting=step is Step.REVERT)
     return Status(
         thread=thread.id,
         workspace=thread.workspace,
@@ -63,8 +63,7 @@ def _read(ledger: Ledger, now: Facts, run_id: str | None, mode_of: ModeOf) -> St
         draft=DraftView(thread.draft) if thread.draft else None,
         cost_usd=runs.thread_cost(db, thread.id),
         due=thread.start_next or thread.compact,
-        note=f"{note} {advice}".strip() or None,
-        advice=advice,
+        note=_note(ledger, thread, run, state, owned=owned, reverting=step is Step.REVERT),
         switched_at=thread.options.switched_at,
         title=runs.title(db, thread.id),
         grants=Grants(tuple(grants.of_thread(db, thread.id))),
@@ -90,30 +89,27 @@ def _state(run: Run, pending: Request | None, its_calls: Sequence[Call], *, orph
 
 def _note(
     ledger: Ledger, thread: Thread, run: Run | None, state: RunState | None, *, owned: bool, reverting: bool
-) -> tuple[str, str]:
-    """The note, and the advice that follows it on a command line. Either may be empty."""
+) -> str | None:
     unserved = not owned and not threads.has_worker(ledger, thread)
     out_of_reach = thread.host != ledger.host and (unserved or (thread.owner is not None and not owned))
     if out_of_reach and (reverting or (run and run.state is RunState.STOPPING)):
         what = "the revert has not been done" if reverting else "the stop is not confirmed, and its work may go on"
-        step = "Start `interlock worker` there" if unserved else "Check the process that owns the thread there"
-        return (
-            f"The workspace's host, {thread.host_name}, cannot be reached, so {what}. {step}.",
-            "" if reverting else f"Or give up with `interlock cancel {thread.id} --abandon`.",
-        )
+        note = f"The workspace's host, {thread.host_name}, cannot be reached, so {what}."
+        give_up = [] if reverting else [Advice(Do.ABANDON, thread.id)]
+        if unserved:
+            return Advised(note, Advice(Do.START_WORKER), *give_up)
+        return Advised(f"{note} Check the process that owns the thread there.", *give_up)
     if unserved and reverting:
-        return "A revert was cut short.", f"To finish it: interlock review {thread.id}"
+        return Advised("A revert was cut short.", Advice(Do.FINISH_REVERT, thread.id))
     if run and run.receipt and run.receipt.abandoned and changes.abandoned_watches(ledger.db, thread.id):
-        return (
-            "More may have changed than is listed.",
-            "To look, once its last owner has ended: "
-            f"`interlock review {thread.id}` on {thread.host_name}, or a worker there.",
+        return Advised(
+            "More may have changed than is listed. "
+            f"Once its last owner has ended, a review or a worker on {thread.host_name} finds out.",
+            Advice(Do.REVIEW, thread.id),
         )
     if unserved and state is RunState.RUNNING:
-        return (
-            f"The run waits for `interlock worker` on {thread.host_name}, or for `interlock resume {thread.id}` there.",
-            "",
-        )
+        note = f"The run waits for a process on {thread.host_name} to drive it."
+        return Advised(note, Advice(Do.START_WORKER), Advice(Do.RESUME, thread.id))
     if run and run.pause is Pause.PAUSING and run.state is RunState.RUNNING:
-        return "The run will pause once the running call has finished.", ""
-    return "", ""
+        return "The run will pause once the running call has finished."
+    return None

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+from ..domain.advice import Advice, Do
 from ..domain.clock import stamp
 from ..domain.errors import OwnershipLostError, StoreError, UnknownIdError, UsageError
 from ..domain.events import Event, event_from
@@ -95,10 +96,10 @@ class Ledger:
             )
             if owner is not None and (row is None or row["owner"] != owner):
                 raise OwnershipLostError(
-                    f"Thread {thread} was taken from this process.", advice=f"See: interlock status {thread}"
+                    f"Thread {thread} was taken from this process.", advice=[Advice(Do.SEE_STATUS, thread)]
                 )
             if row is None:
-                raise UnknownIdError(f"There is no thread {thread!r}.", advice="To list them: interlock threads --all")
+                raise UnknownIdError(f"There is no thread {thread!r}.", advice=[Advice(Do.LIST_THREADS)])
             tx = Tx(db, row)
             self._mark_used(row)  # also now, in case this process dies just after the commit
             yield tx

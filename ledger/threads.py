@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 
+from ..domain.advice import Advice, Do
 from ..domain.clock import stamp
 from ..domain.errors import UnknownIdError
 from ..domain.options import Options
@@ -65,7 +66,7 @@ def get(db: Database, name: str) -> Thread:
 
 
 def unknown(name: str) -> UnknownIdError:
-    return UnknownIdError(f"There is no thread {name[:100]!r}.", advice="To list them: interlock threads --all")
+    return UnknownIdError(f"There is no thread {name[:100]!r}.", advice=[Advice(Do.LIST_THREADS)])
 
 
 def latest(ledger: Ledger, workspace: str | None, limit: int) -> list[Thread]:

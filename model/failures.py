@@ -12,6 +12,7 @@ from email.utils import mktime_tz, parsedate_tz
 from enum import Enum, auto
 from typing import Any
 
+from ..domain.advice import Advice, Advised, Do
 from .values import Json, as_count, as_list, as_object, as_text, parse_object
 
 TRY_AGAIN = "Try again, or check the provider's status."
@@ -198,9 +199,10 @@ def _advice_on_refusal(clues: str) -> str:
         return "Check the model's name, and give a current one with --model."
     if _OTHER_PROTOCOL.search(clues):
         return CHECK_API
-    return (
+    return Advised(
         "If the thread is long, set INTERLOCK_CONTEXT_TOKENS to the model's context size. "
-        "Otherwise run `interlock doctor`, which tries a call, and check that --api names the endpoint's protocol."
+        "Otherwise check that --api names the endpoint's protocol.",
+        Advice(Do.CHECK_SETUP),
     )
 
 

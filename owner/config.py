@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..domain.advice import Advice, Do
 from ..domain.clock import stamp
 from ..domain.errors import UsageError
 from ..domain.messages import Model
@@ -25,7 +26,7 @@ _NO_MODEL = """No model is set. Name one with --model or INTERLOCK_MODEL, for ex
   Anthropic  export ANTHROPIC_API_KEY=... INTERLOCK_MODEL=claude-sonnet-5-5
   Ollama     export OPENAI_BASE_URL=http://localhost:11434/v1 INTERLOCK_MODEL=gemma4 INTERLOCK_CONTEXT_TOKENS=64000
              and start it with: OLLAMA_CONTEXT_LENGTH=64000 ollama serve
-Then check it with `interlock doctor`. To see Interlock work without a model: interlock demo"""
+Then try again."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class HarnessConfig:
         from ..model.endpoint import Endpoint
 
         if not options.model:
-            raise UsageError(_NO_MODEL)
+            raise UsageError(_NO_MODEL, advice=[Advice(Do.CHECK_SETUP), Advice(Do.DEMO)])
         settings, effort = self.settings, options.effort or self.settings.effort
         allowed = endpoints.credentials(settings, options, self.flags.base_url)
         return Endpoint(
@@ -102,7 +103,8 @@ class HarnessConfig:
     def check_workspace(self, workspace: str) -> None:
         if not os.path.isdir(workspace):
             raise UsageError(
-                f"The workspace {workspace} is gone, or is no folder. Put it back.", advice="Or name another with -C."
+                f"The workspace {workspace} is gone, or is no folder. Put it back.",
+                advice=[Advice(Do.NAME_WORKSPACE, "FOLDER")],
             )
         if Path(workspace).is_relative_to(self.settings.home):
             raise UsageError(f"The workspace {workspace} lies in Interlock's state folder. Name another with -C.")

@@ -10,6 +10,7 @@ from dataclasses import replace
 from itertools import chain, repeat
 from typing import TYPE_CHECKING
 
+from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
 from ..domain.errors import InterlockError, StoreUnavailableError, UnknownIdError
 from ..domain.events import Event
@@ -215,12 +216,13 @@ class Controls:
             return threads.get(self.ledger.db, name)
         if latest := threads.latest(self.ledger, self.config.here(), 1):
             return latest[0]
-        hint = "Start one with: interlock run TASK"
+        cause, advice = f"{self.config.here()} has no thread yet.", [Advice(Do.START)]
         if gone := [one for one in threads.latest(self.ledger, None, 20) if self._has_lost_its_workspace(one)]:
-            hint += f". If this folder was {gone[0].workspace}, name its thread, {gone[0].id}, and add: -C ."
+            cause += f" If this folder was {gone[0].workspace}, name its thread, {gone[0].id}."
+            advice.insert(0, Advice(Do.NAME_WORKSPACE, "."))
         if self.ledger.db.shared:
-            hint = "Name one that `interlock threads --all` lists, or start one with: interlock run TASK"
-        raise UnknownIdError(f"{self.config.here()} has no thread yet. {hint}")
+            advice.insert(0, Advice(Do.LIST_THREADS))
+        raise UnknownIdError(cause, advice=advice)
 
     def _has_lost_its_workspace(self, thread: Thread) -> bool:
         return thread.host == self.ledger.host and not os.path.isdir(thread.workspace)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
 from ..domain.errors import BusyError
 from ..domain.records import APPLY_DRAFT, Status, Thread
@@ -69,8 +70,7 @@ def close_or_refuse(controls: Controls, tx: Tx, thread: Thread, what: str) -> No
         return
     raise BusyError(
         f"Thread {thread.id} has a draft that is not applied, so {what}.",
-        advice=f"See it with `interlock diff {thread.id}`, go on to its approval with `interlock resume {thread.id}`, "
-        f"or end it with `interlock discard {thread.id}`.",
+        advice=[Advice(Do.SEE_DIFF, thread.id), Advice(Do.RESUME, thread.id), Advice(Do.DISCARD, thread.id)],
     )
 
 

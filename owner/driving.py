@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
 from ..domain.errors import BusyError, SpentError, UsageError
 from ..domain.messages import Image
@@ -203,9 +204,7 @@ async def _lock_for_new_run(controls: Controls, thread: Thread) -> ThreadLock:
 
 
 def open_elsewhere(name: str) -> BusyError:
-    return BusyError(
-        f"Thread {name} is open in another process.", advice=f"To give it a message: interlock send {name} TEXT"
-    )
+    return BusyError(f"Thread {name} is open in another process.", advice=[Advice(Do.SEND, name)])
 
 
 async def resume(
@@ -231,9 +230,7 @@ async def resume(
     if not (paused or stale):
         refuse_without_program(controls, before.thread)
     if now.run and now.owned and now.run.state in (RunState.RUNNING, RunState.STOPPING) and not (paused or stale):
-        raise BusyError(
-            f"Thread {name} is {now.run.state} in another process.", advice=f"See: interlock log {name} --follow"
-        )
+        raise BusyError(f"Thread {name} is {now.run.state} in another process.", advice=[Advice(Do.FOLLOW, name)])
 
     def go_on(tx: Tx) -> None:
         lifecycle.refuse_unless_latest(tx, expected)
@@ -244,7 +241,7 @@ async def resume(
             if stale and requests.is_pending(tx.db, stale.id):
                 requests.withdraw_stale(tx, stale)
         elif tx.run != before.thread.run:
-            raise SpentError(f"Thread {name} was resumed by someone else.", advice=f"See: interlock status {name}")
+            raise SpentError(f"Thread {name} was resumed by someone else.", advice=[Advice(Do.SEE_STATUS, name)])
         elif moved_on or not latest.asked:
             new_task = latest.state in (None, RunState.COMPLETED) or latest.has_steer or rewound
             lifecycle.begin_run(tx, None if new_task else latest.run.task, again=True)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
 from ..domain.errors import InterlockError, StoreUnavailableError
 from ..domain.events import Notice
@@ -27,8 +28,8 @@ async def wait_for_database(thread: OwnedThread, reconnect: Callable[[], None], 
         except StoreUnavailableError as error:
             if gives_up() or time.monotonic() >= deadline:
                 raise StoreUnavailableError(
-                    f"{error} Any command of thread {thread.id} was told to stop.",
-                    advice=f"Once the database is back: interlock resume {thread.id}",
+                    f"{error} Any command of thread {thread.id} was told to stop. Wait for the database.",
+                    advice=[Advice(Do.RESUME, thread.id)],
                 ) from error
         if not told:
             thread.show(Notice(text=f"The database is out of reach, so nothing new starts. Trying for {limit_s:g} s."))

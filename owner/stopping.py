@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
 from ..domain.errors import BusyError, SpentError, UnknownIdError, UsageError
 from ..domain.records import MAIN, Call, Run, Status
@@ -125,7 +126,7 @@ def _next_is_due(tx: Tx) -> bool:
 def pause(tx: Tx, expected: str | None) -> None:
     lifecycle.refuse_unless_latest(tx, expected)
     if tx.run is None or runs.state(tx.db, tx.run) is not RunState.RUNNING:
-        raise BusyError(f"Thread {tx.thread} has no running run to pause.", advice=f"See: interlock status {tx.thread}")
+        raise BusyError(f"Thread {tx.thread} has no running run to pause.", advice=[Advice(Do.SEE_STATUS, tx.thread)])
     runs.set_pause(tx, tx.run, None, Pause.PAUSING)
 
 
@@ -152,7 +153,7 @@ async def move_to_background(controls: Controls, call: str) -> Status:
     db, target = controls.ledger.db, _in_flight(controls, call)
     if target.background or target.action not in _MOVABLE:
         why = "is a job already" if target.background else f"is {target.tool}, and only commands and sub-agents move"
-        raise UsageError(f"Call {call} {why}.", advice="See: interlock ps")
+        raise UsageError(f"Call {call} {why}.", advice=[Advice(Do.LIST_CALLS)])
 
     def moved() -> bool:
         now = calls.find(db, call)
@@ -168,11 +169,11 @@ def _in_flight(controls: Controls, call: str) -> Call:
     found = calls.get(controls.ledger.db, call)
     if not found.in_flight:
         ended = f"has already ended as {found.state}" if found.answered else "has not started"
-        raise SpentError(f"Call {call} {ended}.", advice="To list those in flight: interlock ps")
+        raise SpentError(f"Call {call} {ended}.", advice=[Advice(Do.LIST_CALLS)])
     if not threads.has_owner(controls.ledger, threads.get(controls.ledger.db, found.thread)):
         raise BusyError(
             f"No process drives call {call} now.",
-            advice=f"Use `interlock resume` or `interlock cancel` on {found.thread}.",
+            advice=[Advice(Do.RESUME, found.thread), Advice(Do.CANCEL, found.thread)],
         )
     return found
 

@@ -16,6 +16,7 @@ from collections.abc import Callable, Container, Generator, Iterable, Iterator, 
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from ..domain.advice import Advice, Do
 from ..domain.errors import StoreError
 from .chunks import chunks_of
 
@@ -71,14 +72,16 @@ def as_store_error(folder: Path) -> Generator[None]:
         yield
     except (OSError, sqlite3.Error) as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        advice: list[Advice] = []
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             step = "Move that folder away to start afresh; earlier effects can then no longer be reverted."
         elif code == sqlite3.SQLITE_BUSY:
             step = "Another process is holding it. Try again when that one has finished."
         else:
-            step = "Check that the folder is writable and that its disk has free space (`interlock gc` frees some)."
+            step = "Check that the folder is writable and that its disk has free space."
+            advice.append(Advice(Do.FREE_SPACE))
         cause = error.strerror if isinstance(error, OSError) and error.strerror else error
-        raise StoreError(f"Cannot use {folder}: {cause}. {step}") from error
+        raise StoreError(f"Cannot use {folder}: {cause}. {step}", advice=advice) from error
 
 
 class Blobs:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...domain import platform
+from ...domain.advice import Advice, Advised, Do
 from ...domain.caches import is_cache
 from ...domain.errors import CallError, StoreError
 from ...domain.files import Change, Entry
@@ -183,7 +184,7 @@ class Draft:
                 if not _is_full(error):
                     raise
                 self._restore(old, free_space=True)
-                settled = Settled(dropped=f"The disk of {self.folder} is full (`interlock gc` frees some space)")
+                settled = Settled(dropped=Advised(f"The disk of {self.folder} is full.", Advice(Do.FREE_SPACE)))
             os.utime(self.folder / _SETTLED, (began, began))
         return settled
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...domain.advice import Advice, Do
 from ...domain.errors import BusyError, SpentError, UsageError
 from ...domain.options import Program
 from ...domain.records import Effect, Run, Thread
@@ -23,9 +24,7 @@ def review(ledger: Ledger, tx: Tx, *, keep_all: bool = False, revert: Sequence[s
     conflicts = [e.key for e in effects.of_run(tx.db, tx.run or "") if e.state is EffectState.CONFLICT]
     retry = conflicts and not keep_all
     if tx.run is None or not (revert or retry or (pending and pending.kind is RequestKind.REVIEW)):
-        raise SpentError(
-            f"Thread {name} has no pending review.", advice=f"To take back its last run: interlock undo {name}"
-        )
+        raise SpentError(f"Thread {name} has no pending review.", advice=[Advice(Do.UNDO, name)])
     if keep_all:
         lifecycle.keep_all(tx)
         return None
@@ -42,7 +41,7 @@ def review(ledger: Ledger, tx: Tx, *, keep_all: bool = False, revert: Sequence[s
 def undo(ledger: Ledger, tx: Tx, *, expected: str | None = None) -> int:
     if (run := reverts.undoable_run(tx.db, tx.thread)) is None:
         raise SpentError(
-            f"Thread {tx.thread} has nothing left that undo can take back.", advice=f"See: interlock runs {tx.thread}"
+            f"Thread {tx.thread} has nothing left that undo can take back.", advice=[Advice(Do.SEE_RUNS, tx.thread)]
         )
     refuse_other_run(tx.thread, expected, [run])
     _begin(ledger, tx, [run], "revert all")
@@ -52,7 +51,7 @@ def undo(ledger: Ledger, tx: Tx, *, expected: str | None = None) -> int:
 def redo(ledger: Ledger, tx: Tx, *, expected: str | None = None) -> int | None:
     latest, done = reverts.redoable(tx.db, tx.thread)
     if latest is None:
-        raise SpentError(f"Thread {tx.thread} has no revert to take back.", advice=f"See: interlock log {tx.thread}")
+        raise SpentError(f"Thread {tx.thread} has no revert to take back.", advice=[Advice(Do.SEE_LOG, tx.thread)])
     refuse_other_run(tx.thread, expected, [*latest.runs, *([latest.rewind.to] if latest.rewind else ())])
     _begin(ledger, tx, [run for _, run, kind in done if kind is not Kind.HIDE], None)
     batch = None
@@ -73,10 +72,10 @@ def plan_rewind(db: Database, thread: Thread, target: Target) -> RewindPlan:
     later = runs.since(db, thread.id, target.to)
     if thread.draft:
         raise BusyError(
-            f"Thread {thread.id} has a draft open.", advice=f"Approve it, or end it: interlock discard {thread.id}"
+            f"Thread {thread.id} has a draft open. Approve it first, or end it.", advice=[Advice(Do.DISCARD, thread.id)]
         )
     if target.conversation:
-        refuse_foreign_conversation(thread, "To take back only its files, add --files-only.")
+        refuse_foreign_conversation(thread, Advice(Do.REWIND_FILES))
 
     def has_effects(run: Run) -> bool:
         return any(effect.state in IN_PLACE for effect in effects.of_run(db, run.id))
@@ -85,8 +84,8 @@ def plan_rewind(db: Database, thread: Thread, target: Target) -> RewindPlan:
     if freed := [run.id for run in reverted if reverts.is_expired(db, run.id)]:
         raise UsageError(
             f"The snapshots of run {freed[-1]} were freed, so its files cannot be taken back. Nothing was changed. "
-            "Rewind to a later run, or take back only the conversation.",
-            advice="For that, add --conversation-only. Snapshots are freed by `interlock gc`.",
+            "Rewind to a later run.",
+            advice=[Advice(Do.REWIND_CONVERSATION)],
         )
     return RewindPlan(reverted, [run.id for run in later if target.conversation and not run.rewound])
 
@@ -107,9 +106,13 @@ def rewind(ledger: Ledger, tx: Tx, target: Target, *, expected: str | None = Non
     return batch
 
 
-def refuse_foreign_conversation(thread: Thread, instead: str) -> None:
+def refuse_foreign_conversation(thread: Thread, *instead: Advice) -> None:
     if thread.options.needs is Program.MIDDLEWARE:
-        raise UsageError(f"The conversation of thread {thread.id} is kept by its own program's agent.", advice=instead)
+        raise UsageError(
+            f"The conversation of thread {thread.id} is kept by its own program's agent. Fork or rewind it there, "
+            "from a LangGraph checkpoint.",
+            advice=instead,
+        )
 
 
 def refuse_other_run(thread: str, expected: str | None, meant: Sequence[str | None]) -> None:
@@ -118,7 +121,7 @@ def refuse_other_run(thread: str, expected: str | None, meant: Sequence[str | No
         other = f"run {meant[0]}" if meant[0] else "no run"
         raise SpentError(
             f"This would act on {other}, not on {expected[:100]}, so nothing was done.",
-            advice=f"See: interlock runs {thread}",
+            advice=[Advice(Do.SEE_RUNS, thread)],
         )
 
 
@@ -126,24 +129,23 @@ def refuse_if_blocked(ledger: Ledger, name: str, reverted: Sequence[str], *, ren
     """Raises unless the files of these runs can be changed now. `renamed` is where a missing workspace has gone."""
     db, now = ledger.db, facts.get(ledger.db, name)
     if now.active:
-        raise BusyError(f"Thread {name} has a run that is not over.", advice=f"Stop it first: interlock cancel {name}")
+        raise BusyError(f"Thread {name} has a run that is not over.", advice=[Advice(Do.CANCEL, name)])
     if now.reverting:
-        raise BusyError(f"Thread {name} has a revert under way.", advice=f"See: interlock status {name}")
+        raise BusyError(f"Thread {name} has a revert under way.", advice=[Advice(Do.SEE_STATUS, name)])
     workspaces = list(dict.fromkeys(runs.get(db, run).workspace for run in reverted))
     jobs = [threads.live_job(ledger, now.thread.host, workspace) for workspace in workspaces]
     if job := next(filter(None, [*jobs, *(call.id for call in calls.in_flight(db, name) if not reverted)]), None):
-        raise BusyError(
-            f"Job {job} is running in this workspace.", advice=f"Let it end, or stop it: interlock stop {job}"
-        )
+        raise BusyError(f"Job {job} is running in this workspace.", advice=[Advice(Do.STOP_JOB, job)])
     if any(reverts.is_expired(db, run) for run in reverted):
         raise UsageError(
-            "The snapshots of that run were freed, so it cannot be taken back.", advice="See `interlock gc`."
+            "The snapshots of that run were freed by gc, so it cannot be taken back.",
+            advice=[Advice(Do.SEE_RUNS, name)],
         )
     for workspace in workspaces if now.thread.host == ledger.host else ():
         if not os.path.isdir(workspace) and workspace not in renamed_to(db, name, renamed):
             raise UsageError(
                 f"The workspace {workspace} is gone. Make that folder again, then try again.",
-                advice="If it was renamed, give its new name with -C.",
+                advice=[Advice(Do.NAME_WORKSPACE, "FOLDER")],
             )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...domain import git
+from ...domain.advice import Advice, Do
 from ...domain.caches import is_cache, is_rebuilt
 from ...domain.errors import AbortedError, StoreError, StoreUnavailableError
 from ...domain.events import Notice
@@ -290,8 +291,7 @@ def finish(thread: OwnedThread, order: Order, written: Written, elsewhere: Rever
         if told := _for_model(order, outcome, listed):
             inbox.notify(tx, told, run=order.run)
         if order.kind is Kind.ROLLBACK and (expected.left.keys() & paths.keys() or conflicts):
-            advice = f"To try again, between runs: interlock review {thread.id} --revert PATH"
-            tx.emit(Notice(text=f"The rollback left some changes in place. {advice}", advice=advice))
+            tx.emit(Notice.advising("The rollback left some changes in place.", Advice(Do.RETRY_REVERT, thread.id)))
 
 
 def _for_model(order: Order, outcome: Revert, listed: Sequence[Effect]) -> str | None:

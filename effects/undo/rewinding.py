@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from ...domain.advice import Advice, Do
 from ...domain.caches import is_rebuilt
 from ...domain.errors import UsageError
 from ...domain.records import Effect, Revert, Rewind
@@ -29,7 +30,7 @@ def preview(ledger: Ledger, name: str, target: Target, renamed: str | None) -> R
     orders.refuse_if_blocked(ledger, name, [run.id for run in planned.reverted], renamed=renamed)
     if planned.reverted and thread.host != ledger.host:
         raise UsageError(
-            f"Files can be previewed only on their host, {thread.host_name}.", advice=f"See: interlock runs {name}"
+            f"Files can be previewed only on their host, {thread.host_name}.", advice=[Advice(Do.SEE_RUNS, name)]
         )
     moved = dict.fromkeys(orders.renamed_to(db, name, renamed), renamed)
     by_root: defaultdict[str, list[str]] = defaultdict(list)

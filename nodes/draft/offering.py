@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ...domain.advice import Advice, Do, worded
 from ...domain.causes import Cause, CauseCode
 from ...domain.diffs import parse_diff
 from ...domain.errors import AbortedError, StoreError
@@ -101,8 +102,7 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
         offer.merged and f"Merged with your own changes to {some_of(offer.merged, 10)}. Nothing has run on the result.",
         draft_views.spared_note(draft.state),
         draft_views.unseen_note(draft.state),
-        any(change.bundle for change in offer.changes)
-        and f"See what is folded: interlock diff {ctx.thread.id} --unfold",
+        any(change.bundle for change in offer.changes) and worded([Advice(Do.UNFOLD, ctx.thread.id)]),
         *warnings,
     ]
     return Stage(

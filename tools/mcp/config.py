@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, cast
 
+from ...domain.advice import Advice, Advised, Do
 from ...domain.encoding import decode
 from ...domain.errors import UsageError
 from ...domain.options import is_web_address
@@ -97,7 +98,9 @@ def workspace_config(home: Path, workspace: Path, environment: Mapping[str, str]
         if (content := read_workspace_file(workspace)) is None:
             return [], []
         if not is_trusted(home, workspace, content):
-            return [], [f"{path} is new or changed, so it starts no server. Look at it, then run `interlock trust`."]
+            return [], [
+                Advised(f"{path} is new or changed, so it starts no server. Look at it first.", Advice(Do.TRUST))
+            ]
         return _without_grants(parse_servers(_servers(content, path), str(path), environment), path)
     except UsageError as error:
         return [], [str(error)]

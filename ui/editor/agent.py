@@ -13,6 +13,7 @@ from acp.connection import StreamDirection, StreamEvent
 from ... import __version__
 from ...domain.errors import BusyError, InterlockError, UnknownIdError, UsageError
 from ...domain.text import one_line
+from ..present.advice import for_editor
 from .inputs import Block, Server, server_table
 from .session import MakeHarness, Session
 
@@ -21,12 +22,12 @@ _CODES = ((UnknownIdError, -32002), (BusyError, -32600), (UsageError, -32602))
 
 
 @contextmanager
-def _as_rpc_errors() -> Generator[None]:
+def _as_rpc_errors(thread: str = "") -> Generator[None]:
     try:
         yield
     except InterlockError as error:
         code = next((code for kind, code in _CODES if isinstance(error, kind)), -32603)
-        raise RequestError(code, str(error)) from error
+        raise RequestError(code, for_editor(error, thread)) from error
 
 
 def _checked_cwd(cwd: str) -> str:
@@ -157,7 +158,7 @@ class Agent:
                 await session.close()
 
     async def prompt(self, session_id: str, prompt: Sequence[Block], **_: Any) -> schema.PromptResponse:
-        with _as_rpc_errors():
+        with _as_rpc_errors(session_id):
             return schema.PromptResponse(stop_reason=await self._session(session_id).prompt(prompt))
 
     async def cancel(self, session_id: str, **_: Any) -> None:

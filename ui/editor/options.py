@@ -11,6 +11,7 @@ from ...domain.errors import BusyError, InterlockError, UsageError
 from ...domain.records import Status
 from ...domain.states import SWITCHABLE_MODES
 from ...harness.api import Harness
+from ..present.advice import for_editor
 from ..present.modes import MEANINGS
 from .relay import Relay
 
@@ -70,7 +71,7 @@ class Options:
             except BusyError as error:
                 raise BusyError("The draft holds changes. Apply it, or send /discard, and then switch.") from error
             if option == "mode" and status.note:
-                self._relay.say(markdown.escaped(status.note))
+                self._relay.say(markdown.escaped(for_editor(status.note, status.thread)))
             await self.refresh()
 
     async def refresh(self) -> Status:

@@ -17,6 +17,7 @@ from ...domain.records import MAIN, Call
 from ...domain.states import CallState
 from ...harness import internals
 from ...harness.api import Harness
+from ..present.advice import for_editor
 from ..present.effects import revert_sentences
 from ..present.words import REPLY_DROPPED, retry_words, rewound_words
 from . import calls, reports
@@ -163,7 +164,7 @@ class Relay:
             case events.ReplyDropped(agent="") | events.RunEnded():
                 await self._drop_reply()
             case events.Notice():
-                await self._note(markdown.escaped(event.text))
+                await self._note(markdown.escaped(for_editor(event, self._thread)))
             case _:
                 pass
 

@@ -6,6 +6,7 @@ from ...domain.markdown import check_list, code, escaped, fenced
 from ...domain.records import Effect, Request, RunSummary, Status
 from ...domain.text import one_line, some_of
 from ..present.actions import next_actions
+from ..present.advice import for_editor
 from ..present.diffs import parse_diff
 from ..present.effects import conflict_words, folded_words, is_folded, not_restored, origins, remark, state_word
 from ..present.receipt import layers
@@ -69,13 +70,13 @@ def review(status: Status, *, reverted: bool) -> str:
     """How the effects stand after a decision on them."""
     revert = status.revert if reverted else None
     if revert is None:
-        return _paragraphs(_effects(status.effects), status.note and escaped(status.note))
+        return _paragraphs(_effects(status.effects), status.note and escaped(for_editor(status.note, status.thread)))
     return _paragraphs(
         _effects(status.effects),
         *(escaped(one.text) for one in not_restored(revert)[:MAX_LISTED]),
         f"**{conflict_words(revert)}**" if revert.conflicts else None,
         "/redo takes this back." if revert.changed and not revert.redo else None,
-        status.note and escaped(status.note),
+        status.note and escaped(for_editor(status.note, status.thread)),
     )
 
 

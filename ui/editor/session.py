@@ -11,6 +11,7 @@ from acp import Client, RequestError
 from pydantic import ValidationError
 
 from ...domain import events, markdown
+from ...domain.advice import Advice, Do
 from ...domain.errors import BusyError, InterlockError, SpentError, UnknownIdError, UsageError
 from ...domain.records import Question, Request, Status
 from ...domain.states import RequestKind, RunState
@@ -184,7 +185,7 @@ class Session:
         """Starts a run with the message, or steers the one that is under way."""
         run = status.run
         if run and run.state is RunState.STOPPING:
-            raise BusyError(f"Thread {self.thread} is still stopping. See: interlock status {self.thread}")
+            raise BusyError(f"Thread {self.thread} is still stopping.", advice=[Advice(Do.SEE_STATUS, self.thread)])
         if run is None or run.state.over:
             self._relay.skip_echo(message.typed)
             await self._harness.run(

@@ -8,12 +8,14 @@ from typing import Any, Literal
 from acp import Client, schema
 
 from ...domain import markdown
+from ...domain.advice import Advice, Do
 from ...domain.causes import CauseCode
 from ...domain.errors import InterlockError
 from ...domain.records import Request, Status
 from ...domain.states import RequestKind, RunState
 from ...domain.text import one_line
 from ...harness.api import Harness
+from ..present.advice import for_editor
 from ..present.diffs import stale_words
 from . import calls, permissions, reports
 from .offers import Offer
@@ -144,11 +146,11 @@ class Turn:
                 return "cancelled"
             survivors = one_line("; ".join(receipt.survivors), 2000)
             raise InterlockError(
-                f"The stop is not confirmed. {f'Still running: {survivors}' if survivors else 'Work may go on'}. "
-                f"See: interlock status {self._thread}"
+                f"The stop is not confirmed. {f'Still running: {survivors}' if survivors else 'Work may go on'}.",
+                advice=[Advice(Do.SEE_STATUS, self._thread)],
             )
         if status.note:
-            say(markdown.escaped(status.note))
+            say(markdown.escaped(for_editor(status.note, status.thread)))
         if run and run.state is RunState.FAILED and run.cause:
             why = f"{run.cause.short}: {run.cause.reason or run.cause.text}".rstrip(".")
             if status.left_draft:

@@ -12,6 +12,7 @@ from ...domain.records import Call, Check, Effect, ProposedHunk, Request, Run, S
 from ...domain.states import Action, ApproveMode, EffectChange, RequestKind, RunState
 from ...domain.text import one_line, visible
 from ..present.actions import next_actions, open_questions, undelivered
+from ..present.advice import for_chat
 from ..present.diffs import Diff, judged, parse_diff, stale_words, totals
 from ..present.effects import (
     Sentence,
@@ -224,7 +225,7 @@ def outcome_lines(status: Status, *, in_chat: bool = False) -> Iterator[Line]:
         yield from not_covered_lines(status.run)
         yield from draft_lines(status, in_chat=in_chat) if status.left_draft else ()
     if status.note:
-        yield [("yellow", one_line(status.note))]
+        yield [("yellow", one_line(for_chat(status.note, status.thread) if in_chat else status.note))]
 
 
 def next_steps(status: Status, default: ApproveMode = ApproveMode.ASK) -> Iterator[Line]:
@@ -263,7 +264,7 @@ def revert_lines(status: Status, *, in_chat: bool = False) -> Iterator[Line]:
         if any(effect.key in revert.left and effect.revertible for effect in status.effects):
             yield [("dim", "To name one: "), command("review", status.thread, "--revert", "PATH")]
     if status.note:
-        yield [("yellow", one_line(status.note))]
+        yield [("yellow", one_line(for_chat(status.note, status.thread) if in_chat else status.note))]
 
 
 def call_line(call: Call) -> Line:

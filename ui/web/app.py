@@ -12,6 +12,7 @@ from starlette.types import ASGIApp
 from ... import __version__
 from ...domain.errors import InterlockError
 from ...harness import internals
+from ..present.advice import left_out_by_page
 from .controls import add_controls
 from .replies import Json, refusal, status_of
 from .security import MAX_BODY, SecurityMiddleware
@@ -38,7 +39,7 @@ def build_app(service: Service, token: str) -> ASGIApp:
         if status == 500:
             text = internals.settings(service.harness).masked(text)
             service.warn(text)
-        return refusal(status, text, advice=error.advice if isinstance(error, InterlockError) else "")
+        return refusal(status, text, advice=left_out_by_page(error))
 
     app = FastAPI(
         title="Interlock",

@@ -6,11 +6,13 @@ from dataclasses import replace
 from typing import Any, TypeVar
 from weakref import WeakSet, WeakValueDictionary
 
+from ...domain.advice import Advised
 from ...domain.errors import InterlockError, OwnershipLostError
 from ...domain.records import Status
 from ...domain.tasks import start_thread
 from ...harness import internals
 from ...harness.api import Harness
+from ..present.advice import advised
 from .partials import Partials
 from .replies import Json
 from .shapes import status_json
@@ -38,7 +40,7 @@ class Service:
         self._streams: WeakSet[asyncio.Task[None]] = WeakSet()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._thread_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._failures: dict[str, tuple[str, str]] = {}
+        self._failures: dict[str, str] = {}
         self._graph: asyncio.Future[dict[str, Any]] | None = None
 
     def graph(self) -> "asyncio.Future[dict[str, Any]]":
@@ -90,8 +92,8 @@ class Service:
         except OwnershipLostError:
             pass  # someone abandoned the run or took it over, which its status says
         except Exception as error:
-            text = internals.settings(self.harness).masked(error_text(error))
-            self._failures[thread] = text, error.advice if isinstance(error, InterlockError) else ""
+            said = advised(error if isinstance(error, InterlockError) else error_text(error))
+            self._failures[thread] = text = Advised(internals.settings(self.harness).masked(said.cause), *said.advice)
             self.warn(f"Thread {thread}: {text}")
         if thread not in self.harness.owned:
             self.partials.forget(thread)
@@ -100,8 +102,7 @@ class Service:
         """Says why this server stopped driving a run, for as long as nobody has taken it over."""
         if status.owned or status.run is None or status.run.state.over:
             self._failures.pop(status.thread, None)
-        note, advice = self._failures.get(status.thread, (status.note, status.advice))
-        return replace(status, note=note, advice=advice)
+        return replace(status, note=self._failures.get(status.thread, status.note))
 
     async def aclose(self) -> None:
         """Working runs are cancelled as `shutdown`, and waiting requests stay pending."""

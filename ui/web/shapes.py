@@ -13,6 +13,7 @@ from ...domain.plain import plain
 from ...domain.records import Call, RunSummary, Status
 from ...domain.states import ApproveMode, RequestKind, RunState
 from ..present.actions import open_actions, open_questions
+from ..present.advice import for_page
 from ..present.diffs import UNCHECKED, Diff, judged, parse_diff, stale_words, totals
 from ..present.effects import (
     Sentence,
@@ -94,7 +95,7 @@ def status_json(status: Status) -> dict[str, Any]:
         is_draft=bool(pending and pending.is_draft),
         checks=tuple(Verdict(one.command, one.verdict, one.current and one.exit_status == 0) for one in checks),
         carry_out=CARRY_OUT if offers_plan(status) else None,
-        note=status.note and status.note.removesuffix(status.advice).rstrip(),
+        note=status.note and for_page(status.note),
     )
     return status.to_json() | {"presentation": plain(presentation)}
 

@@ -18,6 +18,7 @@ from ....harness import internals
 from ....harness.api import Harness
 from ....workspace.paths import Bounds
 from ...present.actions import undelivered
+from ...present.advice import for_chat
 from ...present.modes import CARRY_OUT, MEANINGS, offers_plan, plan_modes
 from ..attention import Attention
 from ..going_back import Turn
@@ -102,7 +103,7 @@ class Conversation:
         self.status = await self.harness.configure(self.thread, mode=mode)
         self.say_mode()
         if self.status.note:
-            self.transcript.say(("yellow", self.status.note))
+            self.transcript.say(("yellow", for_chat(self.status.note, self.thread)))
 
     async def _offer_plan(self) -> None:
         async def carry_out(mode: ApproveMode) -> Turn:

@@ -11,13 +11,13 @@ from ....domain.records import MAIN
 from ....domain.states import SWITCHABLE_MODES, Action, ApproveMode, RunState
 from ....domain.tasks import first_of
 from ....harness import internals
+from ...present.advice import for_chat
 from ..screen import Line
 from .console import Entry, is_command, is_shell_command
 from .conversation import Conversation
 from .own_command import OwnCommand
 from .slash.table import run_command
 from .status_line import status_line
-from .transcript import in_chat
 
 _MODE_REST_S = 0.5
 
@@ -121,7 +121,7 @@ class Entries:
         try:
             await action()
         except (InterlockError, OSError) as error:
-            self.chat.transcript.say(("red", in_chat(str(error), self.chat.thread)))
+            self.chat.transcript.say(("red", for_chat(error, self.chat.thread)))
         with suppress(InterlockError):
             await self.chat.catch_up()
 

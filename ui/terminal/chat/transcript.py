@@ -1,6 +1,5 @@
 """What the chat leaves in the scrollback."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -9,6 +8,7 @@ from ....domain.records import RunSummary, Status
 from ....domain.states import EffectState, RunState
 from ....domain.text import one_line, some_of
 from ...present.actions import next_actions
+from ...present.advice import for_chat
 from ...present.words import REPLY_DROPPED, counted
 from .. import views
 from ..narration import record
@@ -88,6 +88,8 @@ class Transcript:
                 self.show_wrapped(record(event, ids=False))
             case events.RunStarted():
                 self.entered(event.task)
+            case events.Notice():
+                self.show_wrapped(record(replace(event, text=for_chat(event, event.thread)), ids=False))
             case events.MessageChanged(state="withdrawn") if event.message in self.moved:
                 pass
             case events.RequestChanged(state="approved"):
@@ -146,7 +148,7 @@ class Transcript:
         self.show_wrapped([*([[]] if status.receipt else []), *views.outcome_lines(status, in_chat=True)])
         if run.state is RunState.FAILED:
             why = run.cause and (run.cause.reason or run.cause.text)
-            self.show_wrapped([[("red", in_chat(why or "", status.thread))], [("dim", "/resume tries again.")]])
+            self.show_wrapped([[("red", why or "")], [("dim", "/resume tries again.")]])
         elif run.state is RunState.PAUSED:
             self.say(("dim", "/resume goes on."))
         elif "undo" in next_actions(status):
@@ -179,13 +181,3 @@ class Transcript:
                     self.entered(event.text)
                 case _:
                     pass
-
-
-def in_chat(text: str, thread: str) -> str:
-    """Names the chat's own way where a message names a command line."""
-    text = text.replace(f"interlock cancel {thread}", "press Esc")
-    return re.sub(
-        rf"interlock (status|diff|undo|redo|ps|stop|resume|review|runs|discard)\b(?: {re.escape(thread)})?",
-        r"/\1",
-        text,
-    )

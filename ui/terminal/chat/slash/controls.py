@@ -6,6 +6,7 @@ from .....domain import events
 from .....domain.clock import stamp
 from .....domain.errors import InterlockError, SpentError, UsageError
 from ....present.actions import answer_in, open_questions, undelivered
+from ....present.advice import for_chat
 from ... import views
 from ...screen import Line
 from ..console import Entry
@@ -64,7 +65,7 @@ async def _names_call(chat: Conversation, word: str) -> bool:
 async def pause(chat: Conversation, _: str) -> None:
     run = await run_in_view(chat.harness, chat.thread, chat.entry)
     if note := (await chat.harness.pause(chat.thread, run=run)).note:
-        chat.transcript.say(("yellow", note))
+        chat.transcript.say(("yellow", for_chat(note, chat.thread)))
 
 
 async def resume(chat: Conversation, _: str) -> None:
@@ -74,7 +75,7 @@ async def resume(chat: Conversation, _: str) -> None:
         raise UsageError("The run is not paused.")
     chat.decisions.reset_offer()
     if note := (await chat.harness.resume(chat.thread, follow=False)).note:
-        chat.transcript.say(note)
+        chat.transcript.say(for_chat(note, chat.thread))
 
 
 async def queue(chat: Conversation, text: str) -> None:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from .....domain.errors import UsageError
 from .....domain.states import RequestKind
+from ....present.advice import for_chat
 from ... import views
 from ...going_back import GoingBack, run_lines
 from ...screen import Line
@@ -29,7 +30,7 @@ async def review(chat: Conversation, _: str) -> None:
     elif not chat.status.left_draft:
         raise UsageError("No review is pending. /diff shows what the latest run changed, and /undo reverts it.")
     elif note := (await chat.harness.review(chat.thread, follow=False)).note:
-        chat.transcript.say(("yellow", note))
+        chat.transcript.say(("yellow", for_chat(note, chat.thread)))
 
 
 def _going_back(chat: Conversation) -> GoingBack:
