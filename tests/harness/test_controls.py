@@ -106,6 +106,18 @@ async def test_an_edited_task_stays_queued_in_its_place(shop, free):
         await free.edit_message("t", queued, "too late")
 
 
+@pytest.mark.parametrize("mode", ["queue", "steer"])
+@pytest.mark.parametrize(("attached", "heard"), [(None, "all\n\nold"), ("new", "all\n\nnew"), ("", "all")])
+async def test_attachments_wait_apart_from_the_text_and_reach_the_model_after_it(shop, free, mode, attached, heard):
+    await at_gate(shop, free, say("One."), say("Two."))
+    message = (await free.send("t", "docs", mode=mode, attached="old")).inbox[0]
+    assert message.text == "docs"
+    await free.edit_message("t", message.id, "all", attached=attached)
+    shop.open_gate()
+    await free.finished("t")
+    assert shop.model.requests[-1]["messages"][-1]["content"] == heard
+
+
 @pytest.mark.parametrize("held", [True, False])
 @pytest.mark.parametrize("work", [[], [calls(edit("a.conf"))]], ids=["talk", "edit"])
 async def test_a_run_that_ends_just_before_its_rollback_is_rolled_back(shop, free, held, work):
