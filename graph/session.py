@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
 from uuid import UUID
 
@@ -29,6 +30,7 @@ from ..ledger import lifecycle, requests, runs, threads
 from ..ledger.owned import OwnedThread
 from ..ledger.store import Tx
 from ..nodes import masking
+from ..nodes.plan.prompting import confinement
 from ..nodes.pregel import CHECKPOINTER
 from ..owner import driving
 from ..owner.config import HarnessConfig
@@ -36,6 +38,7 @@ from ..owner.controls import Controls
 from ..owner.engine import Engine
 from ..owner.hosted import HostedOwner
 from ..owner.inputs import LAST, checked_name
+from ..tools.prompt import workspace_facts
 from . import driver
 
 T = TypeVar("T")
@@ -122,6 +125,12 @@ class Session:
         ctx = (await self._owner.engine()).ctx
         with suppress(AbortedError):
             await masking.before_request(ctx, self.thread.facts().run, self.thread.stopped)
+
+    async def workspace_facts(self) -> str:
+        """What a model that Interlock does not ask itself must know about the run's mode, sandbox and grants."""
+        await self.run_node(Step.END)  # no node runs, but the run's options are fixed
+        ctx, run = (await self._owner.engine()).ctx, self.thread.facts().run
+        return self.thread.masked(workspace_facts(Path(run.workspace), *await confinement(ctx, run)))
 
     @property
     def is_over(self) -> bool:

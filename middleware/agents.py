@@ -14,7 +14,6 @@ from ..domain.states import ApproveMode
 from ..model.scripted import ScriptedModel
 from ..owner.configuring import make_config
 from ..owner.driving import open_elsewhere
-from ..tools.prompt import RESULTS, workspace_facts
 from .callers import Caller
 from .turns import Agent, Turn
 
@@ -29,7 +28,6 @@ class Agents:
         if config.flags.approve is ApproveMode.PLAN:
             raise UsageError("InterlockMiddleware has no plan mode. Use read_only=True.")
         self.config = replace(config, flags=replace(config.flags, needs=Program.MIDDLEWARE))
-        self.prompt = f"{workspace_facts(Path(config.here()), config.flags)}\n\n{RESULTS}"
         self._open: dict[str, Agent] = {}
         self._locks = WeakValueDictionary[str, asyncio.Lock]()
 
@@ -47,6 +45,8 @@ class Agents:
                 raise open_elsewhere(name)
             turn.agent = agent
             agent.turns.append(turn)
+            if caller == agent.caller:
+                turn.checkpoint.refuse_if_passed(agent.session.thread)
 
     async def leave(self, turn: Turn, cause: CauseCode | None) -> None:
         async with self._lock(turn.caller.thread):

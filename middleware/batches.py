@@ -15,6 +15,7 @@ from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
+from langgraph.types import Command
 
 from ..domain.errors import CallError
 from ..domain.messages import ModelCall, Reply, Usage
@@ -28,7 +29,11 @@ from ..tools.external import External, Operation
 from ..tools.langchain import LangChainTool
 from ..tools.results import as_text
 from ..workspace.blobs import Blobs
+from .checkpoints import Checkpoint
 from .history import OWN_TOOLS, key_of
+
+Result = ToolMessage | Command[Any]
+"""An empty `Command` puts the call off to the agent's next step."""
 
 _GATHER_S = 0.5
 """How long a task waits for those of the same reply's other calls."""
@@ -43,7 +48,7 @@ class Task:
         loop = asyncio.get_running_loop()
         self.go: asyncio.Future[bool] = loop.create_future()
         self.reported: asyncio.Future[object] = loop.create_future()
-        self.ended: asyncio.Future[ToolMessage | BaseException] = loop.create_future()
+        self.ended: asyncio.Future[Result | BaseException] = loop.create_future()
 
     async def must_run(self) -> bool:
         """True if the tool is one of the agent's own, and has been dispatched. The task then runs it, and reports."""
@@ -56,12 +61,12 @@ class Task:
         self.reported.set_result(outcome)
         await self.ended
 
-    async def result(self) -> ToolMessage:
+    async def result(self) -> Result:
         if isinstance(ended := await self.ended, BaseException):
             raise ended
         return ended
 
-    def end(self, outcome: ToolMessage | BaseException) -> None:
+    def end(self, outcome: Result | BaseException) -> None:
         for future, value in ((self.go, False), (self.ended, outcome)):
             if not future.done():
                 future.set_result(value)  # pyright: ignore[reportArgumentType]
@@ -106,7 +111,7 @@ class Batches:
         self._running: set[asyncio.Task[None]] = set()
         self._one_at_a_time = asyncio.Lock()
 
-    def join(self, request: ToolCallRequest, is_ours: Callable[[str], bool]) -> Task:
+    def join(self, request: ToolCallRequest, is_ours: Callable[[str], bool], checkpoint: Checkpoint) -> Task:
         call_id, state = request.tool_call["id"], request.state["messages"]
         at = next(i for i in reversed(range(len(state))) if isinstance(state[i], AIMessage))
         reply, done = state[at], {getattr(message, "tool_call_id", None) for message in state[at:]}
@@ -119,7 +124,7 @@ class Batches:
             self._recorded.add(task)
         if reply.id not in self._gathering:
             self._gathering[reply.id] = []
-            self._running.add(running := asyncio.create_task(self._run(reply.id, order)))
+            self._running.add(running := asyncio.create_task(self._run(reply.id, order, checkpoint)))
             running.add_done_callback(self._running.discard)
         self._gathering[reply.id].append(task)
         self._thread.wakeup.notify()
@@ -129,7 +134,7 @@ class Batches:
         known = seen.find(self._thread.db, self._thread.id, key)
         return calls.get(self._thread.db, known) if known else None
 
-    async def _run(self, reply: str, order: list[str]) -> None:
+    async def _run(self, reply: str, order: list[str], checkpoint: Checkpoint) -> None:
         tasks = self._gathering[reply]
         try:
             if len(order) > 1:
@@ -138,14 +143,14 @@ class Batches:
             del self._gathering[reply]
             tasks.sort(key=lambda task: order.index(task.key) if task.key in order else len(order))
             async with self._one_at_a_time:
-                await self._drive(tasks)
+                await self._drive(tasks, checkpoint)
         except BaseException as error:
             if self._gathering.get(reply) is tasks:
                 del self._gathering[reply]
             for task in tasks:  # an interrupt without a value leaves a task to be run again on resume
                 task.end(error)
 
-    async def _drive(self, tasks: list[Task]) -> None:
+    async def _drive(self, tasks: list[Task], checkpoint: Checkpoint) -> None:
         session, thread = self._session, self._thread
         waiting = self._register(tasks)
         while True:
@@ -157,9 +162,13 @@ class Batches:
             if not waiting:
                 return
             step = session.next_step()
+            if step is Step.APPROVE and checkpoint.is_spent(thread):
+                for _, task in waiting:
+                    task.end(Command())
+                return
             if step is Step.APPROVE and not _held_up(thread.facts()) & dict(waiting).keys():
                 raise GraphInterrupt(())  # the request is another task's to show
-            # A task's interrupt is pending until it ends or raises another, so one task shows all the requests.
+            # A task's interrupt is pending until it ends or raises another, so the task that showed a request keeps it.
             showing = step is Step.APPROVE and requests.last_showing_task(thread.db, thread.id)
             task = next((task for _, task in waiting if task.namespace == showing), waiting[-1][1])
             try:

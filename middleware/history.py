@@ -21,6 +21,17 @@ def key_of(reply: BaseMessage, call_id: str | None) -> str:
     return f"{reply.id}/{call_id}"
 
 
+def unanswered(messages: Sequence[AnyMessage]) -> list[str]:
+    """The calls without a result, if their reply is the latest message but for results."""
+    results: set[str | None] = set()
+    for message in reversed(messages):
+        if not isinstance(message, ToolMessage):
+            made = message.tool_calls if isinstance(message, AIMessage) else ()
+            return [key_of(message, call["id"]) for call in made if call["id"] not in results]
+        results.add(message.tool_call_id)
+    return []
+
+
 def gaps(messages: Sequence[AnyMessage]) -> list[str]:
     """The calls without a result, and Interlock's own that deepagents answered when the user's next message came."""
     found: list[str] = []

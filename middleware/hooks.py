@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest, hook_config
-from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
-from langgraph.errors import GraphBubbleUp
+from langchain_core.messages import AIMessage, SystemMessage
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
 from ..domain.errors import InterlockError
 from ..domain.records import Status
@@ -108,22 +108,19 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any]):
         return await self._model_call(request, ask, _await)
 
     async def _model_call(self, request: ModelRequest[Any], ask: Callable[..., Awaitable[Any]], wait: Wait) -> Any:
-        given, ours = request.system_message.content if request.system_message else "", self._agents.prompt
-        system: Any = (
-            f"{given}\n\n{ours}".strip() if isinstance(given, str) else [*given, {"type": "text", "text": ours}]
-        )
-        request = request.override(system_message=SystemMessage(system))
         async with self._turn(wait) as turn:
             while True:  # a stop during the request leads to the review, and then to the closing message
                 added = await wait(turn.before_model(request.state["messages"]))
                 if added and isinstance(added[-1], AIMessage):
-                    return ModelResponse(result=added)
+                    kept: Any = None if history.is_own(added[-1]) else request.state.get("structured_response")
+                    return ModelResponse(result=added, structured_response=kept)
                 known: dict[str, str | None] = (
                     await wait(turn.results(gaps)) if (gaps := history.gaps(request.messages)) else {}
                 )
                 sent = history.completed(await wait(turn.masked([*request.messages, *added])), known)
+                system = _with_text(request.system_message, await wait(turn.prompt()))
                 try:
-                    response = await ask(turn, request.override(messages=sent))
+                    response = await ask(turn, request.override(messages=sent, system_message=system))
                 except GraphBubbleUp:
                     raise
                 except Exception as error:
@@ -151,7 +148,7 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any]):
         return name in self._own or recorded
 
     async def _tool_call(self, request: ToolCallRequest, run: Callable[[Any], Awaitable[Any]], wait: Wait) -> Any:
-        async def carry_out(args: dict[str, Any]) -> ToolMessage:
+        async def carry_out(args: dict[str, Any]) -> Any:
             if errors:
                 raise errors[0]
             reached = request.override(tool_call={**request.tool_call, "args": args})
@@ -189,15 +186,32 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any]):
             await wait(task.report(outcome))
             return outcome
 
-    @hook_config(can_jump_to=["model"])
+    @hook_config(can_jump_to=["tools"])
+    def before_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return tools.run_blocking(self._back_to_tools(state, _block))
+
+    @hook_config(can_jump_to=["tools"])
+    async def abefore_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return await self._back_to_tools(state, _await)
+
+    async def _back_to_tools(self, state: Any, wait: Wait) -> dict[str, Any] | None:
+        """Goes on with calls that were put off, so that each of a reply's requests has a checkpoint of its own."""
+        if not (keys := history.unanswered(state["messages"])):
+            return None
+        async with self._turn(wait) as turn:
+            return {"jump_to": "tools"} if await wait(turn.has_put_off(keys)) else None
+
+    @hook_config(can_jump_to=["model", "tools"])
     def after_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         return tools.run_blocking(self._finish(state, _block))
 
-    @hook_config(can_jump_to=["model"])
+    @hook_config(can_jump_to=["model", "tools"])
     async def aafter_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         return await self._finish(state, _await)
 
     async def _finish(self, state: Any, wait: Wait) -> dict[str, Any] | None:
+        if state.get("structured_response") is not None and (jump := await self._back_to_tools(state, wait)):
+            return jump
         async with self._turn(wait) as turn:
             return None if await wait(turn.finish(state["messages"])) else {"jump_to": "model"}
 
@@ -207,11 +221,20 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any]):
         try:
             await wait(self._agents.enter(turn))
             yield turn
+        except GraphInterrupt:
+            await wait(turn.note_interrupt())
+            raise
         except BaseException as error:
             cause = cause_of(error)
             raise
         finally:
             await wait(self._agents.leave(turn, cause))
+
+
+def _with_text(system: SystemMessage | None, text: str) -> SystemMessage:
+    given = system.content if system else ""
+    content: Any = f"{given}\n\n{text}".strip() if isinstance(given, str) else [*given, {"type": "text", "text": text}]
+    return SystemMessage(content)
 
 
 def _deep_agent_arguments() -> dict[str, Any] | None:

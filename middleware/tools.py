@@ -4,22 +4,21 @@ from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from typing import Any
 
-from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 
 from ..domain.errors import UsageError
 from ..tools.builtin import AskUser, SubAgent
 from ..tools.toolbox import Toolbox
 
-carry_out: ContextVar[Callable[[dict[str, Any]], Coroutine[Any, Any, ToolMessage]]] = ContextVar("carry_out")
+carry_out: ContextVar[Callable[[dict[str, Any]], Coroutine[Any, Any, Any]]] = ContextVar("carry_out")
 """Set by the hook around each call. It takes the arguments as they reach the tool."""
 
 
 class OwnTool(BaseTool):
-    def _run(self, /, **args: Any) -> ToolMessage:
+    def _run(self, /, **args: Any) -> Any:
         return run_blocking(self._arun(**args))
 
-    async def _arun(self, /, **args: Any) -> ToolMessage:
+    async def _arun(self, /, **args: Any) -> Any:
         if (run := carry_out.get(None)) is None:
             raise UsageError("Interlock's tools run only through InterlockMiddleware. Pass it as middleware=[...].")
         return await run(args)

@@ -14,12 +14,14 @@ from ..domain.steps import Facts, Step
 from ..domain.tasks import in_thread
 from ..graph.conversation import answer_of
 from ..graph.session import OWN_ID, Session
-from ..ledger import calls, inbox, lifecycle, messages, seen
+from ..ledger import calls, inbox, lifecycle, messages, requests, seen
 from ..model.langchain import usage_of
 from ..owner.config import HarnessConfig
 from ..owner.inputs import MAX_TEXT
+from ..tools.prompt import RESULTS
 from .batches import Batches, RecordedTools, Task
 from .callers import Caller
+from .checkpoints import Checkpoint
 from .history import is_own, without_secrets
 
 _TOLD = "interlock: told up to"
@@ -36,6 +38,7 @@ class Agent:
     run: str | None = None
     """The run that this invocation has worked on."""
     is_ending: bool = False
+    prompt: str | None = None
     error: Cause | None = None
     """Why the latest model request failed. Other middleware may yet retry it, so the run fails only at the end."""
 
@@ -58,7 +61,7 @@ class Turn:
     agent: Agent
 
     def __init__(self, caller: Caller) -> None:
-        self.caller = caller
+        self.caller, self.checkpoint = caller, Checkpoint()
 
     @property
     def _is_main(self) -> bool:
@@ -73,6 +76,12 @@ class Turn:
         if new and thread.facts().state is RunState.RUNNING and self.agent.run != thread.facts().run.id:
             with thread.write() as tx:  # LangChain has dropped the interrupt that the run was waiting at
                 lifecycle.supersede(tx, tx.run or "", Aftermath.KEEP)
+        elif self._is_main and not new and _offers_draft(thread.facts()):  # on its way to a new checkpoint
+            return [next(one for one in reversed(state) if isinstance(one, AIMessage))]
+        elif self._is_main and thread.facts().state is RunState.RUNNING and thread.facts().unanswered:
+            with thread.write() as tx:
+                requests.withdraw(tx, tx.run or "")
+                calls.skip_unstarted(tx, MAIN, "The agent went on from an earlier checkpoint.")
         while (step := session.next_step()) in (Step.CANCEL, Step.REVERT, Step.REVIEW, Step.PAUSE):
             if step is Step.REVIEW and new and session.review_was_passed_over():
                 break
@@ -103,6 +112,12 @@ class Turn:
                 lifecycle.begin_run(tx, thread.settings.masked(next(said, "")[:MAX_TEXT].strip()) or "(no text)")
             if new:
                 seen.add(tx, new.id or "", tx.run or "")
+
+    async def prompt(self) -> str:
+        """What Interlock adds to the system message."""
+        if self.agent.prompt is None:
+            self.agent.prompt = f"{await self.agent.session.workspace_facts()}\n\n{RESULTS}"
+        return self.agent.prompt
 
     async def masked(self, sent: Sequence[AnyMessage]) -> list[AnyMessage]:
         await self.agent.session.refresh_masks()
@@ -135,9 +150,17 @@ class Turn:
             text = self.agent.session.thread.settings.masked(f"{type(error).__name__}: {error!s:.2000}")
             self.agent.error = Cause.of(CauseCode.MODEL_ERROR, text)
 
+    async def note_interrupt(self) -> None:
+        self.checkpoint.note_interrupt(self.agent.session.thread, is_main=self._is_main)
+
+    async def has_put_off(self, keys: Sequence[str]) -> bool:
+        """Whether all these calls have reached Interlock before. Others have yet to pass the agent's own checks."""
+        thread = self.agent.session.thread
+        return all(seen.find(thread.db, thread.id, key) for key in keys)
+
     async def join(self, request: ToolCallRequest, is_ours: Callable[[str], bool]) -> Task:
         self.agent.run, self.agent.error = self.agent.session.thread.facts().thread.run, None
-        return self.agent.batches.join(request, is_ours)
+        return self.agent.batches.join(request, is_ours, self.checkpoint)
 
     async def finish(self, state: Sequence[BaseMessage]) -> bool:
         """Puts a draft up for approval, and ends the run.
@@ -151,6 +174,8 @@ class Turn:
         if (facts := thread.facts()).active and not (facts.halted or facts.has_news or _offers_draft(facts)):
             self._record_end(state)
         while (step := session.next_step()) is Step.FINISH or _offers_draft(thread.facts()):
+            if step is Step.APPROVE and self.checkpoint.is_spent(thread):
+                return False
             await session.run_node(step)
         return not thread.facts().active and session.next_step() not in (Step.REVIEW, Step.NEXT_RUN)
 

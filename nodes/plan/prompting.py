@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ...domain.messages import AssistantMessage, UserMessage
 from ...domain.names import quoted
+from ...domain.options import Options
 from ...domain.records import MAIN, Run
 from ...domain.states import ApproveMode
 from ...domain.tasks import in_thread
@@ -61,6 +62,12 @@ async def _system_prompt(ctx: Context, run: Run) -> str:
     bounds, config_folder = ctx.bounds(run), ctx.settings.config_file.parent
     skills, problems = await in_thread(lambda _: skills_section(bounds))
     ctx.thread.say_once(*problems)
+    options, grants = await confinement(ctx, run)
+    return ctx.thread.masked(await in_thread(lambda _: system_prompt(bounds, options, skills, config_folder, grants)))
+
+
+async def confinement(ctx: Context, run: Run) -> tuple[Options, list[str]]:
+    """The run's mode and sandbox as this machine can give them, and what is granted there."""
     options = replace(ctx.options, approve=ctx.approve_mode(run))
     if options.approve is ApproveMode.DRAFT:
         why = await in_thread(lambda _: ctx.support(run).draft)
@@ -69,8 +76,7 @@ async def _system_prompt(ctx: Context, run: Run) -> str:
             ctx.thread.say_once(f"Edits are drafted, but every command asks, and runs for real. {why}")
     elif options.approve is ApproveMode.PLAN:
         options = replace(options, sandbox=(await in_thread(lambda _: ctx.support(run))).sandbox is None)
-    grants = [*map(str, access.granted(ctx, run))] if options.sandbox else []
-    return ctx.thread.masked(await in_thread(lambda _: system_prompt(bounds, options, skills, config_folder, grants)))
+    return options, [*map(str, access.granted(ctx, run))] if options.sandbox else []
 
 
 def _first_look(ctx: Context, run: Run) -> str:

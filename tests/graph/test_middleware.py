@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 
 import pytest
 from graph_kit import T, answer, chat_model, decide, make, paths, saved, shown, spawn, task
@@ -350,3 +351,27 @@ def test_a_draft_is_offered_when_other_middleware_ends_the_agent(shop):
     agent.invoke(task(), T)
     agent.invoke(decide("approve"), T)
     assert shop.read("a.conf") == NEW
+
+
+@pytest.mark.parametrize("together", [False, True], ids=["two replies", "one reply"])
+def test_an_approval_sent_again_to_its_checkpoint_approves_no_later_call(shop, together):
+    first, second = edit("a.conf"), shell("rm b.conf")
+    shop.model.will(*([calls(first, second)] if together else [calls(first), calls(second)]), *[say("Done.")] * 3)
+    agent = make("create_agent", shop.ws, shop.env)
+    agent.invoke(task(), T)
+    showing_the_edit = agent.get_state(T).config
+    for _ in range(3):
+        with suppress(UsageError):
+            agent.invoke(decide("approve"), showing_the_edit)
+    assert shop.read("a.conf") == NEW
+    assert shop.exists("b.conf")
+    assert shown(agent.invoke(None, T))["action_requests"][0]["name"] == "shell"
+    assert answer(agent.invoke(decide("approve"), T)) == "Done."
+    assert not shop.exists("b.conf")
+
+
+def test_the_model_is_told_what_is_granted(shop):
+    shop.cli("grant", "net:localhost:5432")
+    shop.model.will(say("Done."))
+    make("create_agent", shop.ws, shop.env, approve="draft").invoke(task(), T)
+    assert "Granted already: net:localhost:5432" in shop.model.requests[0]["messages"][0]["content"]
