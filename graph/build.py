@@ -53,7 +53,12 @@ class Messages(TypedDict):
     messages: Annotated[list[AnyMessage], add_messages]
 
 
-class State(Messages):
+class Output(Messages):
+    structured_response: NotRequired[Any]
+    """The answer as the type that `response_format` names."""
+
+
+class State(Output):
     """What a checkpoint holds. Everything else is in the ledger, which wins when the two disagree."""
 
     interlock_run: NotRequired[str | None]
@@ -62,7 +67,7 @@ class State(Messages):
     """The request or question that the next node may show. A resume at this checkpoint decides no other."""
 
 
-Graph = CompiledStateGraph[State, None, Messages, Messages]
+Graph = CompiledStateGraph[State, None, Messages, Output]
 
 
 class Invocation(Protocol):
@@ -118,8 +123,8 @@ def _invocation_in(config: RunnableConfig | None) -> Invocation | None:
     return (config or {}).get("configurable", {}).get(INVOCATION)
 
 
-def builder() -> StateGraph[State, None, Messages, Messages]:
-    graph: Any = StateGraph(State, input_schema=Messages, output_schema=Messages)
+def builder() -> StateGraph[State, None, Messages, Output]:
+    graph: Any = StateGraph(State, input_schema=Messages, output_schema=Output)
     for step, edges in EDGES.items():
         graph.add_node(step.value, _Node(step, step.value), destinations={to.value: when for to, when in edges.items()})
     return graph.add_conditional_edges(START, _Entry(), {"a task": Step.PLAN.value})

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,12 +14,13 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
+from ..model.structured import ResponseFormat
 from ..nodes.pregel import CHECKPOINTER
 from ..owner.config import HarnessConfig
 from ..owner.configuring import make_config
 from ..tools.gate import Policy
 from . import background, conversation
-from .build import INVOCATION, NO_LIMIT, Messages, State, builder
+from .build import INVOCATION, NO_LIMIT, Messages, Output, State, builder
 from .invocation import Invocation
 from .session import cause_of, thread_name
 
@@ -26,7 +28,7 @@ _NO_MESSAGES: dict[str, Any] = {"messages": []}
 """Enters a thread that has no checkpoint here, such as one that the command line started. The ledger says where."""
 
 
-class InterlockGraph(CompiledStateGraph[State, None, Messages, Messages]):
+class InterlockGraph(CompiledStateGraph[State, None, Messages, Output]):
     """Owns the thread for exactly one invocation. `invoke` and `ainvoke` go through the two methods here."""
 
     def __init__(self, *, harness_config: HarnessConfig, **compiled: Any) -> None:
@@ -106,6 +108,7 @@ def create_graph(
     checkpointer: BaseCheckpointSaver[Any] | None = None,
     tools: Sequence[object] = (),
     policy: Policy | None = None,
+    response_format: Any = None,
     **flags: Any,
 ) -> InterlockGraph:
     """A graph from `{"messages": [...]}` to the same, whose `thread_id` is a thread that the command line sees.
@@ -114,6 +117,8 @@ def create_graph(
     `Harness`. Leave `checkpointer` out only for a subgraph, or under a server that brings its own.
     """
     config = make_config(workspace, model=model, tools=tools, policy=policy, **flags)
+    if response_format is not None:
+        config = replace(config, response_format=ResponseFormat(response_format))
     compiled = cast("Any", builder()).compile(checkpointer, name="interlock").with_config(recursion_limit=NO_LIMIT)
-    fields = cast("dict[str, Any]", vars(compiled)) | {"stream_channels": ["messages"]}
+    fields = cast("dict[str, Any]", vars(compiled)) | {"stream_channels": ["messages", "structured_response"]}
     return InterlockGraph(harness_config=config, **{k: v for k, v in fields.items() if k != "__orig_class__"})

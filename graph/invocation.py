@@ -17,9 +17,10 @@ from ..domain.events import Event
 from ..domain.states import RunState
 from ..domain.steps import CallerFacts, Step
 from ..domain.tasks import callers_loop, start_thread
-from ..ledger import lifecycle, messages, runs
+from ..ledger import lifecycle, messages, runs, seen
 from ..model.langchain import LangChainModel
 from ..owner.config import HarnessConfig
+from ..tools.langchain import command_of
 from . import background, conversation
 from .build import State
 from .reporting import Reporter
@@ -81,7 +82,11 @@ class Invocation:
             while self._is_open and not self._events.empty():
                 report(0)
         if ended := update.pop("ended", None):
-            run, reply_id = ended
+            run, reply_id, handoff = ended
+            if handoff:
+                return command_of(handoff)
+            if self._config.response_format:
+                update["structured_response"] = self._config.response_format.parse(run.answer)
             update["messages"] = [conversation.answer_of(run, self._reporter.reply_id or reply_id)]
         return Command(goto=goto, update=update or None)
 
@@ -103,7 +108,8 @@ class Invocation:
         if run and run.state is RunState.FAILED and self._has_worked:
             raise RunFailedError(f"{run.cause and run.cause.for_model()} To try again, invoke the graph with None.")
         if run and (run.state is RunState.COMPLETED or (run.state is RunState.CANCELLED and step is Step.CANCEL)):
-            followed, update["ended"] = None, (run, messages.last_reply_id(thread.db, thread.id, run.id))
+            handoff = run.state is RunState.COMPLETED and seen.find(thread.db, thread.id, seen.HANDOFF + run.id)
+            followed, update["ended"] = None, (run, messages.last_reply_id(thread.db, thread.id, run.id), handoff)
         if followed != state.get("interlock_run"):
             update["interlock_run"] = followed
         return self._next_step(state, followed).value, update

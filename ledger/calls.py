@@ -262,7 +262,9 @@ def close(
 
 def skip_unstarted(tx: Tx, agent: str | None, why: str, cause: Cause | None = None) -> None:
     for call in unanswered(tx.db, tx.thread, agent):
-        if call.state is CallState.PROPOSED:
+        if call.state is CallState.PROPOSED and call.started_at:
+            close(tx, call.id, CallState.CANCELLED, f"It ran up to its question, and no further. {why}", cause=cause)
+        elif call.state is CallState.PROPOSED:
             close(tx, call.id, CallState.SKIPPED, f"Never started. {why}", cause=cause)
 
 

@@ -277,6 +277,7 @@ def reject_calls(tx: Tx, proposal: Sequence[Call], text: str, cause: Cause) -> N
 
 def answer(tx: Tx, request: Request, text: str) -> None:
     row = settle(tx, request.id, RequestState.ANSWERED, answer=text)
+    calls.clear(tx, [call.id for call in request.calls])  # a tool that has asked starts again
     runs.forget_rejection(tx, request.run)
     open_call = _open_call(request)
     if open_call or not row["blocking"]:

@@ -4,6 +4,9 @@ from .changes import path_key
 from .database import Database
 from .store import Tx
 
+HANDOFF = "handoff of "
+"""With a run's id, the key of the `Command` that one of its tools has returned for the parent graph."""
+
 
 def find(db: Database, thread: str, key: str) -> str | None:
     """The run that a message started, or the call that a tool call became."""

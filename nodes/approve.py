@@ -27,12 +27,12 @@ def wait_for(thread: OwnedThread, request: Request, agent: str) -> None:
     while requests.is_pending(thread.db, request.id):
         value = interrupts.value_of(thread, request)
         if thread.hosted and agent == MAIN:
-            interrupts.record(thread, request, value["action_requests"], _decisions(thread, request, value))
+            interrupts.record(thread, request, value, _decisions(thread, request, value))
         else:
             interrupt(value)
 
 
-def _decisions(thread: OwnedThread, request: Request, value: dict[str, Any]) -> interrupts.Decisions:
+def _decisions(thread: OwnedThread, request: Request, value: Any) -> Any:
     """Takes only a resume that came after this very request was shown. Any other was meant for an earlier one."""
     from langgraph.config import get_config
     from langgraph.errors import GraphInterrupt
@@ -44,7 +44,7 @@ def _decisions(thread: OwnedThread, request: Request, value: dict[str, Any]) -> 
         for _ in range(shown.earlier_resumes):
             interrupt(value)
         try:
-            return interrupt(value, response_schema=interrupts.schema_for(request, value["action_requests"]))
+            return interrupt(value, response_schema=interrupts.schema_for(request, value))
         except ValidationError as error:
             refusal = UsageError(
                 f"This resume decided nothing: {error.errors()[0]['msg'].removeprefix('Value error, ')}. "
@@ -54,7 +54,7 @@ def _decisions(thread: OwnedThread, request: Request, value: dict[str, Any]) -> 
             raise refusal from error
     try:
         while True:
-            interrupt(value, response_schema=interrupts.Decisions.model_json_schema())
+            interrupt(value, response_schema=interrupts.shown_schema(thread, request))
     except GraphInterrupt as raised:
         earlier = pregel.resumes_so_far(configurable)
         with thread.write() as tx:

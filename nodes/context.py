@@ -17,6 +17,7 @@ from ..effects.snapshots.recording import Recorder
 from ..ledger import calls
 from ..ledger.database import Database
 from ..ledger.owned import OwnedThread
+from ..model.structured import ResponseFormat
 from ..shell.support import Support, probe
 from ..tools.external import External
 from ..tools.gate import Policy
@@ -49,6 +50,7 @@ class Context:
     policy: Policy | None = None
     flags_given_at: str = field(default_factory=stamp)
     buffers: Buffers | None = None
+    response_format: ResponseFormat | None = None
     histories: dict[str, History] = field(default_factory=dict[str, History])
     """Each agent's conversation."""
     secrets: KnownSecrets = field(default_factory=KnownSecrets)

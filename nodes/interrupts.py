@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel
+from pydantic_core import to_json
 
 from ..domain.errors import CallError
 from ..domain.markdown import check_list, code, escaped, fenced
@@ -13,7 +14,7 @@ from ..domain.records import APPLY_DRAFT, Call, Effect, Request
 from ..domain.states import IN_PLACE, RequestKind
 from ..effects.diffs import with_diffs
 from ..effects.undo import orders
-from ..ledger import calls, effects, requests
+from ..ledger import calls, effects, requests, tool_questions
 from ..ledger.owned import OwnedThread
 from ..ledger.store import Tx
 from ..tools.schema import validated
@@ -43,8 +44,10 @@ _ALLOWED = {
 _TEXT_LIMIT = 2_000_000
 
 
-def value_of(thread: OwnedThread, request: Request) -> dict[str, Any]:
-    """The interrupt's value."""
+def value_of(thread: OwnedThread, request: Request) -> Any:
+    """The interrupt's value. A tool's own is passed on as it is."""
+    if tool_questions.is_one(request):
+        return tool_questions.interrupt_of(thread.db, request)[0]
     actions: list[dict[str, Any]]
     if request.kind is RequestKind.REVIEW:
         listed = [one for one in effects.of_run(thread.db, request.run) if one.state in IN_PLACE]
@@ -90,8 +93,17 @@ def _effect_action(effect: Effect) -> dict[str, Any]:
     }
 
 
-def schema_for(request: Request, actions: Sequence[dict[str, Any]]) -> Any:
+def shown_schema(thread: OwnedThread, request: Request) -> Any:
+    if tool_questions.is_one(request):
+        return tool_questions.interrupt_of(thread.db, request)[1]
+    return Decisions.model_json_schema()
+
+
+def schema_for(request: Request, value: Any) -> Any:
     """Refuses a resume that does not fit this request, which LangGraph then does not record."""
+    if tool_questions.is_one(request):
+        return None
+    actions = value["action_requests"]
 
     def check(given: Decisions) -> Decisions:
         if len(given.decisions) != len(actions):
@@ -125,18 +137,21 @@ def _answer(decision: Decision) -> str:
     return str(edited.args.get("answer") or "") if edited else decision.message or ""
 
 
-def record(thread: OwnedThread, request: Request, actions: Sequence[dict[str, Any]], given: Decisions) -> None:
+def record(thread: OwnedThread, request: Request, value: Any, given: Any) -> None:
     """Does nothing if the request has been decided elsewhere."""
     with thread.write() as tx:
         if not requests.is_pending(tx.db, request.id):
             return
-        if request.kind is RequestKind.APPROVAL:
+        if tool_questions.is_one(request):
+            tool_questions.resume(tx, request, thread.settings.masked(to_json(given, fallback=str).decode()))
+        elif request.kind is RequestKind.APPROVAL:
             _record_approval(thread, tx, request, given.decisions)
         elif request.kind is RequestKind.QUESTION:
             declined = "(The user declined to answer.) " if given.decisions[0].type == "reject" else ""
             requests.answer(tx, request, thread.settings.masked(declined + _answer(given.decisions[0])).strip())
         else:
-            rejected = {a["args"]["id"] for a, d in zip(actions, given.decisions, strict=True) if d.type == "reject"}
+            decided = zip(value["action_requests"], given.decisions, strict=True)
+            rejected = {a["args"]["id"] for a, d in decided if d.type == "reject"}
             named = [e.id for e in effects.of_run(tx.db, request.run) if e.id in rejected and (e.path or e.revertible)]
             orders.review(thread.ledger, tx, keep_all=not named, revert=named)
 

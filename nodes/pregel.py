@@ -1,6 +1,9 @@
 """All that Interlock reads from LangGraph's private keys. `tests/graph/test_graph.py` has a test of each."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Generator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import count
 from typing import Any
 
 CHECKPOINTER = "__pregel_checkpointer"
@@ -15,6 +18,26 @@ def resumed_ids(configurable: Mapping[str, Any]) -> Collection[str]:
 def resumes_so_far(configurable: Mapping[str, Any]) -> int:
     """How many resume values the running task has been given."""
     return len(configurable["__pregel_scratchpad"].resume)
+
+
+@contextmanager
+def resumed_with(answers: list[Any]) -> Generator[None]:
+    """In a task that starts inside this block, `interrupt()` returns these in turn, and no resume of the graph's."""
+    from langchain_core.runnables.config import ensure_config, var_child_runnable_config
+
+    def take(consume: bool = False) -> Any:
+        return (answers.pop(0) if consume else answers[0]) if answers else None
+
+    config = ensure_config()
+    configurable = config.get("configurable", {})
+    own = replace(
+        configurable["__pregel_scratchpad"], resume=[], interrupt_counter=count().__next__, get_null_resume=take
+    )
+    token = var_child_runnable_config.set({**config, "configurable": {**configurable, "__pregel_scratchpad": own}})
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)
 
 
 def loop_of(configurable: Mapping[str, Any]) -> Any:

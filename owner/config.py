@@ -17,6 +17,7 @@ from . import endpoints
 
 if TYPE_CHECKING:
     from ..model.endpoint import Endpoint
+    from ..model.structured import ResponseFormat
     from ..nodes.stage.buffers import ReadBuffer
     from ..tools.external import External
     from ..tools.gate import Policy
@@ -43,6 +44,7 @@ class HarnessConfig:
     more_tools: "Mapping[str, External] | None" = None
     """The middleware's: the only tools beside the built-in ones. It adds to them while it runs."""
     read_buffer: "ReadBuffer | None" = None
+    response_format: "ResponseFormat | None" = None
     given_at: str = field(default_factory=stamp)
     serving: bool = False
     """`--approve all` covers every run that this process drives, as in a chat."""

@@ -63,6 +63,7 @@ class Engine:
             config.policy,
             config.given_at,
             Buffers(config.read_buffer) if config.read_buffer else None,
+            config.response_format,
         )
 
     async def _prepare_run(self) -> None:

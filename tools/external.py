@@ -17,6 +17,14 @@ class NoReplyError(Exception):
     """The request may have been sent, and no reply came."""
 
 
+class ToolQuestion(Exception):
+    """The tool has called LangGraph's `interrupt()`. Its value and response schema are here as JSON."""
+
+    def __init__(self, value: str, schema: str) -> None:
+        super().__init__("it had asked a question")
+        self.value, self.schema = value, schema
+
+
 @dataclass
 class Operation:
     """One attempt to change something elsewhere. It is in the ledger before the tool is called."""

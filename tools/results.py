@@ -22,6 +22,18 @@ class TextWithImages(str):
         return self
 
 
+class FinalResult(str):
+    """A result that is also the agent's answer, so that the model is not asked again."""
+
+    handoff: str | None
+    """A serialised `Command` for the parent graph, which gets it when the run has completed."""
+
+    def __new__(cls, text: str, handoff: str | None = None) -> Self:
+        self = super().__new__(cls, text)
+        self.handoff = handoff
+        return self
+
+
 def as_text(value: object) -> str:
     """A tool's return value as text. Never raises, since a tool that has finished must not seem to have failed."""
     if value is None:

@@ -6,7 +6,7 @@ from functools import partial
 
 from ...domain.events import ReplyDropped, Retrying, TextDelta
 from ...domain.messages import KnowsContextSize, Listener, Prompt, Reply, Usage
-from ...domain.records import Run
+from ...domain.records import MAIN, Run
 from ...domain.states import Api
 from ...ledger import runs, threads
 from .. import masking
@@ -72,7 +72,10 @@ async def ask(ctx: Context, run: Run, agent: str, history: History) -> tuple[Pro
         toolbox = await ctx.toolbox(run, agent)
         system = await prompting.prepare(ctx, run, agent, history, toolbox.instructions)
         prompt = Prompt(system, history.messages, toolbox.specs(), cache_key=f"{ctx.thread.id}/{agent}")
-        return prompt, await (await ctx.provider.model()).reply(prompt, streaming)
+        model = await ctx.provider.model()
+        if ctx.response_format and agent == MAIN:
+            return prompt, await ctx.response_format.reply(model, prompt, streaming)
+        return prompt, await model.reply(prompt, streaming)
 
     try:
         return await ctx.thread.run_cancellable(

@@ -10,17 +10,18 @@ from typing import TypeVar
 
 from ...domain.causes import Cause, CauseCode
 from ...domain.errors import CallError, InterlockError
+from ...domain.messages import Reply, Usage
 from ...domain.records import Call, Revert, Run
 from ...domain.states import CallState, EffectState, Outcome
 from ...domain.tasks import first_of
 from ...effects.undo import reverting
-from ...ledger import calls, lifecycle, operations, runs
+from ...ledger import calls, lifecycle, messages, operations, runs, seen, tool_questions
 from ...ledger.operations import OperationRecord
 from ...ledger.reverts import Kind, Order
 from ...ledger.store import random_id
 from ...shell.stopping import KILL_TIMEOUT_S
-from ...tools.external import External, NoReplyError, NotAppliedError, Operation
-from ...tools.results import TextWithImages
+from ...tools.external import External, NoReplyError, NotAppliedError, Operation, ToolQuestion
+from ...tools.results import FinalResult, TextWithImages
 from ...workspace.images import stored
 from .. import locking
 from ..context import Context
@@ -80,9 +81,9 @@ async def launch(ctx: Context, run: Run, call: Call) -> None:
         note = ctx.settings.masked(f"{call.tool} {json.dumps(call.args, ensure_ascii=False)[:300]}")
         try:
             with ctx.thread.write() as tx:
-                operation = _operation(
-                    ctx, operations.get(tx.db, operations.add(tx, run.id, call.id, tool.actions, note))
-                )
+                asked = call.started_at and _recorded(ctx, call)  # it goes on after a question, under the same id
+                recorded = asked or operations.get(tx.db, operations.add(tx, run.id, call.id, tool.actions, note))
+                operation = _operation(ctx, recorded)
         except BaseException:
             lock.release()
             raise
@@ -111,6 +112,9 @@ async def wait_for_result(ctx: Context, call: Call) -> None:
         await ctx.thread.until(lambda: live.task.done() or stopping())
         if stopping():
             return
+    if not cause and not live.task.cancelled() and isinstance(asked := live.task.exception(), ToolQuestion):
+        await _wait_for_answer(ctx, call, asked)
+        return
     state, text = await conclude(ctx, call, cause, timed_out=not in_time)
     await ctx.recorder.record()
     text = "\n".join(part for part in (text, ctx.recorder.files_changed(call)) if part)
@@ -120,6 +124,24 @@ async def wait_for_result(ctx: Context, call: Call) -> None:
         call, state, text, cause=None if state is CallState.DONE else cause, images=stored(ctx.recorder.blobs, images)
     ):
         ctx.in_flight.release(call.id)
+        if isinstance(result, FinalResult):
+            _answer_with(ctx, call, result)
+
+
+async def _wait_for_answer(ctx: Context, call: Call, asked: ToolQuestion) -> None:
+    await ctx.recorder.record()
+    with ctx.thread.write() as tx:
+        waits = tool_questions.add(tx, call, ctx.thread.generation, ctx.settings.masked(asked.value), asked.schema)
+    if waits:
+        ctx.in_flight.release(call.id)
+
+
+def _answer_with(ctx: Context, call: Call, result: FinalResult) -> None:
+    with ctx.thread.write() as tx:
+        calls.skip_unstarted(tx, call.agent, f"{call.tool} gave the answer.")
+        answer = Reply(ctx.thread.masked(result), usage=Usage(cost_usd=0))
+        if messages.add_reply(tx, call.run, call.agent, ctx.thread.generation, answer) and result.handoff:
+            seen.add(tx, seen.HANDOFF + call.run, result.handoff)
 
 
 async def stop(ctx: Context, call: Call) -> bool:
@@ -180,11 +202,11 @@ async def conclude(ctx: Context, call: Call, cause: Cause | None, *, timed_out: 
 
 def _is_no_reply(error: BaseException | None) -> bool:
     """Follows the causes too, since a service's SDK wraps the errors of its HTTP library in its own."""
-    seen: list[BaseException] = []
-    while error is not None and error not in seen:
-        seen.append(error)
+    chain: list[BaseException] = []
+    while error is not None and error not in chain:
+        chain.append(error)
         error = error.__cause__ or error.__context__
-    kinds = [kind for one in seen for kind in type(one).__mro__]
+    kinds = [kind for one in chain for kind in type(one).__mro__]
     return NoReplyError in kinds or any(
         kind.__name__ in _NO_REPLY_TYPES.get(kind.__module__.partition(".")[0], ()) for kind in kinds
     )

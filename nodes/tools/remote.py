@@ -3,7 +3,9 @@
 from ...domain.errors import CallError
 from ...domain.states import CallState
 from ...domain.steps import Facts
+from ...ledger import tool_questions
 from ..context import Context
+from ..pregel import resumed_with
 from ..shell import commands
 from .operations import launch, wait_for_result
 
@@ -11,8 +13,9 @@ from .operations import launch, wait_for_result
 async def remote(ctx: Context, facts: Facts) -> None:
     call = facts.stage[0]
     try:
-        if call.state is CallState.PROPOSED:  # like a command, an operation that was dispatched is never sent again
-            await launch(ctx, facts.run, call)
+        if call.state is CallState.PROPOSED:  # a call that was dispatched starts again only after an answer
+            with resumed_with(tool_questions.answers(ctx.db, call)):
+                await launch(ctx, facts.run, call)
     except CallError as error:
         commands.fail_to_start(ctx, call, error)
     if ctx.thread.call(call).in_flight:
