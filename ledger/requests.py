@@ -214,9 +214,17 @@ def fingerprint(proposal: Sequence[Call]) -> str:
     return hashlib.sha256(json.dumps([(c.tool, given(c)) for c in proposal], sort_keys=True).encode()).hexdigest()
 
 
-def approve(tx: Tx, request: Request, only: Sequence[str] | None, reason: str | None = None) -> None:
+def approve(
+    tx: Tx, request: Request, only: Sequence[str] | None, reason: str | None = None, *, staged_again: bool = False
+) -> None:
+    """Leaving an edit out is leaving out its hunks, unless the others are previewed again anyway."""
     chosen = [call for call in request.calls if only is None or call.id in only]
     left_out = [call for call in request.calls if only is not None and call.id not in only]
+    if left_out and not staged_again and all(call.hunks for call in request.calls):
+        request = get(tx.db, request.id)  # a person's version of a file has other hunks than the model's
+        unwanted = [hunk.id for call in request.calls if call.id not in (only or ()) for hunk in call.hunks]
+        approve_hunks(tx, request, unwanted, reason)
+        return
     settle(tx, request.id, RequestState.APPROVED, detail=", ".join(call.title for call in chosen)[:400])
     calls.clear(tx, [call.id for call in chosen])
     grants.add(tx, [need for call in chosen for need in call.needs])

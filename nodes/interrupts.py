@@ -170,11 +170,11 @@ def _record_approval(thread: OwnedThread, tx: Tx, request: Request, decisions: S
         else call
         for call, one in decided
     ]
-    requests.approve(tx, replace(request, calls=tuple(granting)), chosen, reason)
     edited = {
         call.id: thread.settings.masked(json.dumps(one.edited_action.args))
         for call, one in decided
         if one.type == "edit" and one.edited_action and one.edited_action.args != call.args
     }
+    requests.approve(tx, replace(request, calls=tuple(granting)), chosen, reason, staged_again=bool(edited))
     if edited:
         calls.stage_again(tx, chosen, edited)

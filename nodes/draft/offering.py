@@ -29,7 +29,7 @@ from ...workspace.git_layout import branch_of
 from .. import endings
 from ..context import Context
 from ..shell import jobs
-from ..stage.staging import Stage
+from ..stage.grouping import Stage
 from . import drafting
 
 _TOLD_CHARS = 20_000

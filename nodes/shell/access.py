@@ -1,16 +1,19 @@
-"""Compares a confined command's needs with the grants of its thread and its repository."""
+"""What a command may do: the deny rules, and the grants of its thread and its repository."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from ...domain import needs
+from ...domain.causes import Cause, CauseCode
 from ...domain.errors import CallError, UsageError
 from ...domain.needs import Kind, Need
 from ...domain.records import Call, Run
 from ...domain.states import Confinement
 from ...ledger import grants
+from ...tools.builtin import JobInput, Shell
 from ...tools.repository_grants import RepositoryGrants
+from ...tools.rules import DenyRules
 from ..context import Context
 
 
@@ -53,3 +56,10 @@ def readable(ctx: Context, run: Run, call: Call, held: Sequence[Need]) -> list[P
             if needs.resolved(need := needs.parse(text), workspace, ctx.settings).is_met_by(files):
                 paths.append(needs.written_path(need, workspace, ctx.settings))
     return paths
+
+
+def denial(ctx: Context, run: Run, tool: Shell | JobInput) -> Cause | None:
+    """Input for a job counts too, since the job may be a shell."""
+    rules = DenyRules(ctx.settings.home, ctx.bounds(run).root)
+    why = rules.refusal(tool.command if isinstance(tool, Shell) else tool.text)
+    return Cause.of(CauseCode.DENIED_BY_RULE, why) if why else None

@@ -8,15 +8,14 @@ from ...tools.builtin import Shell
 from ...tools.schema import validated
 from .. import masking
 from ..context import Context
-from ..stage import staging
-from . import commands
+from . import access, commands
 
 
 async def shell(ctx: Context, facts: Facts) -> None:
     call = facts.stage[0]
     command = validated(Shell, call.tool, call.args)
     # The rule may be newer than the approval.
-    if call.state is CallState.PROPOSED and (cause := staging.denial(ctx, facts.run, command)):
+    if call.state is CallState.PROPOSED and (cause := access.denial(ctx, facts.run, command)):
         with ctx.thread.write() as tx:
             requests.reject_calls(tx, [call], f"It was not carried out. {cause.for_model()}", cause)
         return

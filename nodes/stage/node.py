@@ -1,23 +1,116 @@
 """Takes the next calls of a reply, checks and previews them, and saves the proposal. Nothing runs here."""
 
 from contextlib import suppress
+from functools import partial
 
+from ...domain.causes import Cause, CauseCode
 from ...domain.errors import AbortedError
-from ...domain.records import APPLY_DRAFT
-from ...domain.states import Action
+from ...domain.records import APPLY_DRAFT, MAIN, Run
+from ...domain.states import Action, Confinement, RequestKind
 from ...domain.steps import Facts
-from ...ledger import drafts
+from ...ledger import calls, changes, drafts, fences, inbox, requests, runs
+from ...tools.builtin import ReadFile
+from ...tools.gate import Allow, Ask, Deny, Policy
+from ...tools.results import bounded
+from .. import endings
 from ..context import Context
 from ..draft import offering
-from . import staging
+from . import buffers, gating
+from .grouping import Stage, propose
+
+_INSISTING = 3
 
 
 async def stage(ctx: Context, facts: Facts) -> None:
     with suppress(AbortedError):
         first = facts.unanswered[0]
-        proposed = await (offering.stage if first.tool == APPLY_DRAFT else staging.propose)(ctx, facts)
+        proposed = await (offering.stage if first.tool == APPLY_DRAFT else propose)(ctx, facts)
         # A command that runs for real must find the draft's changes in the workspace.
         for_real = proposed.action is Action.SHELL and proposed.confinement is None
         needs_the_draft = for_real and facts.thread.draft and not drafts.applied_since(ctx.db, first)
         if not (needs_the_draft and await offering.offer_if_changed(ctx, facts)):
-            await staging.save(ctx, facts, proposed)
+            await _save(ctx, facts, proposed)
+
+
+async def _save(ctx: Context, facts: Facts, stage: Stage) -> None:
+    """Records the stage, with a request if it asks. Fails the run if the model insists on a rejected proposal."""
+    if ctx.policy and stage.calls and not stage.denied:
+        await _apply_policy(ctx, ctx.policy, stage)
+    if ctx.buffers and stage.calls and not stage.denied:
+        await _check_buffers(ctx, ctx.buffers, facts, stage)
+    if stage.asks and stage.action is Action.SHELL and not (stage.confinement or stage.denied):
+        looking = ctx.recorder.unsaved_warning(facts.run.workspace)
+        if warning := await ctx.thread.run_cancellable(partial(ctx.thread.stopped, facts.agent), looking):
+            stage.note(stage.calls[0].id, warning)
+    if _record(ctx, facts.run, stage) >= _INSISTING:
+        await endings.fail(ctx, facts.run.id, facts.agent, CauseCode.REPEATED_REJECTION)
+
+
+async def _check_buffers(ctx: Context, editor: buffers.Buffers, facts: Facts, stage: Stage) -> None:
+    """A change to a file with unsaved changes asks in any mode. The model is told of those in what it works on."""
+    written = [one.path for proposal, _ in stage.proposals.values() for one in proposal.changes if one.before]
+    read = [call.args["path"] for call in stage.calls if call.tool == ReadFile.name and not stage.asks]
+    looking = editor.unsaved(ctx.bounds(facts.run), [*written, *read])
+    unsaved = await ctx.thread.run_cancellable(partial(ctx.thread.stopped, facts.agent), looking)
+    for path, diff in unsaved.items():
+        if written and stage.confinement is None and not all(call.cleared for call in stage.calls):
+            stage.asks = True
+            stage.note(stage.calls[0].id, buffers.warning(path))
+        if told := editor.notice(facts.run.id, facts.agent, path, diff):
+            with ctx.thread.write() as tx:
+                inbox.notify(tx, ctx.settings.masked(told), run=facts.run.id, agent=facts.agent)
+
+
+async def _apply_policy(ctx: Context, policy: Policy, stage: Stage) -> None:
+    first = stage.calls[0]
+    asking = gating.consult(ctx, policy, stage.calls, stage.proposals, asks=stage.asks)
+    match await ctx.thread.run_cancellable(lambda: ctx.thread.stopped(first.agent), asking):
+        case Allow():
+            stage.asks = bool(stage.needs)
+        case Ask(reason=reason) if not all(call.cleared for call in stage.calls):
+            stage.asks = True
+            if reason:
+                stage.note(first.id, reason)
+        case Deny(reason=reason):
+            stage.denied = Cause.of(CauseCode.DENIED_BY_POLICY, ctx.settings.masked(bounded(str(reason), 20_000)))
+        case _:
+            pass
+
+
+def _record(ctx: Context, run: Run, stage: Stage) -> int:
+    """Returns how often in a row this proposal has now been rejected."""
+    agent = stage.calls[0].agent if stage.calls else MAIN
+    with ctx.thread.write() as tx:
+        # A request that is opened after a cancel would never be withdrawn. A call that is only staged meets the fence.
+        if (stage.asks or stage.closed or stage.denied) and not fences.is_live(
+            tx.db, run.id, agent, ctx.thread.generation
+        ):
+            return 0
+        for call, (state, why) in stage.closed.items():
+            calls.close(tx, call, state, ctx.settings.masked(why))
+        if not stage.calls:
+            return 0
+        if stage.denied:
+            requests.reject_calls(tx, stage.calls, f"It was not carried out. {stage.denied.for_model()}", stage.denied)
+            return 0
+        for call, (proposal, diff) in stage.proposals.items():
+            changes.propose(tx, call, proposal, ctx.settings.masked(diff, "[hidden]"))
+        ids, request = [call.id for call in stage.calls], None
+        for call, note in stage.notes.items():
+            calls.set_note(tx, call, ctx.settings.masked(note))
+        if stage.asks:
+            fingerprint = requests.fingerprint(stage.calls)
+            if not stage.after_answer and runs.just_rejected(tx.db, run.id, fingerprint):
+                cause = Cause.of(CauseCode.REJECTED_BY_USER)
+                warning = "The user has just rejected this very proposal, so it was not shown again. Do something else"
+                requests.reject_calls(
+                    tx, stage.calls, f"{warning}, or ask them: sending it once more ends the run.", cause
+                )
+                return runs.count_rejection(tx, run.id, fingerprint)
+            request = requests.add(
+                tx, run.id, RequestKind.APPROVAL, agent=agent, about=ids, checks=stage.checks, hidden=stage.hidden
+            )
+        if stage.confinement is Confinement.DRAFT:
+            drafts.open_one(tx)
+        calls.stage(tx, ids, stage.action, request=request, confinement=stage.confinement, needs=stage.needs)
+    return 0

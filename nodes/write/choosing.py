@@ -46,17 +46,18 @@ async def narrow(ctx: Context, run: Run, request: Request, stage: Sequence[Call]
             found[call.id] = new, "".join(edits.item_diff(its, blobs) for its in edits.net_changes(new).values())
         return found
 
+    redrawn, fault = dict[str, tuple[Proposal, str]](), None
     try:
         redrawn = await start_thread(redraw)
-    except CallError as error:  # only this host knows that two names are one file
-        with ctx.thread.write() as tx:
-            for call in stage:
-                calls.close(tx, call.id, CallState.STALE, f"Nothing was written: the user left out a hunk. {error}")
-        return []
+    except CallError as error:  # whole calls are not checked at the decision, and only this host knows of hard links
+        fault = f"Nothing was written: the user left out a change that this one builds on. {error}"
     with ctx.thread.write() as tx:
         for call, (proposal, diff) in redrawn.items():
             changes.propose(tx, call, proposal, masked(diff))
         for call in (call for call in shown if call.id not in redrawn):
+            if fault and not left_out.issuperset(hunk.id for hunk in call.hunks):
+                calls.close(tx, call.id, CallState.STALE, fault)
+                continue
             told = f"The user rejected this, and approved other parts of the proposal.{_why(request.reason)}"
             told = f"{told}\nLeft out, and not written:\n{_listed(bounds, call, left_out)}"
             calls.close(
