@@ -67,6 +67,8 @@ class UserMessage:
     """Interlock wrote it, not the user."""
     subject: str | None = None
     """What a notice is about, if a later one about the same thing replaces it."""
+    attached_at: int | None = None
+    """Where in `text` the typed words end and the attachments begin."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -137,7 +137,7 @@ def deliver_one(tx: Tx, run: str, row: Row, *, starts_run: bool = False) -> None
         messages.add(tx, row["run"], row["agent"], "notice", row["text"], answers=_open_call(tx.db, row["about"]))
         tx.db.run("DELETE FROM inbox WHERE thread = ? AND seq = ?", tx.thread, row["seq"])
         return
-    messages.add(tx, run, row["agent"], "user", row["text"] + row["attached"])
+    messages.add(tx, run, row["agent"], "user", row["text"], attached=row["attached"])
     runs.forget_rejection(tx, run)  # the user may have changed their mind
     _mark(tx, row, MessageState.DELIVERED, starts_run=starts_run)
 

@@ -80,7 +80,7 @@ def begin_run(
     run = runs.insert(tx, shown, budget_s=budget_s)
     if task is not None:
         inbox.deliver(tx, run, MAIN)  # earlier messages come before the task
-        messages.add(tx, run, MAIN, "user", _AGAIN + task if again else task + attached, images=images)
+        messages.add(tx, run, MAIN, "user", _AGAIN + task if again else task, images=images, attached=attached)
         return run
     inbox.deliver(tx, run, MAIN, before=message["seq"] if message and message["mode"] else 0)
     if message and message["mode"]:

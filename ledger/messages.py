@@ -37,6 +37,7 @@ def add(
     images: Sequence[Image] = (),
     answers: str | None = None,
     subject: str | None = None,
+    attached: str = "",
 ) -> None:
     """Appends a message. A summary replaces every message up to the number that it `covers`."""
     tx.db.insert(
@@ -46,7 +47,8 @@ def add(
         seq=tx.next_seq(),
         run=run,
         role=role,
-        text=text,
+        text=text + attached,
+        attached_at=len(text) if attached else None,
         covers=covers,
         images=calls.stored_images(images),
         answers=answers,
@@ -97,7 +99,7 @@ def after(db: Database, thread: str, agent: str, seq: int) -> list[tuple[int, Me
         )
     found: list[tuple[int, Message]] = []
     sql = (
-        "SELECT seq, role, text, provider, images, answers, subject FROM messages"
+        "SELECT seq, role, text, provider, images, answers, subject, attached_at FROM messages"
         " WHERE thread = ? AND agent = ? AND seq > ? AND hidden = 0 AND role <> 'summary' ORDER BY seq"
     )
     for row in db.all(sql, thread, agent, seq):
@@ -105,21 +107,21 @@ def after(db: Database, thread: str, agent: str, seq: int) -> list[tuple[int, Me
             provider = json.loads(row["provider"] or "{}")
             found.append((row["seq"], AssistantMessage(row["text"], tuple(answers[row["seq"]]), **provider)))
         else:
-            said = UserMessage(row["text"], _images(row), row["answers"], row["role"] == "notice", row["subject"])
+            said = UserMessage(
+                row["text"], _images(row), row["answers"], row["role"] == "notice", row["subject"], row["attached_at"]
+            )
             found.append((row["seq"], said))
     return found
 
 
-def user_statements(db: Database, thread: str, agent: str, until: int) -> list[str]:
+def user_statements(db: Database, thread: str, agent: str, until: int) -> list[UserMessage]:
     """All that the user told an agent up to a message's number: tasks, corrections, reasons and answers, in order."""
     hidden = "SELECT run FROM messages WHERE thread = ? AND hidden = 1 AND role <> 'summary' AND run IS NOT NULL"
     mine = f"thread = ? AND agent = ? AND run NOT IN ({hidden})"
     scope = (thread, agent, thread, until)
     said = {
-        row["seq"]: row["text"]
-        for row in db.all(
-            f"SELECT seq, text FROM messages WHERE {mine} AND seq <= ? AND role = 'user' AND hidden = 0", *scope
-        )
+        row["seq"]: UserMessage(row["text"], attached_at=row["attached_at"])
+        for row in db.all(f"SELECT * FROM messages WHERE {mine} AND seq <= ? AND role = 'user' AND hidden = 0", *scope)
     }
     for row in db.all(
         f"SELECT id, seq FROM calls WHERE {mine} AND message <= ? AND reason IS NOT NULL AND state <> 'skipped'"
@@ -129,16 +131,16 @@ def user_statements(db: Database, thread: str, agent: str, until: int) -> list[s
         CauseCode.INTERRUPTED_BY_USER,
     ):
         call = calls.get(db, row["id"])
-        said[row["seq"]] = f"On `{call.title}`, which was {call.state}: {call.cause and call.cause.reason}"
+        said[row["seq"]] = UserMessage(f"On `{call.title}`, which was {call.state}: {call.cause and call.cause.reason}")
     for row in db.all(f"SELECT seq, text, answer FROM requests WHERE {mine} AND answer IS NOT NULL", *scope[:3]):
-        said[row["seq"]] = f"Asked `{row['text'][:200]}`: {row['answer']}"
+        said[row["seq"]] = UserMessage(f"Asked `{row['text'][:200]}`: {row['answer']}")
     sql = (
         "SELECT MAX(messages.seq) AS seq, reason FROM runs JOIN messages ON messages.run = runs.id"
         " WHERE messages.thread = ? AND agent = ? AND hidden = 0 AND role = 'assistant' AND messages.seq <= ?"
         " AND cause = ? AND reason IS NOT NULL GROUP BY runs.id, reason"
     )
     for row in db.all(sql, thread, agent, until, CauseCode.CANCELLED_BY_USER):
-        said[row["seq"]] = f"On stopping that run: {row['reason']}"
+        said[row["seq"]] = UserMessage(f"On stopping that run: {row['reason']}")
     return [said[seq] for seq in sorted(said)]
 
 

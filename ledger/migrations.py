@@ -177,6 +177,11 @@ ALTER TABLE threads ADD COLUMN grants TEXT;
 ALTER TABLE calls ADD COLUMN needs TEXT
 """
 
+_ATTACHMENTS = """
+ALTER TABLE inbox ADD COLUMN attached TEXT NOT NULL DEFAULT '';
+ALTER TABLE messages ADD COLUMN attached_at INTEGER
+"""
+
 MIGRATIONS: dict[str, str] = {
     "001_first_schema": _FIRST,
     "002_images_and_costs": _IMAGES_AND_COSTS,
@@ -190,7 +195,7 @@ MIGRATIONS: dict[str, str] = {
     "010_one_sandbox": _ONE_SANDBOX,
     "011_grants": _GRANTS,
     "012_checkouts": "ALTER TABLE runs ADD COLUMN checkouts TEXT",
-    "013_attachments": "ALTER TABLE inbox ADD COLUMN attached TEXT NOT NULL DEFAULT ''",
+    "013_attachments": _ATTACHMENTS,
 }
 
 THREAD_TABLES = (

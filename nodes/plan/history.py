@@ -15,7 +15,7 @@ _IMAGE_TOKENS = 1600
 _LONGEST_CYCLE = 4
 _QUESTION = "ask_user"
 _ATTACHED = re.compile(r", (which is data|as attached in the editor):$", re.MULTILINE)
-"""Ends the heading of what a front end adds after the typed words."""
+"""Ends an attachment's heading, in text with no `attached_at`: an answer, or a message that a release stored."""
 
 
 def tokens_of_text(text: str) -> int:
@@ -110,10 +110,12 @@ class History:
             return replace(message, calls=tuple(calls))
         if message.is_notice and not message.answers:
             return replace(message, text=self._masked(message.text))
-        return replace(message, text=self.with_attachments_masked(message.text))
+        return replace(message, text=self.with_attachments_masked(message))
 
-    def with_attachments_masked(self, said: str) -> str:
-        typed = attached.start() if (attached := _ATTACHED.search(said)) else len(said)
+    def with_attachments_masked(self, message: UserMessage) -> str:
+        said, typed = message.text, message.attached_at
+        if typed is None:
+            typed = heading.start() if (heading := _ATTACHED.search(said)) else len(said)
         return said[:typed] + self._masked(said[typed:])
 
     def _with_images(self, message: Message) -> Message:

@@ -184,6 +184,15 @@ async def test_typed_words_stay_and_an_attached_file_is_masked(shop):
     assert heard(shop).count(SECRET) == 1
 
 
+async def test_attached_text_is_masked_whatever_its_heading(shop):
+    shop.write(".env", f"TOKEN={SECRET}\n")
+    shop.model.will(say("Done."))
+    async with shop.harness() as harness:
+        await harness.run(f"use {SECRET}", attached=f"My notes: {SECRET}")
+    assert f"use {SECRET}" in heard(shop)
+    assert heard(shop).count(SECRET) == 1
+
+
 async def test_the_file_tools_honour_hide_and_judge_settings_by_content(shop):
     shop.env["INTERLOCK_HIDE"] = "private"
     shop.write("private/notes", "needle\n")
