@@ -87,10 +87,11 @@ def record(tx: Tx, run: str, steps: Sequence[FileStep], at: float | None = None)
     if not steps:
         return
     found = runs.get(tx.db, run)
+    are_first = tx.db.one("SELECT 1 FROM changes WHERE run = ? LIMIT 1", run) is None
     changes.insert(tx, run, found.workspace, steps, at or time.time())
     state = EffectState.KEPT if found.state.over else EffectState.UNDECIDED
     paths = {step.change.path for step in steps}
-    history = by_path(changes.of_paths(tx.db, run, list(paths | folders_above(paths))))
+    history = by_path(steps if are_first else changes.of_paths(tx.db, run, list(paths | folders_above(paths))))
     summed = listed({path: net(its) for path, its in history.items()})
     if any(map(_only_holds, summed.values())):
         known = (row["path"] for row in tx.db.all("SELECT path FROM effects WHERE run = ?", run))

@@ -184,6 +184,8 @@ class DraftUser(User):
         super().__init__(*args)
         self._first_seen_on: dict[str, str] = {}
         """The branch on which each draft began, and on which each request was made."""
+        self._held_back: tuple[str, Json, list[Json]] | None = None
+        """An approval that was given on another branch. It may land only on its own, as after a crash it still can."""
 
     def _act(self, status: Json | None, *, work_left: bool) -> bool:
         branch = self._scene.branch()
@@ -196,6 +198,9 @@ class DraftUser(User):
         if status and self._dice.random() < 0.15:
             other = self._dice.choice([name for name in ("main", "one", "two") if name != branch])
             self._scene.repository.sh(f"git switch -qC {other}")
+            if self._held_back and self._held_back[0] == other and self._checker.shown is not None:
+                self._checker.approve(*self._held_back[1:], left_out=[])
+                self._held_back = None
             self._stage.tally.work["branch switches"] += 1
             self._stage.tell(f"by hand: git switch {other}")
         return super()._act(status, work_left=work_left)
@@ -217,6 +222,7 @@ class DraftUser(User):
         only = [word for hunk in hunks for word in ("--only", hunk["id"])] * (len(hunks) < len(call["hunks"]))
         work["approvals in part" if only else "approvals"] += 1
         switched = self._first_seen_on.get(request["id"]) not in (None, self._scene.branch())
+        self._held_back = (self._first_seen_on[request["id"]], call, hunks) if switched else None
         self._checker.approve(
             call, [] if switched else hunks, left_out=[hunk for hunk in call["hunks"] if hunk not in hunks]
         )

@@ -29,6 +29,17 @@ async def test_a_draft_is_approved_in_part_with_its_checks_beside_the_buttons(sh
     assert shop.confs() == [NEW, OLD, OLD]
 
 
+async def test_a_folded_folder_counts_in_the_totals_and_can_be_opened(shop, serve, visit):
+    shop.model.will(calls(shell("mkdir node_modules; echo inside > node_modules/a.js")), say("Installed."))
+    server = serve("--approve", "draft")
+    await server.request()
+    page = await visit(server, "t")
+    await expect(page.locator(".totals")).to_contain_text("1 file (1 folded)")
+    await button(page, "Open the folded files").click()
+    await page.locator(".approval summary", has_text="node_modules/a.js").click()
+    await expect(page.locator(".approval")).to_contain_text("inside")
+
+
 async def test_a_need_is_granted_for_the_repository_and_shown_as_open(shop, serve, visit):
     shop.model.will(calls(edit("a.conf"), shell("true", needs=["net:a.invalid"]), shell("ls", escalate="why")))
     server = serve("--approve", "draft")
