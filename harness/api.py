@@ -36,12 +36,12 @@ from ..ledger import (
 )
 from ..ledger.database import Database
 from ..ledger.store import Ledger, Tx
-from ..owner import drafts, driving, granting, inputs, modes, stopping, upkeep
+from ..owner import drafts, driving, granting, inputs, modes, reviews, stopping, upkeep
 from ..owner.configuring import make_config
 from ..owner.controls import Controls, Record
 from ..owner.inputs import LAST
 from ..owner.loading import preload
-from . import approving, reviews
+from . import approving
 from .worker import SLOTS, Worker
 
 if TYPE_CHECKING:

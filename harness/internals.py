@@ -9,8 +9,7 @@ from ..domain.records import Status
 from ..domain.settings import Settings
 from ..domain.states import ApproveMode
 from ..ledger import threads
-from ..owner import modes
-from . import reviews
+from ..owner import modes, reviews
 from .api import Harness
 
 

@@ -10,7 +10,7 @@ from ...domain.events import AnyEvent
 from ...domain.plain import plain
 from ...domain.records import Call, Request, RunSummary, Status
 from ...harness import internals
-from ...harness.reviews import Takebacks
+from ...owner.reviews import Takebacks
 from ..present.diffs import parse_diff
 from ..present.modes import plan_modes
 from .replies import Json

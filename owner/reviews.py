@@ -13,7 +13,7 @@ from ..effects.undo import orders, rewinding
 from ..ledger import changes, effects, events, facts, lifecycle, reverts, runs, threads
 from ..ledger.reverts import Batch, Target
 from ..ledger.store import Ledger, Tx
-from ..owner.controls import Controls
+from .controls import Controls
 
 Decision = Callable[[Ledger, Tx], int | None]
 """Records a decision about effects, and returns the batch of orders that it made, if any."""
