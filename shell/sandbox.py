@@ -185,6 +185,8 @@ class Sandbox:
     def close(self) -> None:
         self._closed = True
         with self._busy:
+            self._lasting = set()
+            self.release()  # a mount leaves a folder that even its owner cannot list, which this takes away
             self._held.close()
 
     def _arrange(self, spaces: Namespaces, view: View, tools: Toolchains) -> list[str]:

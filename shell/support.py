@@ -92,7 +92,6 @@ def _try(state: Path, workspace: Path, environment: Mapping[str, str], *, draft:
             options = sandbox.prepare(View(workspace, [layer]), Toolchains()).options
             argv = [*options, "--", "/bin/sh", "-c", "echo confined"]
             done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, env={}, timeout=20)
-            sandbox.release()
     except (CallError, OSError, subprocess.TimeoutExpired) as error:
         return str(error.__cause__ or error)
     finally:

@@ -87,3 +87,9 @@ def test_the_sandbox_passes_its_tests_for_a_user_who_is_not_root(shop):
     done = subprocess.run(argv, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr
     assert int(done.stdout.rpartition(" passed")[0].split()[-1]) > 80
+
+
+async def test_a_sandbox_leaves_no_folder_that_a_plain_delete_would_fail_on(shop):
+    shop.write("../user/.npm/package", "warm\n")
+    await told(shop, "touch ~/.npm/new made")
+    assert [path for path in shop.home.rglob("*") if path.is_dir() and not path.stat().st_mode & 0o700] == []
