@@ -77,8 +77,8 @@ class LangChainTool(External):
         said: list[str] = []
         handoff, ends = None, self._tool.return_direct
         for output in outputs:
-            command: Any = cast("Any", output) if isinstance(output, Command) else Command(update=output)
-            update: dict[str, Any] = command.update if isinstance(command.update, dict) else {}  # pyright: ignore
+            command = cast("Command[Any]", output if isinstance(output, Command) else Command(update=output))
+            update = cast("dict[str, Any]", command.update if isinstance(command.update, dict) else {})  # pyright: ignore[reportUnknownMemberType]
             messages = convert_to_messages(update.get("messages", ()))
             said += [as_text(one.content) for one in (messages[-1:] if command.graph else messages)]
             if command.graph and "|" in ensure_config().get("configurable", {}).get("checkpoint_ns", ""):

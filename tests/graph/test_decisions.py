@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from contextlib import nullcontext
 from uuid import uuid4
 
 import pytest
@@ -87,8 +88,8 @@ def test_a_replay_of_any_checkpoint_runs_nothing_twice_and_approves_nothing(shop
     _, *earlier = graph.get_state_history(T)
     # To replay an agent's model node is to ask the model again, and its calls are then new ones.
     for state in [state for state in earlier if kind == "create_graph" or state.next == ("tools",)]:
-        shop.model.will(*[say("Done.")] * (kind != "create_graph"))
-        graph.invoke(decide("approve"), state.config)
+        with nullcontext() if kind == "create_graph" else pytest.raises(UsageError, match="no longer pending"):
+            graph.invoke(decide("approve"), state.config)
         assert shop.read("../runs") == "ran\n" and shop.read("a.conf") == OLD
 
 
