@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, NotRequired, Protocol
 
 from langchain_core.messages import AnyMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.graph import START, StateGraph, add_messages
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, Send
@@ -99,24 +99,21 @@ class _Node(Runnable[State, Any]):
         )
 
 
-class _Entry(Runnable[State, Any]):
+def _enter(state: State, config: RunnableConfig) -> list[str | Send]:
     """Chooses the first node. `update_state` runs this too, with no invocation."""
+    invocation = _invocation_in(config)
+    return _first(state, invocation.take_step(None, state) if invocation else Command(goto=Step.PLAN))
 
-    name = "enter"
 
-    def invoke(self, input: State, config: RunnableConfig | None = None, **_: Any) -> list[str | Send]:
-        invocation = _invocation_in(config)
-        return self._first(input, invocation.take_step(None, input) if invocation else Command(goto=Step.PLAN))
+async def _aenter(state: State, config: RunnableConfig) -> list[str | Send]:
+    invocation = _invocation_in(config)
+    return _first(state, await invocation.atake_step(None, state) if invocation else Command(goto=Step.PLAN))
 
-    async def ainvoke(self, input: State, config: RunnableConfig | None = None, **_: Any) -> list[str | Send]:
-        invocation = _invocation_in(config)
-        return self._first(input, await invocation.atake_step(None, input) if invocation else Command(goto=Step.PLAN))
 
-    @staticmethod
-    def _first(state: State, command: Command[Any]) -> list[str | Send]:
-        if command.goto == Step.PLAN:
-            return ["a task"]
-        return [] if command.goto == Step.END else [Send(str(command.goto), {**state, **(command.update or {})})]
+def _first(state: State, command: Command[Any]) -> list[str | Send]:
+    if command.goto == Step.PLAN:
+        return ["a task"]
+    return [] if command.goto == Step.END else [Send(str(command.goto), {**state, **(command.update or {})})]
 
 
 def _invocation_in(config: RunnableConfig | None) -> Invocation | None:
@@ -127,4 +124,6 @@ def builder() -> StateGraph[State, None, Messages, Output]:
     graph: Any = StateGraph(State, input_schema=Messages, output_schema=Output)
     for step, edges in EDGES.items():
         graph.add_node(step.value, _Node(step, step.value), destinations={to.value: when for to, when in edges.items()})
-    return graph.add_conditional_edges(START, _Entry(), {"a task": Step.PLAN.value})
+    return graph.add_conditional_edges(
+        START, RunnableLambda(_enter, _aenter, name="enter"), {"a task": Step.PLAN.value}
+    )

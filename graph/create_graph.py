@@ -1,47 +1,48 @@
-"""`create_graph`: the nodes that the command line runs, as a compiled graph on the caller's checkpointer."""
+"""`create_graph`: the graph that the command line runs, on the caller's checkpointer."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing, suppress
-from dataclasses import replace
+from difflib import get_close_matches
+from inspect import signature
 from pathlib import Path
 from typing import Any, cast
 
-from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import ensure_config, merge_configs
+from langchain_core.runnables.config import ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
-from ..model.structured import ResponseFormat
+from ..domain.errors import UsageError
 from ..nodes.pregel import CHECKPOINTER
-from ..owner.config import HarnessConfig
 from ..owner.configuring import make_config
 from ..tools.gate import Policy
 from . import background, conversation
-from .build import INVOCATION, NO_LIMIT, Messages, Output, State, builder
-from .invocation import Invocation
+from .build import INVOCATION, NO_LIMIT, Messages, State, builder
+from .invocation import GraphOptions, Invocation
 from .session import cause_of, thread_name
+from .thread_controls import ThreadControls
 
-_NO_MESSAGES: dict[str, Any] = {"messages": []}
-"""Enters a thread that has no checkpoint here, such as one that the command line started. The ledger says where."""
+_CHECKPOINT = ("checkpoint_ns", "checkpoint_id", "checkpoint_map")
+_FLAGS = [name for name in signature(make_config).parameters if name != "workspace"]
 
 
-class InterlockGraph(CompiledStateGraph[State, None, Messages, Output]):
+class InterlockGraph(CompiledStateGraph[State, None, Messages, Messages], ThreadControls):
     """Owns the thread for exactly one invocation. `invoke` and `ainvoke` go through the two methods here."""
 
-    def __init__(self, *, harness_config: HarnessConfig, **compiled: Any) -> None:
+    def __init__(self, *, options: GraphOptions, **compiled: Any) -> None:
+        compiled.pop("harness_config", None)  # `copy` passes every attribute
         super().__init__(**compiled)
-        self.harness_config = harness_config
+        self.options, self.harness_config = options, options.config
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:  # pyright: ignore[reportIncompatibleMethodOverride]
         invocation, given, config = self._prepare(input, config)
         cause = None
         try:
-            background.wait(background.submit(invocation.open(creates=isinstance(given, dict))))
-            if not (isinstance(given, dict) or self.get_state(config).created_at):
-                given = _NO_MESSAGES
+            background.wait(background.submit(invocation.open()))
+            if not (isinstance(given, dict) or invocation.nested or self.get_state(config).tasks):
+                given = _from_the_start(given)
             with closing(super().stream(given, config, **_durable(options))) as chunks:  # pyright: ignore
                 try:
                     for chunk in chunks:  # noqa: UP028  # pyright: ignore
@@ -61,9 +62,9 @@ class InterlockGraph(CompiledStateGraph[State, None, Messages, Output]):
         invocation, given, config = self._prepare(input, config)
         invocation.loop, cause = asyncio.get_running_loop(), None
         try:
-            await background.call(invocation.open(creates=isinstance(given, dict)))
-            if not (isinstance(given, dict) or (await self.aget_state(config)).created_at):
-                given = _NO_MESSAGES
+            await background.call(invocation.open())
+            if not (isinstance(given, dict) or invocation.nested or (await self.aget_state(config)).tasks):
+                given = _from_the_start(given)
             async with aclosing(super().astream(given, config, **_durable(options))) as chunks:  # pyright: ignore
                 async for chunk in chunks:  # pyright: ignore
                     yield chunk
@@ -77,17 +78,29 @@ class InterlockGraph(CompiledStateGraph[State, None, Messages, Output]):
 
     def _prepare(self, given: Any, config: RunnableConfig | None) -> tuple[Invocation, Any, RunnableConfig]:
         """Refuses bad input before LangGraph has stored any of it."""
-        config = config or {}
-        merged = merge_configs(ensure_config(), self.config, config)
-        name = thread_name(merged, has_checkpointer=isinstance(self.checkpointer, BaseCheckpointSaver))  # pyright: ignore[reportUnknownMemberType]
-        nested = bool(merged.get("configurable", {}).get("checkpoint_ns"))
-        new: Sequence[BaseMessage] = ()
+        config, parent = config or {}, ensure_config().get("configurable", {})
+        own, bound = config.get("configurable", {}), (self.config or {}).get("configurable", {})
+        has_checkpointer = isinstance(self.checkpointer, BaseCheckpointSaver)  # pyright: ignore[reportUnknownMemberType]
+        # A `thread_id` alone would make LangGraph leave the parent's checkpoints, and it has none of its own.
+        inherits = "thread_id" not in own or not (has_checkpointer or CHECKPOINTER in own)
+        whole = {**(parent if inherits else {}), **bound, **own}
+        named = {**whole, **bound} if whole.get("checkpoint_ns") else whole
+        name = thread_name({"configurable": named}, has_checkpointer=has_checkpointer)
+        if inherits and "thread_id" in parent:
+            whole["thread_id"] = parent["thread_id"]
         if not (given is None or isinstance(given, Command)):
-            given = {"messages": (new := conversation.checked_input(given))}
-        # As a subgraph it is given its input again on each resume, so only its nodes can tell what is new.
-        invocation = Invocation(self.harness_config, name, () if nested else new, nested=nested)
-        inherited = config.get("configurable") or merged.get("configurable", {})
-        return invocation, given, {**config, "configurable": {**inherited, INVOCATION: invocation}}  # pyright: ignore[reportUnknownVariableType]
+            given = {"messages": conversation.checked_input(given)}
+        invocation = Invocation(self.options, {**config, "configurable": named}, name, given)
+        return invocation, given, {**config, "configurable": {**whole, INVOCATION: invocation}}  # pyright: ignore[reportUnknownVariableType]
+
+
+def _from_the_start(given: Command[Any] | None) -> dict[str, Any]:
+    """The input for a checkpoint with no node to go on at. The ledger then says where the thread is.
+
+    There is none after `update_state`, on a new checkpointer, or if an older release waited at a node that is gone.
+    """
+    update: Any = given and given.update
+    return {"messages": cast("dict[str, Any]", update).get("messages", []) if isinstance(update, dict) else []}
 
 
 def _durable(options: dict[str, Any]) -> dict[str, Any]:
@@ -97,28 +110,44 @@ def _durable(options: dict[str, Any]) -> dict[str, Any]:
 
 def _to_review(config: RunnableConfig) -> RunnableConfig:
     """For the invocation that takes a stopped run's checkpoint through `cancel`, so that it waits at `review`."""
-    kept = {key: value for key, value in config.get("configurable", {}).items() if key in ("thread_id", CHECKPOINTER)}
+    own = config.get("configurable", {}).items()
+    kept = {k: v for k, v in own if k == CHECKPOINTER or not (k.startswith("__") or k in _CHECKPOINT)}
     return {"configurable": kept}
 
 
 def create_graph(
-    workspace: str | Path,
+    workspace: str | Path | Callable[[RunnableConfig], str | Path],
     *,
     model: object = None,
     checkpointer: BaseCheckpointSaver[Any] | None = None,
     tools: Sequence[object] = (),
     policy: Policy | None = None,
     response_format: Any = None,
+    system_prompt: str | None = None,
     **flags: Any,
 ) -> InterlockGraph:
     """A graph from `{"messages": [...]}` to the same, whose `thread_id` is a thread that the command line sees.
 
+    `workspace` is a folder, or a function from the invocation's config to one. `system_prompt` is added to Interlock's.
     `model` is a name, a LangChain chat model or a `Model`. `tools` are LangChain's or Interlock's. `flags` are those of
     `Harness`. Leave `checkpointer` out only for a subgraph, or under a server that brings its own.
     """
-    config = make_config(workspace, model=model, tools=tools, policy=policy, **flags)
-    if response_format is not None:
-        config = replace(config, response_format=ResponseFormat(response_format))
-    compiled = cast("Any", builder()).compile(checkpointer, name="interlock").with_config(recursion_limit=NO_LIMIT)
-    fields = cast("dict[str, Any]", vars(compiled)) | {"stream_channels": ["messages", "structured_response"]}
-    return InterlockGraph(harness_config=config, **{k: v for k, v in fields.items() if k != "__orig_class__"})
+    if unknown := next((name for name in flags if name not in _FLAGS), None):
+        close = get_close_matches(unknown, [*_FLAGS, "checkpointer", "system_prompt"], n=1)
+        fix = f"Did you mean {close[0]}?" if close else f"Its flags are {', '.join(_FLAGS)}."
+        raise UsageError(f"create_graph has no argument {unknown}. {fix}")
+    if not isinstance(cast("object", system_prompt), str | None):
+        raise UsageError("system_prompt must be a string. A SystemMessage goes in the input's messages.")
+    folder, workspace_of = (None, workspace) if callable(workspace) else (workspace, None)
+    config = make_config(folder, model=model, tools=tools, policy=policy, **flags)
+    options = GraphOptions(config, workspace_of, system_prompt)
+    graph: Any = builder()
+    compile_plain = graph.compile
+
+    def compile_owning(*args: Any, name: str = "interlock", **more: Any) -> InterlockGraph:
+        compiled = compile_plain(*args, name=name, **more).with_config(recursion_limit=NO_LIMIT)
+        fields: dict[str, Any] = vars(compiled) | {"stream_channels": ["messages"]}
+        return InterlockGraph(options=options, **{k: v for k, v in fields.items() if k != "__orig_class__"})
+
+    graph.compile = compile_owning  # so that `graph.builder.compile()` gives a graph that owns its thread too
+    return compile_owning(checkpointer)

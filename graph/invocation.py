@@ -2,55 +2,100 @@
 
 import asyncio
 import contextvars
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
-from ..domain.advice import Advice, Do
 from ..domain.causes import CauseCode
-from ..domain.errors import BusyError, RunFailedError
+from ..domain.errors import RunFailedError, UsageError
 from ..domain.events import Event
-from ..domain.states import RunState
+from ..domain.states import Action, Aftermath, RunState
 from ..domain.steps import CallerFacts, Step
 from ..domain.tasks import callers_loop, start_thread
-from ..ledger import lifecycle, messages, runs, seen
+from ..ledger import lifecycle, requests, runs
 from ..model.langchain import LangChainModel
 from ..owner.config import HarnessConfig
-from ..tools.langchain import command_of
 from . import background, conversation
 from .build import State
+from .conversation import Conversation
 from .reporting import Reporter
 from .session import Session
+from .subgraph_threads import ParentTask
+
+_CHOOSING = asyncio.Lock()
+"""Held from the choice of a subgraph's thread until its claim, so that two `Send`s do not choose the same."""
+
+
+@dataclass(frozen=True)
+class GraphOptions:
+    """The arguments of `create_graph`."""
+
+    config: HarnessConfig
+    workspace_of: Callable[[RunnableConfig], str | Path] | None = None
+    system_prompt: str | None = None
+
+    def config_for(self, request: RunnableConfig) -> HarnessConfig:
+        """Blocks."""
+        if self.workspace_of is None:
+            return self.config
+        try:
+            if not (named := self.workspace_of(request)):
+                raise ValueError(f"it returned {named!r}")
+            return replace(self.config, workspace=Path(named).expanduser().resolve())
+        except Exception as error:
+            raise UsageError(
+                f"The workspace function failed ({type(error).__name__}: {error}). It must return a folder's path. "
+                'Pass what it reads with each invocation, resumes included: config={"configurable": {...}}'
+            ) from error
 
 
 class Invocation:
     _session: Session
     _reporter: Reporter
 
-    def __init__(self, config: HarnessConfig, name: str, given: Sequence[BaseMessage], *, nested: bool) -> None:
-        self._config, self._name, self._given, self._nested = config, name, given, nested
+    def __init__(
+        self,
+        options: GraphOptions,
+        request: RunnableConfig,
+        name: str,
+        given: "dict[str, list[BaseMessage]] | Command[Any] | None",
+    ) -> None:
+        """`request` is the invocation's whole config, and `given` its checked input."""
+        self._options, self._request, self._name = options, request, name
+        self.nested = bool(request.get("configurable", {}).get("checkpoint_ns"))
+        self._creates, self._resumes = isinstance(given, dict), isinstance(given, Command) and given.resume is not None
+        # As a subgraph it is given its input again on each resume, so only the ledger can tell what is new.
+        self._given: Sequence[BaseMessage] = given["messages"] if isinstance(given, dict) and not self.nested else ()
+        self._new_id = self._given[-1].id if self._given else None
+        self._conversation: Conversation | None = None
         self._events: SimpleQueue[Event | None] = SimpleQueue()
         self._opening = asyncio.Lock()
         self._is_open = self._has_worked = False
         self.loop: asyncio.AbstractEventLoop | None = None
         """The caller's, on which its async models and tools run."""
 
-    async def open(self, *, creates: bool) -> None:
-        """Without `creates`, the thread must exist."""
+    async def open(self) -> None:
+        """Without messages as input, the thread must exist."""
         callers_loop.set(self.loop)
         async with self._opening:
             for message in self._given:
                 conversation.check(message)
-            self._session = await Session.open(self._config, self._name, self._events.put, creates=creates)
+            config = await start_thread(partial(self._options.config_for, self._request))
+            parent = ParentTask.of(self._request.get("configurable", {}), config.here()) if self.nested else None
+            async with _CHOOSING if parent else nullcontext():
+                self._session = await Session.open(
+                    config, self._name, self._events.put, creates=self._creates, parent=parent
+                )
             self._is_open = True
-        self._reporter = Reporter(
-            self._session.thread.db, reports_model=not isinstance(self._config.model, LangChainModel)
-        )
-        self._new_messages({"messages": self._given})
+        self._reporter = Reporter(self._session.thread.db, reports_model=not isinstance(config.model, LangChainModel))
 
     async def close(self, cause: CauseCode | None) -> bool:
         """True if it has stopped a run, and the checkpoint should now be taken to that run's review."""
@@ -59,7 +104,7 @@ class Invocation:
                 return False
             self._is_open = False
             await self._session.close(cause)
-            return bool(cause) and self._session.stopped_run and not self._nested
+            return bool(cause) and self._session.stopped_run and not self.nested
 
     async def atake_step(self, step: Step | None, state: State) -> Command[str]:
         context = contextvars.copy_context()
@@ -81,71 +126,87 @@ class Invocation:
         finally:
             while self._is_open and not self._events.empty():
                 report(0)
-        if ended := update.pop("ended", None):
-            run, reply_id, handoff = ended
-            if handoff:
-                return command_of(handoff)
-            if self._config.response_format:
-                update["structured_response"] = self._config.response_format.parse(run.answer)
-            update["messages"] = [conversation.answer_of(run, self._reporter.reply_id or reply_id)]
-        return Command(goto=goto, update=update or None)
+        for answer in update.get("messages", ()):
+            if answer.response_metadata["interlock"]["state"] == RunState.COMPLETED:
+                answer.id = self._reporter.reply_id or answer.id
+        return Command(goto=goto.value, update=update or None)
 
-    async def _take_step(self, step: Step | None, state: State) -> tuple[str, dict[str, Any]]:
+    async def _take_step(self, step: Step | None, state: State) -> tuple[Step, dict[str, Any]]:
         callers_loop.set(self.loop)
-        thread, followed = self._session.thread, self._followed(state)
-        if step is None:
-            return self._next_step(state, followed).value, {}
-        if not self._has_worked:
-            self._new_messages(state)  # raises if a run is in the way
-        if step is Step.PLAN and not thread.facts().active and self._next_step(state, followed) is Step.PLAN:
-            self._begin_run(state)
+        thread, update = self._session.thread, dict[str, Any]()
+        if self._conversation is None or self._conversation.listed is not state["messages"]:
+            self._conversation = Conversation(thread, state["messages"])
+        said, followed = self._conversation, state.get("interlock_run")
+        if self._resumes and thread.facts().state is RunState.RUNNING and self._position(said, followed)[1]:
+            said.steer()  # a message that comes with a decision does not take the decision back
+        followed, new = self._position(said, followed)
+        if step and step is self._next_step(followed, new) and self._may_show(step, state):
+            followed = await self._run(step, said, followed, new)
+            followed, new = self._position(said, followed)
+        run = runs.find(thread.db, followed) if step and not thread.facts().active else None
+        if run and run.state is RunState.FAILED and self._has_worked:
+            raise RunFailedError(f"{run.cause and run.cause.for_model()} To try again, invoke the graph with None.")
+        if run and (run.state is RunState.COMPLETED or (run.state is RunState.CANCELLED and step is Step.CANCEL)):
+            followed, update["messages"] = None, [said.answer(run)]
+        goto = self._next_step(followed, new)
+        position = {"interlock_run": followed, "interlock_subject": self._subject(goto)}
+        return goto, update | {key: value for key, value in position.items() if state.get(key, "") != value}
+
+    async def _run(self, step: Step, said: Conversation, followed: str | None, new: bool) -> str | None:
+        """Runs the node, after what only a caller's messages can ask for. Returns the run to follow."""
+        thread = self._session.thread
+        facts = thread.facts()
+        if step is Step.CANCEL and facts.state is RunState.RUNNING:
+            with thread.write() as tx:
+                lifecycle.supersede(tx, facts.run.id, Aftermath.KEEP)
+        elif step is Step.PLAN and new:
+            said.begin_run(self._options.system_prompt)
+            self._new_id = None
+            await self._session.forget_histories()
+        elif step is Step.PLAN and not facts.active:
+            with thread.write() as tx:
+                lifecycle.begin_run(tx, None if facts.thread.start_next else facts.run.task, again=True)
         if thread.facts().active:
             followed, self._has_worked = thread.facts().run.id, True
         if self._session.next_step() is step:
             await self._session.run_node(step)
-        update: dict[str, Any] = {}
-        run = runs.find(thread.db, followed) if followed and not thread.facts().active else None
-        if run and run.state is RunState.FAILED and self._has_worked:
-            raise RunFailedError(f"{run.cause and run.cause.for_model()} To try again, invoke the graph with None.")
-        if run and (run.state is RunState.COMPLETED or (run.state is RunState.CANCELLED and step is Step.CANCEL)):
-            handoff = run.state is RunState.COMPLETED and seen.find(thread.db, thread.id, seen.HANDOFF + run.id)
-            followed, update["ended"] = None, (run, messages.last_reply_id(thread.db, thread.id, run.id), handoff)
-        if followed != state.get("interlock_run"):
-            update["interlock_run"] = followed
-        return self._next_step(state, followed).value, update
+        return followed
 
-    def _followed(self, state: State) -> str | None:
-        """The run whose end is still to be added to the messages. A replay of the input follows the run it started."""
-        thread, last = self._session.thread, state["messages"][-1:]
-        followed = state.get("interlock_run") or conversation.split(thread, last)[0]
-        return thread.facts().thread.run if runs.state(thread.db, followed) is RunState.FAILED else followed
-
-    def _next_step(self, state: State, followed: str | None) -> Step:
+    def _position(self, said: Conversation, followed: str | None) -> tuple[str | None, bool]:
+        """The run whose end is still to be added to the messages, and whether the messages wait for a new run."""
         thread = self._session.thread
-        ended, new = runs.state(thread.db, followed), not thread.facts().active and bool(self._new_messages(state))
+        idle = not (followed or thread.facts().active)
+        started, new = said.latest(new_id=self._new_id, nested=self.nested, idle=idle)
+        if new:
+            return None, True
+        followed = followed or started
+        return thread.facts().thread.run if runs.state(thread.db, followed) is RunState.FAILED else followed, False
+
+    def _next_step(self, followed: str | None, new: bool) -> Step:
+        thread = self._session.thread
+        ended = runs.state(thread.db, followed)
         caller = CallerFacts(
             shows_requests=True,
+            has_message=new,
             has_task=new or ended is RunState.FAILED or thread.facts().thread.start_next,
             skips_review=new and self._session.review_was_passed_over(),
             unreported=ended,
         )
         return self._session.next_step(caller)
 
-    def _new_messages(self, state: Mapping[str, Any]) -> Sequence[BaseMessage]:
-        new = conversation.split(self._session.thread, state["messages"])[1]
-        if new and self._session.thread.facts().state is RunState.RUNNING:
-            raise BusyError(
-                f"Thread {self._name} has a run that is not over. Decide its request with Command(resume=...), "
-                f"continue it by invoking the graph with None.",
-                advice=[Advice(Do.CANCEL, self._name)],
-            )
-        return new
-
-    def _begin_run(self, state: State) -> None:
+    def _subject(self, step: Step) -> str | None:
+        """The request that the node would show, or the call whose question it may show."""
         thread = self._session.thread
-        if new := self._new_messages(state):
-            conversation.begin_run(thread, new)
-            return
-        with thread.write() as tx:
-            facts = thread.facts()
-            lifecycle.begin_run(tx, None if facts.thread.start_next else facts.run.task, again=True)
+        first = next(iter(thread.facts().stage), None)
+        if step in (Step.APPROVE, Step.REVIEW):
+            own = first.request if first and thread.facts().asked else None
+            return own or ((pending := requests.pending(thread.db, thread.id)) and pending.id)
+        return first.id if step in (Step.ASK, Step.TOOLS) and first and first.action is not Action.READ else None
+
+    def _may_show(self, step: Step, state: State) -> bool:
+        """A checkpoint shows one request, so that a resume sent to it again can never decide a later one."""
+        if (subject := self._subject(step)) is None:
+            return True
+        if "interlock_subject" not in state:  # an older release wrote the checkpoint
+            return bool(self._session.is_shown_here())
+        return state["interlock_subject"] == subject

@@ -20,8 +20,10 @@ from langgraph.errors import GraphBubbleUp
 
 from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
+from ..domain.clock import stamp
 from ..domain.errors import AbortedError, InterlockError, OwnershipLostError, UnknownIdError, UsageError
 from ..domain.events import Event
+from ..domain.options import Options
 from ..domain.records import MAIN, Run
 from ..domain.states import OwnerMode, Pause, RunState
 from ..domain.steps import CallerFacts, Step, next_step
@@ -40,6 +42,7 @@ from ..owner.hosted import HostedOwner
 from ..owner.inputs import LAST, checked_name
 from ..tools.prompt import workspace_facts
 from . import driver
+from .subgraph_threads import ParentTask
 
 T = TypeVar("T")
 
@@ -68,16 +71,25 @@ class Session:
 
     @staticmethod
     async def open(
-        config: HarnessConfig, name: str, on_event: Callable[[Event], None] | None = None, *, creates: bool = True
+        config: HarnessConfig,
+        name: str,
+        on_event: Callable[[Event], None] | None = None,
+        *,
+        creates: bool = True,
+        parent: ParentTask | None = None,
     ) -> "Session":
         """Raises `BusyError` if the thread has an owner. A paused run goes on, as it does after `resume`."""
         var_child_runnable_config.set(None)  # the owner's own tasks are no part of the caller's graph
-        controls = Controls(config, driver, on_event)
+        controls = Controls(config := replace(config, given_at=stamp()), driver, on_event)
 
-        def unpause(tx: Tx) -> None:
+        def begin(tx: Tx) -> None:
             runs.set_pause(tx, tx.run or "", Pause.PAUSED, None)
+            _forget_earlier_flags(tx, config)
+            if parent:
+                parent.claim(tx)
 
         try:
+            name = parent.choose_thread(controls, name) if parent else name
             if not (creates or threads.find(controls.ledger.db, name)):
                 raise UnknownIdError(f"There is no thread {name} to go on with. {EXAMPLE}")
             found = await driving.find_or_create(controls, name, name)
@@ -87,7 +99,7 @@ class Session:
                 )
             if (lock := controls.try_lock(found)) is None:
                 raise driving.open_elsewhere(name)
-            await driving.submit(controls, name, unpause, mode=OwnerMode.HOSTED, follow=False, lock=lock)
+            await driving.submit(controls, name, begin, mode=OwnerMode.HOSTED, follow=False, lock=lock)
             return Session(controls, cast("HostedOwner", controls.owners[name]))
         except BaseException:
             await controls.aclose()
@@ -132,6 +144,10 @@ class Session:
         ctx, run = (await self._owner.engine()).ctx, self.thread.facts().run
         return self.thread.masked(workspace_facts(Path(run.workspace), *await confinement(ctx, run)))
 
+    async def forget_histories(self) -> None:
+        """Has the model's view read again, after messages were taken out of it."""
+        (await self._owner.engine()).ctx.histories.clear()
+
     @property
     def is_over(self) -> bool:
         return self._owner.finished.done()
@@ -139,11 +155,15 @@ class Session:
     def next_step(self, caller: CallerFacts = _CALLER) -> Step:
         return next_step(replace(self.thread.facts(), caller=caller))
 
-    def review_was_passed_over(self) -> bool:
-        """The review was shown, and the caller has since left the task that would take its decisions."""
+    def is_shown_here(self) -> bool | None:
+        """Whether the task that is running showed the pending request. None if nothing has shown one."""
         pending = requests.pending(self.thread.db, self.thread.id)
         shown = pending and requests.shown_in(self.thread.db, pending.id)
-        return bool(shown and shown.task != get_config().get("configurable", {}).get("checkpoint_ns"))
+        return shown.task == get_config().get("configurable", {}).get("checkpoint_ns") if shown else None
+
+    def review_was_passed_over(self) -> bool:
+        """The review was shown, and the caller has since left the task that would take its decisions."""
+        return self.is_shown_here() is False
 
     def stop(self, cause: CauseCode | None) -> None:
         """With `cause`, or in mid-node, a run that is working is cancelled."""
@@ -164,6 +184,16 @@ class Session:
             await self._controls.release(self.thread.id, CauseCode.SHUTDOWN)
         finally:
             await self._controls.aclose()
+
+
+def _forget_earlier_flags(tx: Tx, config: HarnessConfig) -> None:
+    """Only the flags in the caller's code hold. The thread keeps just the protocol that its endpoint pointed to."""
+    thread = threads.get(tx.db, tx.thread)
+    kept, options = thread.options, config.complete(config.with_flags(Options()))
+    if (kept.model, kept.base_url) == (options.model, options.base_url) and not kept.api_from_flag:
+        options = options.over(Options(api=kept.api))
+    threads.configure(tx, options, thread.workspace)
+    runs.set_approve_all(tx, False)
 
 
 def _forget_resume(configurable: Mapping[str, Any]) -> None:

@@ -517,13 +517,7 @@ class Harness:
 
         The files in a folded folder are shown if they are few, or with `unfold`.
         """
-        found = await drafts.with_diff(self._controls, await self.status(thread), unfold=unfold)
-        if not (found.run and found.effects):
-            return found
-        from ..effects.diffs import with_diffs
-
-        render = partial(with_diffs, self._controls.ledger, self._settings, found.run.id, found.effects, unfold)
-        return replace(found, effects=await start_thread(render))
+        return await reviews.with_diffs(self._controls, await self.status(thread), unfold=unfold)
 
     async def threads(self, *, everywhere: bool = False, limit: int = 20) -> list[Status]:
         """The latest first: this workspace's, or with `everywhere` the whole store's."""

@@ -117,7 +117,7 @@ def after(db: Database, thread: str, agent: str, seq: int) -> list[tuple[int, Me
 def user_statements(db: Database, thread: str, agent: str, until: int) -> list[UserMessage]:
     """All that the user told an agent up to a message's number: tasks, corrections, reasons and answers, in order."""
     hidden = "SELECT run FROM messages WHERE thread = ? AND hidden = 1 AND role <> 'summary' AND run IS NOT NULL"
-    mine = f"thread = ? AND agent = ? AND run NOT IN ({hidden})"
+    mine = f"thread = ? AND agent = ? AND (run IS NULL OR run NOT IN ({hidden}))"
     scope = (thread, agent, thread, until)
     said = {
         row["seq"]: UserMessage(row["text"], attached_at=row["attached_at"])
@@ -187,3 +187,22 @@ def told_after(db: Database, thread: str, seq: int) -> list[tuple[int, str]]:
 
 def hide(tx: Tx, run: str) -> None:
     tx.db.run("UPDATE messages SET hidden = 1 WHERE thread = ? AND run = ?", tx.thread, run)
+
+
+def is_heard(db: Database, thread: str, run: str) -> bool:
+    """Whether the run is part of the conversation that the model gets."""
+    sql = "SELECT 1 FROM messages WHERE thread = ? AND run = ? AND role <> 'summary' AND hidden = 0 LIMIT 1"
+    return db.one(sql, thread, run) is not None
+
+
+def hide_after(tx: Tx, run: str | None) -> list[str]:
+    """Takes all that came after a run, or else everything, out of the conversation. Returns the runs taken out."""
+    db, last = tx.db, tx.db.value("SELECT seq FROM runs WHERE id = ?", run) if run else 0
+    later = "SELECT id FROM runs WHERE thread = ? AND seq > ?"
+    if found := [row["id"] for row in db.all(later, tx.thread, last)]:
+        db.run(
+            f"UPDATE messages SET hidden = 1 WHERE thread = ? AND seq > ? AND (run IS NULL OR run IN ({later}))",
+            *(tx.thread, last) * 2,
+        )
+        tx.context_tokens = 0  # unknown until the next request
+    return found

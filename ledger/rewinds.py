@@ -23,7 +23,7 @@ def hide(tx: Tx, order: Order) -> None:
     db.run(f"UPDATE runs SET rewound = ? WHERE thread = ? AND rewound IS NULL AND id IN ({_SINCE})", order.seq, *since)
     db.run(
         f"UPDATE messages SET hidden = 1, rewound = ? WHERE thread = ? AND hidden = 0 AND (run IN ({_SINCE})"
-        " OR (run IS NULL AND role = 'user' AND seq > ?))",
+        " OR (run IS NULL AND role IN ('user', 'assistant') AND seq > ?))",
         order.seq,
         *since,
         start_of_previous(db, name, order.run),

@@ -7,6 +7,9 @@ from .store import Tx
 HANDOFF = "handoff of "
 """With a run's id, the key of the `Command` that one of its tools has returned for the parent graph."""
 
+INSTRUCTIONS = "interlock: instructions"
+"""The key of what the caller adds to the system prompt."""
+
 
 def find(db: Database, thread: str, key: str) -> str | None:
     """The run that a message started, or the call that a tool call became."""

@@ -8,11 +8,13 @@ from functools import partial
 from ..domain.events import Reverted, Rewound
 from ..domain.records import Effect, Revert, Status
 from ..domain.states import IN_PLACE, Aftermath, EffectState, OwnerMode
+from ..domain.tasks import start_thread
 from ..domain.text import one_line
 from ..effects.undo import orders, rewinding
 from ..ledger import changes, effects, events, facts, lifecycle, reverts, runs, threads
 from ..ledger.reverts import Batch, Target
 from ..ledger.store import Ledger, Tx
+from . import drafts
 from .controls import Controls
 
 Decision = Callable[[Ledger, Tx], int | None]
@@ -191,3 +193,14 @@ def _follow_rename(controls: Controls, tx: Tx) -> None:
     if folder := renamed_workspace(controls, tx.thread):
         for old in orders.renamed_to(tx.db, tx.thread, folder):
             runs.relocate(tx, old, folder)
+
+
+async def with_diffs(controls: Controls, status: Status, *, unfold: bool = False) -> Status:
+    """Adds a diff to each effect, and to the draft if there is one."""
+    found = await drafts.with_diff(controls, status, unfold=unfold)
+    if not (found.run and found.effects):
+        return found
+    from ..effects import diffs
+
+    render = partial(diffs.with_diffs, controls.ledger, controls.settings, found.run.id, found.effects, unfold)
+    return replace(found, effects=await start_thread(render))

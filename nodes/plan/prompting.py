@@ -9,7 +9,7 @@ from ...domain.options import Options
 from ...domain.records import MAIN, Run
 from ...domain.states import ApproveMode
 from ...domain.tasks import in_thread
-from ...ledger import messages, prompts
+from ...ledger import messages, prompts, seen
 from ...ledger.inbox import NOTICE_MARK
 from ...tools.builtin import DeleteFile, EditFile, ReadFile, WriteFile
 from ...tools.prompt import SUB_AGENT, system_prompt
@@ -63,7 +63,8 @@ async def _system_prompt(ctx: Context, run: Run) -> str:
     skills, problems = await in_thread(lambda _: skills_section(bounds))
     ctx.thread.say_once(*problems)
     options, grants = await confinement(ctx, run)
-    return ctx.thread.masked(await in_thread(lambda _: system_prompt(bounds, options, skills, config_folder, grants)))
+    own = await in_thread(lambda _: system_prompt(bounds, options, skills, config_folder, grants))
+    return ctx.thread.masked("\n\n".join(filter(None, [own, seen.find(ctx.db, ctx.thread.id, seen.INSTRUCTIONS)])))
 
 
 async def confinement(ctx: Context, run: Run) -> tuple[Options, list[str]]:

@@ -14,7 +14,7 @@ from langchain_core.messages import AIMessageChunk, HumanMessage, ToolMessage
 from langchain_core.tools import tool
 from PIL import Image
 
-from interlock import BusyError, Failure, RunFailedError, ScriptedModel, UsageError, call, calls, say
+from interlock import Failure, RunFailedError, ScriptedModel, UsageError, call, calls, say
 from interlock.graph.driver import load
 
 
@@ -99,15 +99,6 @@ async def _is_pausing(harness):
     return (await harness.status("t")).run.pause
 
 
-def test_a_new_message_is_refused_while_a_request_waits_and_the_request_stays(shop, graph_of):
-    shop.model.will(calls(edit("a.conf")), say("Done."))
-    graph = graph_of()
-    graph.invoke(task(), T)
-    with pytest.raises(BusyError, match="Command"):
-        graph.invoke(task("something else"), T)
-    assert len(graph.invoke(decide("approve"), T)["messages"]) == 2 and shop.read("a.conf") == NEW
-
-
 def test_a_failed_run_raises_and_none_tries_again(shop, graph_of):
     shop.model.will(Failure(400, "no such thing"), say("Done."))
     graph = graph_of()
@@ -122,7 +113,8 @@ def test_a_client_that_sends_the_whole_conversation_back_repeats_nothing(shop, g
     first = graph.invoke({"messages": [("system", "Be brief."), ("user", "first")]}, T)
     second = graph.invoke({"messages": [*first["messages"], ("user", "second")]}, T)
     assert [one.text for one in second["messages"]] == ["Be brief.", "first", "One.", "second", "Two."]
-    assert [shop.model.heard().count(text) for text in ("Be brief.", "first", "second")] == [1, 1, 1]
+    assert [shop.model.heard().count(text) for text in ("first", "second")] == [1, 1]
+    assert shop.model.requests[-1]["messages"][0]["content"].count("Be brief.") == 1
 
 
 def test_an_image_in_the_message_reaches_the_model(shop, graph_of):

@@ -83,10 +83,13 @@ async def test_the_server_approves_rejects_cancels_reviews_and_reverts(shop, cli
     assert (await go("approve"))[0]["args"]["path"] == "b.conf"
     assert (await go({"type": "reject", "message": "not b"}))[0]["name"] == "shell" and "not b" in shop.model.heard()
 
-    run = await client.runs.create(thread, "interlock", command=command("approve"))
+    card = (await client.threads.get_state(thread))["checkpoint"]
+    run = await client.runs.create(thread, "interlock", command=command("approve"), checkpoint=card)
     await shop.at_gate()
     await client.runs.cancel(thread, run["run_id"], wait=True)
     await until(lambda: not is_alive(int(shop.read("../pid"))))
+    (waiting,) = (await client.threads.get_history(thread, limit=1))[0]["tasks"]  # what a chat page reads
+    assert waiting["interrupts"][0]["value"]["kind"] == "review"
     assert [action["args"]["path"] for action in await go(input=None)] == ["a.conf", "c.conf"]
     assert (await client.threads.get_state(thread))["next"] == ["review"] and shop.confs() == [NEW, OLD, NEW]
     await go("approve", "reject")

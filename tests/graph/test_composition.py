@@ -1,0 +1,225 @@
+"""`create_graph` among other nodes, and under LangGraph's forks, edits and replays. The model is in process."""
+
+from functools import partial
+from pathlib import Path
+
+import pytest
+from graph_kit import T, answer, decide, paths, shown, task
+from kit import NEW, OLD, edit
+from langchain_core.messages import HumanMessage, RemoveMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, Send, interrupt
+
+from interlock import UsageError, call, calls, create_graph, load_settings, say
+from interlock.domain.messages import AssistantMessage
+from interlock.domain.steps import Step
+from interlock.graph.build import EDGES
+from interlock.model.scripted import ScriptedModel
+
+REMOVE_B = calls(call("delete_file", path="b.conf"))
+
+
+class Model(ScriptedModel):
+    async def reply(self, prompt, listener):
+        self.system = prompt.system
+        self.heard = [("ai" if isinstance(one, AssistantMessage) else "user", one.text) for one in prompt.messages]
+        return await super().reply(prompt, listener)
+
+
+@pytest.fixture
+def make(shop):
+    return partial(create_graph, settings=load_settings(shop.env))
+
+
+@pytest.fixture
+def alone(shop, make):
+    def build(*replies, **flags):
+        return make(shop.ws, model=(model := Model(*replies)), checkpointer=InMemorySaver(), **flags), model
+
+    return build
+
+
+def parent(*nodes):
+    builder = StateGraph(MessagesState).add_sequence([(f"step{i}", node) for i, node in enumerate(nodes)])
+    return builder.add_edge(START, "step0").compile(checkpointer=InMemorySaver())
+
+
+def thread_of(message):
+    return message.response_metadata["interlock"]["thread"]
+
+
+def test_the_readme_has_the_graphs_own_drawing(alone):
+    drawing = alone()[0].get_graph()
+    assert drawing.draw_mermaid(with_styles=False) in (Path(__file__).parents[2] / "README.md").read_text()
+    assert len(drawing.edges) <= 40
+    assert all(edge.data for edge in drawing.edges if edge.source != START and len(EDGES[Step(edge.source)]) > 1)
+
+
+def test_a_resume_sent_again_to_a_checkpoint_decides_no_later_request(shop, alone):
+    graph, _ = alone(calls(edit("a.conf")), REMOVE_B, say("Done."))
+    graph.invoke(task(), T)
+    card = graph.get_state(T).config
+    for _ in range(4):
+        assert paths(graph.invoke(decide("approve"), card)) == ["b.conf"]
+    assert answer(graph.invoke(decide("reject"), T)) == "Done."
+    assert shop.confs() == [NEW, OLD, OLD]
+
+
+def test_a_thread_keeps_no_flag_of_an_earlier_graph(shop, alone):
+    alone(say("Fine."), approve="edits")[0].invoke(task(), T)
+    assert paths(alone(REMOVE_B)[0].invoke(task(), T)) == ["b.conf"]
+
+
+@pytest.mark.parametrize("nested", [False, True], ids=["alone", "as a subgraph"])
+def test_a_message_replaces_a_run_that_waits(shop, make, nested):
+    model = Model(calls(edit("a.conf")), say("Dropped."))
+    graph = make(shop.ws, model=model, checkpointer=None if nested else InMemorySaver())
+    graph = parent(graph) if nested else graph
+    graph.invoke(task("edit"), T)
+    output = graph.invoke(task("never mind"), T)
+    assert [one.text for one in output["messages"]] == ["edit", "never mind", "Dropped."]
+    assert thread_of(output["messages"][-1]) == "t"
+    assert shop.read("a.conf") == OLD
+
+
+def test_a_resume_with_a_message_is_decided_and_the_model_hears_the_message(shop, alone):
+    graph, model = alone(calls(edit("a.conf")), say("Done."))
+    graph.invoke(task(), T)
+    assert answer(graph.invoke(Command(resume=decide("approve").resume, update=task("and be brief")), T)) == "Done."
+    assert shop.read("a.conf") == NEW
+    assert "and be brief" in model.heard[-1][1]
+
+
+def test_update_state_leaves_the_request_to_be_decided(shop, alone):
+    graph, _ = alone(calls(edit("a.conf")), say("Done."))
+    graph.invoke(task(), T)
+    graph.update_state(T, {"messages": [("ai", "Noted.")]})
+    assert paths(graph.invoke(None, T)) == ["a.conf"]
+    assert answer(graph.invoke(decide("approve"), T)) == "Done."
+
+
+def test_a_checkpoint_at_a_node_that_is_gone_goes_on(alone):
+    state = alone(calls(edit("a.conf")))[0].invoke(task(), T)
+    graph, _ = alone()
+    older = StateGraph(MessagesState).add_node("wait", lambda _: interrupt("?")).add_edge(START, "wait")
+    older.compile(graph.checkpointer).invoke({"messages": state["messages"]}, T)
+    assert paths(graph.invoke(decide("approve"), T)) == ["a.conf"]
+
+
+def test_a_new_checkpointer_starts_afresh(alone):
+    alone(calls(edit("a.conf")))[0].invoke(task("old"), T)
+    graph, model = alone(say("Hello."))
+    graph.invoke(task("new"), T)
+    assert model.heard == [("user", "new")]
+
+
+def test_a_thread_whose_store_is_gone_names_the_fix_and_goes_on_with_a_message(shop, alone):
+    graph, _ = alone(say("One."), calls(edit("a.conf")))
+    graph.invoke(task("first"), T)
+    graph.invoke(task("second"), T)
+    settings, model = load_settings({}, home=shop.root / "empty", read_file=False), Model(say("Three."))
+    graph = create_graph(shop.ws, model=model, checkpointer=graph.checkpointer, settings=settings)
+    with pytest.raises(UsageError, match="messages"):
+        graph.invoke(decide("approve"), T)
+    graph.invoke(task("third"), T)
+    assert [text for _, text in model.heard] == ["first", "One.", "second", "third"]
+
+
+def test_the_model_hears_the_states_conversation_after_a_fork_an_edit_and_a_removal(alone):
+    graph, model = alone(calls(call("list_files")), *map(say, ["One.", "Two.", "Three.", "Four.", "Five."]))
+    first, _ = graph.invoke(task("first"), T)["messages"]
+    fork = graph.get_state(T).config
+    graph.invoke(task("left behind"), T)
+    graph.invoke(task("other"), fork)
+    assert [text for _, text in model.heard] == ["first", "", "One.", "other"]  # the blank one is the call
+    graph.update_state(T, {"messages": [HumanMessage("edited", id=first.id)]})
+    graph.invoke(task("more"), T)
+    assert model.heard == [("user", "edited"), ("ai", "One."), ("user", "other"), ("ai", "Three."), ("user", "more")]
+    graph.update_state(T, {"messages": [RemoveMessage(one.id) for one in graph.get_state(T).values["messages"][:4]]})
+    graph.invoke(task("last"), T)
+    assert [text for _, text in model.heard] == ["more", "Four.", "last"]
+
+
+def test_a_task_that_is_edited_while_it_waits_replaces_the_run(alone):
+    graph, model = alone(calls(edit("a.conf")), say("Done."))
+    (first,) = graph.invoke(task("wrong"), T)["messages"]
+    graph.update_state(T, {"messages": [HumanMessage("right", id=first.id)]})
+    assert answer(graph.invoke(None, T)) == "Done."
+    assert model.heard == [("user", "right")]
+
+
+def test_a_writer_in_another_workspace_carries_out_a_planners_answer(shop, make):
+    (other := shop.root / "other").mkdir()
+    (other / "a.conf").write_text(OLD)
+    model = Model(calls(edit("a.conf")), say("Written."))
+    writer = make(other, model=model, system_prompt="Follow the plan.")
+    graph = parent(make(shop.ws, model=Model(say("Change a.")), read_only=True), writer)
+    graph.invoke({"messages": [("system", "You are Acme's."), ("user", "plan it")]}, T)
+    assert model.heard == [("user", "plan it"), ("user", "(From another agent:)\nChange a.")]
+    assert "Follow the plan.\n\nYou are Acme's." in model.system
+    *_, planned, written = graph.invoke(decide("approve"), T)["messages"]
+    assert (thread_of(planned), thread_of(written)) == ("t", "t-step1")
+    assert (other / "a.conf").read_text() == NEW
+
+
+def test_each_send_keeps_its_own_thread_across_an_approval(shop, make):
+    def reply(prompt):
+        return say("Done.") if len(prompt.messages) > 1 else calls(edit(prompt.messages[0].text))
+
+    builder = StateGraph(MessagesState).add_node("agent", make(shop.ws, model=Model(*[reply] * 6)))
+    builder.add_conditional_edges(START, lambda _: [Send("agent", task(f"{name}.conf")) for name in "abc"])
+    graph = builder.compile(checkpointer=InMemorySaver())
+    waiting = {
+        one.value["action_requests"][0]["args"]["path"]: one.id for one in graph.invoke(task(), T)["__interrupt__"]
+    }
+    verdicts = {"a.conf": "approve", "b.conf": "reject", "c.conf": "approve"}
+    output = graph.invoke(Command(resume={waiting[path]: decide(one).resume for path, one in verdicts.items()}), T)
+    assert {thread_of(one) for one in output["messages"] if one.type == "ai"} == {"t", "t-agent", "t-agent-2"}
+    assert shop.confs() == [NEW, OLD, NEW]
+
+
+@pytest.mark.parametrize("how", ["with_config", "invoke", "its own checkpointer"])
+def test_a_node_can_name_its_own_thread(shop, make, how):
+    saver, own = InMemorySaver() if how == "its own checkpointer" else None, {"configurable": {"thread_id": "mine"}}
+    inner = make(shop.ws, model=Model(say("Done.")), checkpointer=saver)
+    node = inner.with_config(own) if how == "with_config" else lambda state: inner.invoke(state, own)
+    assert thread_of(parent(node).invoke(task(), T)["messages"][-1]) == "mine"
+
+
+def test_the_builder_compiles_a_graph_that_works(alone):
+    graph = alone(calls(edit("a.conf")))[0].builder.compile(checkpointer=InMemorySaver())
+    assert shown(graph.invoke(task(), T))["kind"] == "approval"
+
+
+def test_the_answer_says_what_ran_and_changed_and_the_graph_can_show_and_revert_it(shop, alone):
+    graph, _ = alone(calls(edit("a.conf")), say("Done."), approve="edits")
+    report = graph.invoke(task(), T)["messages"][-1].response_metadata["interlock"]
+    assert [(one["tool"], one["state"]) for one in report["calls"]] == [("edit_file", "done")]
+    assert report["effects"] == [{"name": "a.conf", "change": "modified", "state": "kept"}]
+    assert "+timeout=30" in graph.status("t").effects[0].diff
+    graph.revert("t")
+    assert shop.read("a.conf") == OLD
+
+
+def test_the_graph_can_stop_a_run_and_revert_its_review(shop, alone):
+    graph, _ = alone(calls(edit("a.conf")), calls(edit("b.conf")))
+    graph.invoke(task(), T)
+    graph.invoke(decide("approve"), T)
+    assert graph.stop("t").pending.kind == "review"
+    graph.revert("t")
+    assert shop.confs() == [OLD] * 3
+
+
+def test_a_workspace_function_gets_the_config_and_its_error_names_the_fix(shop, make):
+    model = Model(calls(edit("a.conf")), say("Done."))
+    graph = make(lambda c: c["configurable"]["folder"], model=model, approve="edits", checkpointer=InMemorySaver())
+    with pytest.raises(UsageError, match=r"workspace function failed \(KeyError: 'folder'\)"):
+        graph.invoke(task(), T)
+    graph.invoke(task(), {"configurable": {"thread_id": "t", "folder": shop.ws}})
+    assert shop.read("a.conf") == NEW
+
+
+def test_an_unknown_argument_names_the_closest(alone):
+    with pytest.raises(UsageError, match="Did you mean system_prompt"):
+        alone(sytem_prompt="x")
