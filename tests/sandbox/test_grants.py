@@ -11,7 +11,7 @@ from kit import OLD, edit, shell, states
 from interlock import Allow, UsageError
 from interlock.domain import needs
 from interlock.domain.settings import load_settings
-from interlock.ui.terminal.choices import Approval, Choice, Chosen
+from interlock.ui.terminal.approval import Approval
 from interlock.ui.terminal.views import request_lines
 
 LENGTH = shell("echo ${#SHOP_TOKEN}", needs=["env:SHOP_TOKEN"])
@@ -139,11 +139,11 @@ async def test_the_prompt_offers_always_for_needs_and_never_for_escalate(shop):
     async with shop.harness(approve="draft") as harness:
         asked = await drafted(shop, harness, edit("a.conf"), LENGTH, shell("git status", escalate="to commit"))
         assert (shop.ws / "a.conf").read_text() == OLD
-        assert Approval(harness, asked.pending, str(shop.ws)).read("a") == Chosen(Choice.ALWAYS)
+        assert "[a]lways" in Approval(harness, asked.pending, asked, later=None).dialog.hints
         draft = (await harness.approve(asked.pending.id)).pending
         assert "The draft comes first" in str([*request_lines(draft)][-1])
         command = (await harness.approve(draft.id)).pending
-        assert Choice.ALWAYS not in Approval(harness, command, str(shop.ws)).choices
+        assert "[a]lways" not in Approval(harness, command, asked, later=None).dialog.hints
         with pytest.raises(UsageError, match="asks each time"):
             await harness.approve(command.id, always=True)
 

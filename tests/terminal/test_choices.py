@@ -4,17 +4,16 @@ import pytest
 
 from interlock.domain.errors import UsageError
 from interlock.domain.records import ProposedHunk
-from interlock.ui.terminal.choices import Choice, choice_in
-from interlock.ui.terminal.hunk_walk import Walk
-from interlock.ui.terminal.picking import Pick, reason_in
+from interlock.ui.terminal.dialog import choice_in
+from interlock.ui.terminal.picking import Pick, Walk, reason_in
 
 
 @pytest.mark.parametrize(
     ("text", "choice"),
-    [(" Y ", Choice.YES), ("keep", Choice.KEEP), ("keep all", Choice.KEEP), ("yes but", None), ("e", None), ("", None)],
+    [(" Y ", "yes"), ("keep", "keep all"), ("keep all", "keep all"), ("yes but", None), ("e", None), ("", None)],
 )
 def test_only_a_whole_choice_that_is_on_offer_counts(text, choice):
-    assert choice_in(text, [Choice.YES, Choice.KEEP]) is choice
+    assert choice_in(text, ["yes", "keep all"]) == choice
 
 
 @pytest.mark.parametrize(

@@ -2,28 +2,26 @@
 
 import asyncio
 import signal
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from ...domain import events
 from ...domain.causes import CauseCode
-from ...domain.errors import InterlockError, StoreUnavailableError
-from ...domain.records import Request, Status
+from ...domain.errors import InterlockError
+from ...domain.records import Status
 from ...domain.states import RequestKind, RunState
 from ...harness.api import Harness
 from . import views
 from .attention import Attention
-from .going_back import GoingBack
+from .decisions import Decisions
 from .invocation import Invocation
 from .narration import Narrator
 from .output_queue import OutputQueue
-from .prompts import Prompts
 from .screen import Screen
 from .signals import on_signals
 
-T = TypeVar("T")
 Start = Callable[..., Awaitable[Status]]
 """Starts the work with `follow=False`. It gets the harness, and `wait`: whether to stay the owner of a waiting run."""
 
@@ -49,7 +47,6 @@ class Driver:
         self._narrate = Narrator(
             invocation.err, quiet=invocation.as_json, streams_answer=invocation.out is invocation.err
         )
-        self._prompts = Prompts(invocation.out)
         self._attention = Attention(invocation.out if invocation.interactive else Screen(None))
         self._changed = asyncio.Event()
         self._asking: asyncio.Task[Any] | None = None
@@ -150,10 +147,9 @@ class Driver:
             request, paused = status.pending, status.run and status.run.state is RunState.PAUSED
             if request and request.kind is not RequestKind.REVIEW:
                 self._shown = request.id
-                decided = await self._ask(self._prompts.decide(harness, request), harness, request.id)
-                if decided is None and thread not in harness.owned:  # a signal has released the thread
-                    decided = self._is_outdated(await harness.request(request.id))
-                if decided is False:
+                decisions = Decisions(harness, self._invocation.out)
+                signalled = not await self._ask(decisions, status)
+                if decisions.put_off or (signalled and thread not in harness.owned):
                     await harness.release(thread)
                     return
                 await asyncio.gather(*self._controls)
@@ -164,22 +160,22 @@ class Driver:
             else:
                 await self._next_change(harness, thread)
 
-    async def _ask(self, question: Coroutine[Any, Any, T], harness: Harness, request: str | None) -> T | None:
-        """Runs a prompt. None if a signal, a decision in another process, or a change of its files came first."""
-        asking = self._asking = asyncio.create_task(question)
+    async def _ask(self, decisions: Decisions, status: Status) -> bool:
+        """Asks about the pending request. False if a signal came first."""
+
+        async def ask() -> None:
+            await decisions.follow(status)
+            await decisions.ask_in_place(self._invocation.out)
+
+        asking = self._asking = asyncio.create_task(ask())
         try:
-            while not (await asyncio.wait([asking], timeout=0.2))[0]:
-                with suppress(StoreUnavailableError):  # keep asking through an outage, as the owner keeps waiting
-                    if request and self._is_outdated(await harness.request(request)) and self._prompts.reading:
-                        asking.cancel()
+            await asyncio.wait([asking])
         finally:
             self._asking = None
             asking.cancel()
-        return None if asking.cancelled() else asking.result()
-
-    def _is_outdated(self, now: Request) -> bool:
-        asked = self._prompts.request
-        return now.state != "pending" or (asked is not None and asked.id == now.id and asked.stale != now.stale)
+        if not asking.cancelled():
+            asking.result()
+        return not asking.cancelled()
 
     async def _report_outcome(self, harness: Harness, status: Status, code: int, *, asks: bool) -> tuple[int, Status]:
         invocation, pending = self._invocation, status.pending
@@ -196,9 +192,8 @@ class Driver:
             is_error = cause.code in (CauseCode.MODEL_ERROR, CauseCode.HARNESS_ERROR)
             invocation.err.say(("red", cause.reason if is_error and cause.reason else cause.for_model()))
         if asks and pending and pending.kind is RequestKind.REVIEW and invocation.interactive and not self._terminating:
-            if reviewed := await self._ask(self._prompts.review(harness, status.thread), harness, pending.id):
-                turn = GoingBack(harness, status.thread).outcome(reviewed)
-                outcomes = await self._ask(self._prompts.follow(turn), harness, None) or [reviewed]
+            await self._ask(decisions := Decisions(harness, invocation.out), status)
+            if outcomes := decisions.outcomes:
                 incomplete = any(one.not_all_restored for one in outcomes)
                 if self._hints and outcomes[-1].left_draft:
                     invocation.err.show(views.next_steps(await harness.status(status.thread)))

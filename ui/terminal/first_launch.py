@@ -10,7 +10,6 @@ from ...domain.errors import UsageError
 from ...domain.options import checked_endpoint
 from ...domain.settings import Settings
 from .invocation import Invocation
-from .prompts import Prompts
 
 _OLLAMA = "http://localhost:11434/v1"
 _KEY_IN_ADDRESS = re.compile(r"[?&][\w-]*(key|token|secret)=", re.IGNORECASE)
@@ -24,12 +23,14 @@ _PROVIDERS = {
 
 async def choose_model(invocation: Invocation, settings: Settings) -> None:
     """Sets the invocation's flags too. If the person leaves, nothing is set, and the usual error follows."""
-    screen, prompts = invocation.out, Prompts(invocation.out)
+    from .line_editor import read_line
+
+    screen = invocation.out
     screen.say(("bold", "No model is set. Where does yours run?"))
     for number, (name, _, variable) in _PROVIDERS.items():
         state = f"  ({variable} is {'set' if settings.environment.get(variable) else 'not set'})" if variable else ""
         screen.say(f"  {number}. {name}", ("dim", state))
-    while (number := await prompts.read_line("A number (empty to leave): ")) not in _PROVIDERS:
+    while (number := await read_line(screen, "A number (empty to leave): ")) not in _PROVIDERS:
         if not number:
             return
         screen.say(("red", "Type 1, 2 or 3."))
@@ -37,7 +38,7 @@ async def choose_model(invocation: Invocation, settings: Settings) -> None:
     chosen: dict[str, str] = {}
     usual = invocation.flags.get("base_url") or settings.named_endpoint or _OLLAMA
     while variable is None and not chosen:
-        if (url := await prompts.read_line(f"Its address (empty for {usual}): ")) is None:
+        if (url := await read_line(screen, f"Its address (empty for {usual}): ")) is None:
             return
         try:
             if _KEY_IN_ADDRESS.search(url := url or usual) or settings.masked(url) != url:
@@ -45,7 +46,7 @@ async def choose_model(invocation: Invocation, settings: Settings) -> None:
             chosen["base_url"] = checked_endpoint(url, "The address")
         except UsageError as error:
             screen.say(("red", str(error)))
-    while (model := await prompts.read_line(f"The model (empty for {suggested}): ")) and not _is_name(model, settings):
+    while (model := await read_line(screen, f"The model (empty for {suggested}): ")) and not _is_name(model, settings):
         screen.say(("red", "That is not a model's name. A key belongs in the environment, and is never saved."))
     if model is None:
         return

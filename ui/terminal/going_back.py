@@ -1,7 +1,7 @@
 """The questions around undo and rewind. The commands and the chat both ask with these."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import dropwhile
 
@@ -13,102 +13,70 @@ from ...harness.api import Harness
 from ..present.rewinds import changes_of, left_to_name, rewind_groups
 from ..present.words import counted
 from . import views
+from .dialog import Action, Dialog, or_no
 from .screen import Line
-
-Action = Callable[[], Awaitable["Turn"]]
 
 _TONES = {"plain": "none", "warning": "yellow", "failure": "red"}
 _PICKABLE = 20
-
-
-@dataclass(frozen=True)
-class Turn:
-    """What to show, and perhaps a question whose answer leads to the next turn."""
-
-    lines: Sequence[Line]
-    status: Status | None = None
-    """The outcome, if this turn has changed something."""
-    prompt: str = ""
-    answers: Mapping[str, Action] = field(default_factory=dict[str, Action])
-    declined: str = "Nothing was changed."
-
-    @property
-    def hints(self) -> list[str]:
-        worded = [f"[{words[0]}]{words[1:]}" for words in self.answers if not words.isdigit()]
-        return [*(worded or ["a number"]), "[n]o"]
-
-    def action_for(self, text: str) -> Action | None:
-        """None if the line is no answer. A choice goes by its first letter, its first word or all its words."""
-
-        async def decline() -> Turn:
-            return Turn([[("dim", self.declined)]])
-
-        said, offered = text.strip().lower(), {**self.answers, "no": decline}
-        if said.isdigit() and "1" in offered and said not in offered:
-            raise UsageError(f"Type a number from 1 to {len(self.answers)}, or n. Nothing was changed.")
-        named = (
-            words for words in offered if said in (words, words.split()[0]) or (said == words[0] and said.isalpha())
-        )
-        return offered[words] if said and (words := next(named, None)) else None
 
 
 class GoingBack:
     def __init__(self, harness: Harness, thread: str, *, in_chat: bool = False) -> None:
         self._harness, self._thread, self._in_chat = harness, thread, in_chat
 
-    async def undo(self, *, ask: bool = True) -> Turn:
+    async def undo(self, *, ask: bool = True) -> Dialog:
         """With `ask`, asks first if that would reach past the latest run."""
         latest = await self._harness.status(self._thread)
         if not ask or (earlier := await self._harness.undo_reaches_back(latest.thread)) is None:
             return self.outcome(await self._harness.undo(latest.thread))
 
-        async def confirmed() -> Turn:
+        async def confirmed() -> Dialog:
             return self.outcome(await self._harness.undo(latest.thread, run=earlier.run.id))
 
         heading: Line = [("yellow", "The latest run has nothing to undo. This earlier one has:")]
         lines = [heading, _title(earlier, ids=not self._in_chat), *views.effect_lines(earlier.effects)]
-        return Turn(lines, prompt="Undo that run?", answers={"yes": confirmed})
+        return or_no(lines, "Undo that run?", {"yes": confirmed})
 
-    def outcome(self, status: Status) -> Turn:
+    def outcome(self, status: Status) -> Dialog:
         """Reports a revert, a redo or a rewind, and offers the files that it left for a person to name."""
         lines = list((rewind_lines if status.rewind else views.revert_lines)(status, in_chat=self._in_chat))
         if not (left := left_to_name(status)):
-            return Turn(lines, status)
+            return Dialog(lines, status=status)
 
-        async def these_too() -> Turn:
+        async def these_too() -> Dialog:
             return self.outcome(await self._harness.review(status.thread, revert=left))
 
         prompt = f"Revert these {len(left):,} too?" if left[1:] else "Revert this one too?"
-        return Turn(lines, status, prompt, {"yes": these_too}, declined="Left in place.")
+        return or_no(lines, prompt, {"yes": these_too}, declined="Left in place.", status=status)
 
-    async def pick_run(self, *, files_only: bool = False, conversation_only: bool = False) -> Turn:
+    async def pick_run(self, *, files_only: bool = False, conversation_only: bool = False) -> Dialog:
         if not (listed := await self._harness.runs(self._thread)):
             raise UsageError("There is no run to go back to yet.")
         preview = partial(self.preview, files_only=files_only, conversation_only=conversation_only)
         answers = {str(number): partial(preview, one.run.id) for number, one in enumerate(listed, 1)}
         earlier: list[Line] = [[("dim", f"  … {counted(len(listed) - _PICKABLE, 'earlier run')}")]]
         lines = [*earlier * (len(listed) > _PICKABLE), *run_lines(listed, last=_PICKABLE, ids=False)]
-        return Turn(lines, prompt="Go back to before which run?", answers=answers)
+        return or_no(lines, "Go back to before which run?", answers)
 
-    async def preview(self, run: str, *, files_only: bool = False, conversation_only: bool = False) -> Turn:
+    async def preview(self, run: str, *, files_only: bool = False, conversation_only: bool = False) -> Dialog:
         latest = await self._harness.status(self._thread)
         rewind = partial(self._harness.rewind, latest.thread, to=run, run=latest.run and latest.run.id)
 
         def choice(*, files_only: bool = False, conversation_only: bool = False) -> Action:
-            async def act() -> Turn:
+            async def act() -> Dialog:
                 return self.outcome(await rewind(files_only=files_only, conversation_only=conversation_only))
 
             return act
 
         if not (files_only or conversation_only) and (freed := await self._freed_since(run)):
-            turn = await self.preview(run, conversation_only=True)
+            dialog = await self.preview(run, conversation_only=True)
             why: Line = [("yellow", f"The snapshots of run {freed} were freed, so only the conversation can go back.")]
-            return Turn([why, *turn.lines], prompt=turn.prompt, answers=turn.answers)
+            return replace(dialog, lines=[why, *dialog.lines])
         expected = await rewind(files_only=files_only, conversation_only=conversation_only, dry_run=True)
         answers = {"yes": choice(files_only=files_only, conversation_only=conversation_only)}
         if not (files_only or conversation_only):
             answers |= {"files only": choice(files_only=True), "conversation only": choice(conversation_only=True)}
-        return Turn(list(rewind_lines(expected, in_chat=self._in_chat)), prompt="Rewind?", answers=answers)
+        return or_no(list(rewind_lines(expected, in_chat=self._in_chat)), "Rewind?", answers)
 
     async def _freed_since(self, run: str) -> str | None:
         listed = await self._harness.runs(self._thread)

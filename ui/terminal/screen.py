@@ -38,6 +38,8 @@ class Screen:
         self.lost_output = False
         """True if a write failed because the disk was full."""
         self.output_queue: OutputQueue | None = None
+        self.above_prompt: TextIO | None = None
+        """Takes what is printed while a prompt is open."""
         self.is_terminal = stream is not None and stream.isatty()
         self.takes_escapes = self.is_terminal and os.environ.get("TERM") != "dumb"
         self._styled = self.takes_escapes and not os.environ.get("NO_COLOR")
@@ -54,6 +56,10 @@ class Screen:
     def show(self, lines: Iterable[Line]) -> None:
         self.end_line()
         self.write("".join(self._rendered(line) + "\n" for line in lines))
+
+    def show_wrapped(self, lines: Iterable[Line]) -> None:
+        """Leaves the wrapping to the terminal."""
+        self.show(lines)
 
     def say(self, *spans: Span) -> None:
         self.show([spans])
@@ -74,10 +80,6 @@ class Screen:
         if self.output_queue:
             await self.output_queue.drained()
 
-    def line_was_ended(self) -> None:
-        """For when the terminal has echoed the user's Enter."""
-        self._mid_line = False
-
     def _rendered(self, line: Line) -> str:
         if not self._styled:
             return plain_text(line)
@@ -89,6 +91,13 @@ class Screen:
 
     def write(self, text: str) -> None:
         """Writes without escaping, so the text must already be safe for the terminal."""
+        if self.above_prompt:
+            print(text, end="", file=self.above_prompt, flush=True)
+        else:
+            self.send(text)
+
+    def send(self, text: str) -> None:
+        """As `write`, but also while a prompt is open."""
         self.output_queue.post(self._write_now, text) if self.output_queue else self._write_now(text)
 
     def _write_now(self, text: str) -> None:

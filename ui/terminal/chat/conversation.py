@@ -17,13 +17,14 @@ from ....domain.tasks import Wakeup, first_of
 from ....harness import internals
 from ....harness.api import Harness
 from ....workspace.paths import Bounds
-from ...present.actions import undelivered
+from ...present.actions import open_questions, undelivered
 from ...present.advice import for_chat
 from ...present.modes import CARRY_OUT, MEANINGS, offers_plan, plan_modes
+from .. import views
 from ..attention import Attention
-from ..going_back import Turn
-from .console import Console, Entry
-from .decisions import Decisions
+from ..console import Console, Entry
+from ..decisions import Decisions
+from ..dialog import Dialog, or_no
 from .mentions import names_image
 from .sending import IMAGE_TOO_LATE, run_or_send
 from .status_line import mode_label
@@ -53,7 +54,7 @@ class Conversation:
         self._attention = attention
         self.harness, self.console, self.status, self.incoming = harness, console, status, incoming
         self.transcript = Transcript(console)
-        self.decisions = Decisions(harness, console, self.transcript)
+        self.decisions = Decisions(harness, self.transcript, console, self.transcript.moved.add)
         self.jobs: list[Call] = []
         self.left: asyncio.Future[CauseCode] = asyncio.get_running_loop().create_future()
         """Why the chat is ending, or the error that ends it."""
@@ -66,6 +67,7 @@ class Conversation:
         self._sized_model: str | None = None
         self.own_output: str | None = None
         """What the latest `!command` printed, until the model runs a command."""
+        self._shown_questions: set[str] = set()
         self.planned = False
         self.entry = Entry("")
         """The one that is being handled."""
@@ -106,15 +108,15 @@ class Conversation:
             self.transcript.say(("yellow", for_chat(self.status.note, self.thread)))
 
     async def _offer_plan(self) -> None:
-        async def carry_out(mode: ApproveMode) -> Turn:
+        async def carry_out(mode: ApproveMode) -> Dialog:
             await self.switch_mode(mode)
             await self.send(Entry(CARRY_OUT))
-            return Turn([])
+            return Dialog()
 
         default, *others = plan_modes(await internals.default_mode(self.harness, self.workspace))
         modes = {f"yes ({default} mode)": default} | {f"{mode} mode": mode for mode in others}
         answers = {words: partial(carry_out, mode) for words, mode in modes.items()}
-        self.decisions.show(Turn([], prompt="Carry out the plan?", answers=answers, declined="Still in plan mode."))
+        self.decisions.show(or_no([], "Carry out the plan?", answers, declined="Still in plan mode."))
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         """Starts a background task. An error that it does not handle ends the chat, which would otherwise hang."""
@@ -168,6 +170,7 @@ class Conversation:
                     self._sized_model = self.status.model
                     self.spawn(self._find_context_size())
                 if not self.left.done():
+                    await self._show_open_questions()
                     await self.decisions.follow(self.status)
                     self._attention.follow(self.status)
                     if self.planned and offers_plan(self.status):
@@ -175,6 +178,16 @@ class Conversation:
                     self.planned = False
         self.changed.notify()
         self.console.refresh()
+
+    async def _show_open_questions(self) -> None:
+        """Shows, once, each question that the agent does not wait for."""
+        if self.status.pending:
+            self._shown_questions.add(self.status.pending.id)
+        for question in open_questions(self.status, blocking=False):
+            if question.id not in self._shown_questions:
+                self._shown_questions.add(question.id)
+                self.transcript.show_wrapped([[], *views.request_lines(await self.harness.request(question.id))])
+                self.transcript.say(("dim", "The agent works on meanwhile. Reply with /answer TEXT."))
 
     async def _find_context_size(self) -> None:
         with suppress(InterlockError):
@@ -205,14 +218,14 @@ class Conversation:
         self.transcript.show_wrapped(said)
         pending, waiting = self.status.pending, undelivered(self.status)
         if pending and pending.kind is not RequestKind.REVIEW and waiting:
-            if not self.decisions.offer_correction(entry, waiting[-1]):
+            if not (self.console.interactive and self.decisions.ask_if_reason(entry, waiting[-1])):
                 self.transcript.say(("yellow", f"That was a message. The {pending.kind} still waits for you."))
         elif self.status.run and self.status.run.state is RunState.PAUSED:
             self.transcript.say(("yellow", "The run is still paused. /resume goes on."))
 
-    async def report(self, turn: Turn) -> None:
+    async def report(self, dialog: Dialog) -> None:
         await self.catch_up()  # a revert's events come before its question
-        self.decisions.show(turn)
+        self.decisions.show(dialog)
 
     def refuse_if_working(self, command: str) -> None:
         if self.working:

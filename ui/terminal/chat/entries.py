@@ -12,8 +12,8 @@ from ....domain.states import SWITCHABLE_MODES, Action, ApproveMode, RunState
 from ....domain.tasks import first_of
 from ....harness import internals
 from ...present.advice import for_chat
+from ..console import Entry, is_command, is_shell_command
 from ..screen import Line
-from .console import Entry, is_command, is_shell_command
 from .conversation import Conversation
 from .own_command import OwnCommand
 from .slash.table import run_command
@@ -47,7 +47,7 @@ class Entries:
             jobs=len(chat.jobs),
             context=chat.context_tokens,
             doing="running your command" if self._own_command else doing,
-            asking=chat.decisions.offer is not None,
+            asking=chat.decisions.dialog is not None,
             goes_back=chat.decisions.can_go_back,
             width=width,
             mode=self._wanted_mode or chat.status.mode,
@@ -84,7 +84,8 @@ class Entries:
 
     def escape(self) -> None:
         """Closes a list of choices, or a question of the chat's own. Only otherwise does it cancel the run."""
-        if self.chat.decisions.go_back():
+        if self.chat.decisions.can_go_back:
+            self.chat.decisions.go_back()
             self._enqueue(self.chat.catch_up)  # offers the request that a question stood in front of
         else:
             self.interrupt(may_leave=False)
@@ -141,7 +142,7 @@ class Entries:
         await chat.catch_up()
         chat.entry = entry
         if is_command(entry.text) and not entry.is_block:
-            chat.decisions.withdraw_turn()
+            chat.decisions.withdraw()
             chat.transcript.entered(entry.text)
             await run_command(chat, entry.text)
         elif is_shell_command(entry.text) and not entry.is_block:
@@ -150,6 +151,7 @@ class Entries:
             if chat.active:
                 chat.refuse_images(entry)
             if not await chat.decisions.take(entry):
+                chat.decisions.withdraw()
                 await chat.send(entry)
 
     async def _run_own_command(self, entry: Entry) -> None:
@@ -178,7 +180,7 @@ class Entries:
         if self._own_command:
             self._own_command.stop()
             return
-        chat.decisions.withdraw_turn()
+        chat.decisions.withdraw()
         run = (await chat.harness.status(chat.thread)).run
         if chat.work_due or (run and not run.state.over):
             self._confirming_exit = False

@@ -1,95 +1,102 @@
-"""The live input line, with what is still arriving above it and the status below."""
+"""The chat's input line and its keys, with what is still arriving above it and the status below."""
 
 import asyncio
-import os
-import signal
 import sys
-from collections.abc import AsyncGenerator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable
 from typing import TextIO
 
-from prompt_toolkit.application import Application, in_terminal
-from prompt_toolkit.application.current import set_app
-from prompt_toolkit.buffer import Buffer
-from prompt_toolkit.filters import Condition
+from prompt_toolkit.application import Application, get_app
+from prompt_toolkit.buffer import Buffer, CompletionState
+from prompt_toolkit.completion import CompleteEvent, Completion, get_common_complete_suffix
+from prompt_toolkit.document import Document
+from prompt_toolkit.filters import Condition, has_focus
 from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
 from prompt_toolkit.layout import BufferControl, ConditionalContainer, FormattedTextControl, HSplit, Layout, Window
 from prompt_toolkit.layout.menus import CompletionsMenu
-from prompt_toolkit.output import ColorDepth, DummyOutput
-from prompt_toolkit.styles import Style
+from prompt_toolkit.search import stop_search
 from prompt_toolkit.widgets import SearchToolbar
 
 from ....domain.settings import Settings
+from ....domain.tasks import start_thread
 from ....domain.text import one_line
+from ..console import Entry, is_command
+from ..dialog import Dialog
+from ..keyboard import ESC, KeyboardInput
+from ..line_editor import LineEditor
+from ..renderer import escaped
 from ..screen import Line, Screen
-from .completion import Completions, opens_menu
-from .console import Console, Entry, Offer
+from .completion import Completions, mention_before, opens_menu, word_before
 from .entries import Entries
 from .history import ChatHistory
-from .input_text import InputText
-from .keyboard import BURST_S, KeyboardInput
-from .keys import bindings
-from .renderer import OutputBuffer, TerminalOutput, escaped
-
-_STYLE = {
-    "completion-menu": "bg:default fg:default",
-    "completion-menu.completion.current": "bg:default fg:default reverse",
-    "completion-menu.meta.completion": "bg:default fg:default",
-    "completion-menu.meta.completion.current": "bg:default fg:default",
-}
-_FRAME_S = 0.03
 
 
-class InputLine(Console):
-    interactive = True
-
+class InputLine(LineEditor):
     def __init__(self, stream: TextIO, terminal: Screen, settings: Settings, workspace: str) -> None:
-        self._dumb_terminal = not stream.isatty() or os.environ.get("TERM", "dumb").lower() in ("dumb", "unknown", "")
-        self._terminal, self._output = terminal, TerminalOutput(stream, terminal)
-        self._pending = OutputBuffer(styled=not self._dumb_terminal, written=self.refresh)
-        self.screen = Screen(self._pending)
-        self._text_buffer = Buffer(
-            history=ChatHistory(settings, workspace),
-            complete_while_typing=Condition(lambda: not self._dumb_terminal and opens_menu(self._text_buffer.document)),
-        )
-        self._input = InputText(self._text_buffer, behind=lambda: terminal.behind or bool(self._pending.tell()))
-        self._app: Application[None] | None = None
-
-    @property
-    def width(self) -> int:
-        return self._output.get_size().columns
+        super().__init__(stream, terminal, ChatHistory(settings, workspace))
 
     async def read(self, entries: Entries, ready: Callable[[], None]) -> None:
-        loop, keyboard = asyncio.get_running_loop(), KeyboardInput(sys.stdin, self._input.key_arrived)
-        self._text_buffer.completer = Completions(lambda: entries.chat.bounds)
-        app = self._app = Application[None](
-            self._layout(entries),
-            style=Style.from_dict(_STYLE),
-            key_bindings=bindings(entries, self._text_buffer, self._input, self._suspend),
-            color_depth=ColorDepth.DEPTH_1_BIT if os.environ.get("NO_COLOR") else ColorDepth.DEPTH_4_BIT,
-            erase_when_done=True,
-            min_redraw_interval=_FRAME_S,
-            max_render_postpone_time=None,
-            terminal_size_polling_interval=None,
-            before_render=self._print_finished,
-            input=keyboard,
-            output=DummyOutput() if self._dumb_terminal else self._output,
-        )
-        app.ttimeoutlen = BURST_S
+        buffer, keyboard = self._text_buffer, KeyboardInput(sys.stdin, self._input.key_arrived, is_command)
+        buffer.completer = Completions(lambda: entries.chat.bounds)
+        buffer.complete_while_typing = Condition(lambda: not self._dumb_terminal and opens_menu(buffer.document))
+        buffer.on_text_insert.add_handler(lambda _: entries.typed())
 
-        def started() -> None:
+        def started(app: Application[None]) -> None:
             app.key_processor.feed_multiple(keyboard.typed_ahead())
-            loop.call_soon(ready)
+            asyncio.get_running_loop().call_soon(ready)
 
-        try:
-            with suppress(EOFError), keyboard.raw_mode():
-                await app.run_async(started, set_exception_handler=False, handle_sigint=False)
-        finally:
-            self._app = None
-            self._input.keep()
-            if not self._dumb_terminal:
-                self._output.disable_bracketed_paste()  # the renderer believes that `print_above` did
-            self.refresh()
+        await self._run(self._layout(entries), self._keys(entries), keyboard, started)
+
+    def _keys(self, entries: Entries) -> KeyBindings:
+        buffer, chat = self._text_buffer, entries.chat
+
+        def tab() -> None:
+            """Completes or queues, judging by the typed text alone, so that the same text always does the same."""
+            path_or_command = buffer.text.startswith("/") or "/" in word_before(buffer.document)
+            if _shows_menu(buffer):
+                buffer.complete_next()
+            elif mention_before(buffer.document) is not None:
+                get_app().create_background_task(_take_first_completion(buffer))
+            elif path_or_command or not chat.active:
+                _complete(buffer)
+            elif buffer.text.strip():
+                entries.enter(self._input.take(queue=True))
+
+        def shift_tab() -> None:
+            buffer.complete_previous() if _shows_menu(buffer) else entries.next_mode()
+
+        def escape() -> None:
+            if _shows_menu(buffer) and (not chat.active or mention_before(buffer.document) is not None):
+                buffer.cancel_completion()
+            else:
+                entries.escape()
+
+        def control_c() -> None:
+            if buffer.text and not chat.active:
+                self._input.take()
+            entries.interrupt(may_leave=True)
+
+        def control_b() -> None:
+            entries.background() if chat.active else buffer.cursor_left()
+
+        def leave_search(_: KeyPressEvent) -> None:
+            stop_search()
+            if chat.active:
+                entries.interrupt(may_leave=False)
+
+        meanings = {
+            Keys.Tab: tab,
+            Keys.BackTab: shift_tab,
+            ESC: escape,
+            Keys.ControlB: control_b,
+            Keys.ControlC: control_c,
+            Keys.ControlD: entries.end_of_input,
+            Keys.ControlO: lambda: entries.enter(Entry("/output")),
+        }
+        keys = self._bindings(lambda entry: entries.enter(entry) if entry.text.strip() else None, meanings)
+        keys.add(ESC, filter=~has_focus(buffer))(leave_search)
+        return keys
 
     def _layout(self, entries: Entries) -> Layout:
         def part(lines: Callable[[], list[Line]]) -> Window:
@@ -120,7 +127,7 @@ class InputLine(Console):
 
     def _choices(self) -> list[Line]:
         rows: list[str] = []
-        for choice in self._input.asking.choices if self._input.asking else ():
+        for choice in self._input.asking.hints if self._input.asking else ():
             if rows and len(rows[-1]) + len(choice) + 2 < self.width:
                 rows[-1] += f"  {choice}"
             else:
@@ -129,16 +136,10 @@ class InputLine(Console):
         aside: list[Line] = [[("dim", f"  Your draft is kept: {one_line(kept, max(self.width - 24, 8))}")]]
         return [*([("yellow", row)] for row in rows), *(aside if kept else ())]
 
-    def _print_finished(self, app: Application[None]) -> None:
-        if self._dumb_terminal:
-            self._output.print_plain(self._pending.take(), self._prompt() + one_line(self._text_buffer.text[-500:]))
-        elif text := self._pending.take():
-            self._output.print_above(app.renderer, text)
-
-    def offer(self, offer: Offer | None) -> None:
-        if offer and self._dumb_terminal:
-            self.screen.say(", ".join(offer.choices))
-        self._input.offer(offer)
+    def ask(self, dialog: Dialog | None) -> None:
+        if dialog and self._dumb_terminal:
+            self.screen.say(", ".join(dialog.hints))
+        self._input.ask(dialog)
         self.refresh()
 
     def restore_input(self, entry: Entry) -> None:
@@ -150,21 +151,27 @@ class InputLine(Console):
             self._output.print_above(self._app.renderer, "\n" * self._output.get_size().rows + "\x1b[H")
             self.refresh()
 
-    def refresh(self) -> None:
-        if self._app:
-            self._app.invalidate()
-        else:
-            self._output.print_plain(self._pending.take(), "")
 
-    @asynccontextmanager
-    async def suspended(self) -> AsyncGenerator[None]:
-        assert self._app
-        with set_app(self._app):
-            async with in_terminal():
-                self._output.print_plain(self._pending.take(), "")
-                await self._terminal.drained()
-                yield
+def _shows_menu(buffer: Buffer) -> bool:
+    """A buffer has a `complete_state` as soon as it starts to look for completions."""
+    return bool(buffer.complete_state and buffer.complete_state.completions)
 
-    async def _suspend(self) -> None:
-        async with self.suspended():
-            os.kill(0, signal.SIGTSTP)
+
+def _candidates(buffer: Buffer, document: Document) -> list[Completion]:
+    return list(buffer.completer.get_completions(document, CompleteEvent(completion_requested=True)))
+
+
+async def _take_first_completion(buffer: Buffer) -> None:
+    """`start_completion` would do nothing while the search that typing began is still running."""
+    document = buffer.document
+    if (found := await start_thread(lambda: _candidates(buffer, document))) and buffer.document == document:
+        buffer.complete_state = CompletionState(document, found)
+        buffer.complete_next()
+
+
+def _complete(buffer: Buffer) -> None:
+    """As a shell does: all that the candidates share, and then the menu."""
+    found = _candidates(buffer, buffer.document)
+    buffer.insert_text(get_common_complete_suffix(buffer.document, found), fire_event=False)
+    if len(found) > 1:
+        buffer.start_completion()

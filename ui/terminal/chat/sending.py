@@ -8,8 +8,8 @@ from ....domain.tasks import start_thread
 from ....domain.text import one_line, some_of
 from ....harness.api import Harness
 from ....workspace.paths import Bounds
+from ..console import Entry
 from ..screen import Line
-from .console import Entry
 from .mentions import attachments
 
 IMAGE_TOO_LATE = "an image can only go with a message that starts a run. Wait for this run to end, or take the @ away."

@@ -17,12 +17,12 @@ from ....harness import internals
 from ....harness.api import Harness
 from ....owner.inputs import checked_text
 from ..attention import Attention
+from ..console import Entry
 from ..first_launch import choose_model
 from ..invocation import Invocation
 from ..output_queue import OutputQueue
 from ..screen import Screen
 from ..signals import on_signals
-from .console import Entry
 from .conversation import Conversation, EventQueue
 from .entries import Entries
 from .holding import open_first, release_thread

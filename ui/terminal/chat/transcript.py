@@ -11,9 +11,9 @@ from ...present.actions import next_actions
 from ...present.advice import for_chat
 from ...present.words import REPLY_DROPPED, counted
 from .. import views
+from ..console import Console
 from ..narration import record
 from ..screen import Line, Span, plain_text
-from .console import Console
 from .streams import Answer, Output
 
 _RECAPPED_RUNS = 3

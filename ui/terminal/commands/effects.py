@@ -12,10 +12,11 @@ from ....domain.text import one_line
 from ....harness.api import Harness
 from ....owner.inputs import LAST
 from .. import views
+from ..decisions import Decisions
+from ..dialog import Dialog
 from ..going_back import GoingBack, rewind_lines, run_lines
 from ..invocation import Invocation
 from ..narration import Narrator
-from ..prompts import Prompts
 from ..screen import Line
 from .driving import resume
 from .flags import Thread
@@ -25,11 +26,18 @@ def _exit_code(outcomes: Iterable[Status]) -> int:
     return 5 if any(one.node == "revert" or one.not_all_restored for one in outcomes) else 0
 
 
+async def _converse(invocation: Invocation, harness: Harness, dialog: Dialog) -> int:
+    decisions = Decisions(harness, invocation.out)
+    decisions.show(dialog)
+    await decisions.ask_in_place(invocation.out)
+    return _exit_code(decisions.outcomes)
+
+
 async def _reverted(invocation: Invocation, harness: Harness, status: Status) -> int:
-    turn = GoingBack(harness, status.thread).outcome(status)
+    dialog = GoingBack(harness, status.thread).outcome(status)
     if invocation.interactive:
-        return _exit_code(await Prompts(invocation.out).follow(turn))
-    invocation.report(status, turn.lines)
+        return await _converse(invocation, harness, dialog)
+    invocation.report(status, dialog.lines)
     return _exit_code([status])
 
 
@@ -54,10 +62,12 @@ async def review(
         pending = status.pending
         if invocation.interactive and pending and pending.kind is RequestKind.REVIEW:
             invocation.out.show(views.outcome_lines(status))
-            if reviewed := await Prompts(invocation.out).review(harness, status.thread):
-                return await _reverted(invocation, harness, reviewed)
-            invocation.out.show(views.next_steps(status))
-            return 0
+            decisions = Decisions(harness, invocation.out)
+            await decisions.follow(status)
+            await decisions.ask_in_place(invocation.out)
+            if decisions.put_off:
+                invocation.out.show(views.next_steps(status))
+            return _exit_code(decisions.outcomes)
         draft = pending if pending and pending.is_draft else None
         if not (draft and invocation.interactive):
             shown = [*views.effect_diffs(status), *(views.request_lines(draft) if draft else ())]
@@ -72,7 +82,7 @@ async def undo(invocation: Invocation, thread: Thread = LAST) -> int:
     """Revert the latest run that has kept effects. If that is an earlier run, a terminal is asked first."""
     async with invocation.harness(_notices(invocation)) as harness:
         if invocation.interactive:
-            return _exit_code(await Prompts(invocation.out).follow(await GoingBack(harness, thread).undo()))
+            return await _converse(invocation, harness, await GoingBack(harness, thread).undo())
         return await _reverted(invocation, harness, await harness.undo(thread))
 
 
@@ -106,7 +116,7 @@ async def rewind(
     scope = {"files_only": files_only, "conversation_only": conversation_only}
     async with invocation.harness(_notices(invocation)) as harness:
         if to is None and invocation.interactive and not dry_run:
-            return _exit_code(await Prompts(invocation.out).follow(await GoingBack(harness, thread).pick_run(**scope)))
+            return await _converse(invocation, harness, await GoingBack(harness, thread).pick_run(**scope))
         if to is None:
             raise UsageError(f"Name the run with --to RUN. To list them: {views.command('runs', thread)}")
         status = await harness.rewind(

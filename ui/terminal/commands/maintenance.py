@@ -110,7 +110,6 @@ async def trust(
 ) -> int:
     """Let this workspace's .mcp.json, exactly as it is now, start its servers."""
     from ....tools import trust as store
-    from ..prompts import Prompts
 
     async with invocation.harness() as harness:
         home, workspace = internals.home(harness), internals.workspace(harness)
@@ -124,7 +123,10 @@ async def trust(
         raise UsageError("Read .mcp.json first: it starts programs. Then run: interlock trust --yes")
     if not invocation.as_json:
         invocation.out.say(visible(content.decode(errors="replace").replace("\r\n", "\n")))
-    trusted = yes or await Prompts(invocation.out).read_line("Let this start programs? [y]es, [n]o: ") in ("y", "yes")
+    if not (trusted := yes):
+        from ..line_editor import read_line
+
+        trusted = await read_line(invocation.out, "Let this start programs? [y]es, [n]o: ") in ("y", "yes")
     if trusted:
         store.trust(home, workspace, content)
     invocation.report(

@@ -8,8 +8,8 @@ from .....domain.errors import InterlockError, SpentError, UsageError
 from ....present.actions import answer_in, open_questions, undelivered
 from ....present.advice import for_chat
 from ... import views
+from ...console import Entry
 from ...screen import Line
-from ..console import Entry
 from ..conversation import Conversation
 from ..sending import edit_waiting, run_in_view
 from ..transcript import QUEUE_HELP
@@ -73,7 +73,7 @@ async def resume(chat: Conversation, _: str) -> None:
         raise UsageError("There is nothing to resume yet.")
     if chat.working and not (chat.status.run and chat.status.run.pause):
         raise UsageError("The run is not paused.")
-    chat.decisions.reset_offer()
+    chat.decisions.ask_again()
     if note := (await chat.harness.resume(chat.thread, follow=False)).note:
         chat.transcript.say(for_chat(note, chat.thread))
 

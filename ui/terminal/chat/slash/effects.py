@@ -26,7 +26,7 @@ async def discard(chat: Conversation, _: str) -> None:
 async def review(chat: Conversation, _: str) -> None:
     pending = chat.status.pending
     if pending and (pending.kind is RequestKind.REVIEW or pending.is_draft):
-        chat.decisions.reset_offer()
+        chat.decisions.ask_again()
     elif not chat.status.left_draft:
         raise UsageError("No review is pending. /diff shows what the latest run changed, and /undo reverts it.")
     elif note := (await chat.harness.review(chat.thread, follow=False)).note:

@@ -10,8 +10,8 @@ from .....domain.states import SWITCHABLE_MODES
 from .....domain.text import one_line
 from ....present.modes import MEANINGS
 from ....present.words import counted
+from ...console import Entry
 from ...screen import Line
-from ..console import Entry
 from ..conversation import Conversation
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from .....domain.errors import UsageError
 from .....workspace.paths import Bounds
+from ...console import Entry
 from .. import project_commands
-from ..console import Entry
 from ..conversation import Conversation
 from . import controls, effects, reading, setup, threads
 

@@ -3,7 +3,7 @@
 from functools import partial
 
 from .....domain.errors import UsageError
-from ...going_back import Turn
+from ...dialog import Dialog, or_no
 from .. import holding, thread_list
 from ..conversation import Conversation
 
@@ -19,18 +19,16 @@ async def clear(chat: Conversation, _: str) -> None:
 
 
 async def pick(chat: Conversation, words: str) -> None:
-    async def open_one(name: str) -> Turn:
+    async def open_one(name: str) -> Dialog:
         chat.refuse_if_working("/threads")
         await holding.open_thread(chat, name)
-        return Turn([])
+        return Dialog()
 
     chat.refuse_if_working("/threads")
     if not (found := await thread_list.pickable(chat.harness, words, chat.thread)):
         raise UsageError(f"This folder has no other thread{' with those words' * bool(words)}.")
     answers = {str(number): partial(open_one, one.thread) for number, one in enumerate(found, 1)}
-    await chat.report(
-        Turn(thread_list.numbered(found), prompt="Open which thread?", answers=answers, declined="Staying here.")
-    )
+    await chat.report(or_no(thread_list.numbered(found), "Open which thread?", answers, declined="Staying here."))
 
 
 async def leave(chat: Conversation, _: str) -> None:

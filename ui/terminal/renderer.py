@@ -11,7 +11,7 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.renderer import Renderer
 from prompt_toolkit.utils import get_cwidth
 
-from ..screen import Line, Screen
+from .screen import Line, Screen
 
 
 class OutputBuffer(io.StringIO):
@@ -75,6 +75,12 @@ class TerminalOutput(Vt100_Output):
         self._row = row
         self.flush()
 
+    def leave_row(self) -> None:
+        """Goes to the next row, and leaves the input in the scrollback."""
+        self._row = ""
+        self.write_raw("\r\n")
+        self.flush()
+
     def disable_bracketed_paste(self) -> None:
         if not self._in_frame:
             super().disable_bracketed_paste()
@@ -84,4 +90,4 @@ class TerminalOutput(Vt100_Output):
             super().flush()
 
     def _send_frame(self) -> None:
-        self._screen.write(self._frame.take().encode(self._stream.encoding, "replace").decode(self._stream.encoding))
+        self._screen.send(self._frame.take().encode(self._stream.encoding, "replace").decode(self._stream.encoding))

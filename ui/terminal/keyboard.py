@@ -10,8 +10,6 @@ from prompt_toolkit.input.vt100_parser import Vt100Parser
 from prompt_toolkit.key_binding import KeyPress
 from prompt_toolkit.keys import Keys
 
-from .console import is_command
-
 ESC, NEW_LINE = Keys.ControlF24, Keys.ControlF23
 """Keys that no keyboard has, which stand for Esc alone and for Alt+Enter or Shift+Enter."""
 BURST_S = 0.04
@@ -25,10 +23,11 @@ _WITH_ALT = ("b", "f", "d", ".", Keys.Backspace, Keys.Left, Keys.Right)
 
 
 class KeyboardInput(Vt100Input):
-    def __init__(self, stdin: TextIO, on_key: Callable[[], None]) -> None:
+    def __init__(self, stdin: TextIO, on_key: Callable[[], None], stands_alone: Callable[[str], bool]) -> None:
+        """A line that `stands_alone` does not make its burst a paste."""
         super().__init__(stdin)
         self.stdin_reader.errors = "replace"
-        self._on_key = on_key
+        self._on_key, self._stands_alone = on_key, stands_alone
         self._keys: list[KeyPress] = []
         self._parser = Vt100Parser(self._keys.append)
         self._burst: list[str] = []
@@ -81,7 +80,7 @@ class KeyboardInput(Vt100Input):
         pieces = _TEXT.split(data)
         for index, piece in enumerate(pieces):
             in_sequence = index > 0 and pieces[index - 1].endswith("\x1b") and len(piece) < _PASTE_CHARS
-            if index % 2 and guess and not in_sequence and _looks_pasted(piece):
+            if index % 2 and guess and not in_sequence and self._looks_pasted(piece):
                 self._paste(piece.removesuffix("\n"))
                 piece = "\n" if piece.endswith("\n") else ""
             self._parser.feed(piece.replace("\n", "\r"))
@@ -90,11 +89,9 @@ class KeyboardInput(Vt100Input):
         self._parser.flush()
         self._keys.append(KeyPress(Keys.BracketedPaste, text))
 
-
-def _looks_pasted(text: str) -> bool:
-    return len(text) > _PASTE_CHARS or bool(
-        _TEXT_AFTER_BREAK.search("\n".join(line for line in text.split("\n") if not is_command(line)))
-    )
+    def _looks_pasted(self, text: str) -> bool:
+        lines = (line for line in text.split("\n") if not self._stands_alone(line))
+        return len(text) > _PASTE_CHARS or bool(_TEXT_AFTER_BREAK.search("\n".join(lines)))
 
 
 def _with_escapes_resolved(keys: list[KeyPress]) -> list[KeyPress]:

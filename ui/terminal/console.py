@@ -1,22 +1,11 @@
-"""What the conversation needs from its console, which is a terminal or a pipe."""
+"""Where entries come from: a terminal's input line, or a pipe."""
 
 import re
-from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 
-from ....domain.states import RequestKind
-from ..screen import Screen
-
-
-@dataclass(frozen=True)
-class Offer:
-    """What the input line asks while a request waits."""
-
-    request: str
-    kind: RequestKind
-    prompt: str
-    choices: Sequence[str]
+from .dialog import Dialog
+from .screen import Screen
 
 
 @dataclass(frozen=True)
@@ -24,7 +13,7 @@ class Entry:
     """One thing that the person entered."""
 
     text: str
-    offer: Offer | None = None
+    dialog: Dialog | None = None
     """What the line asked while this was typed. It can decide nothing else, however late it is handled."""
     pasted: bool = False
     queue: bool = False
@@ -58,8 +47,8 @@ class Console:
     def width(self) -> int | None:
         """None where text is neither wrapped nor formatted."""
 
-    def offer(self, offer: Offer | None) -> None:
-        """Asks about a request, or with None stops asking."""
+    def ask(self, dialog: Dialog | None) -> None:
+        """Shows the dialog's prompt, or with None stops asking."""
 
     def restore_input(self, entry: Entry) -> None:
         """Puts a message that could not be sent back on the input line."""

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 
-from ....domain.clock import stamp
-from ....domain.states import RequestKind
-from ...present.words import counted
-from .console import Entry, Offer
+from ...domain.clock import stamp
+from ...domain.states import RequestKind
+from ..present.words import counted
+from .console import Entry
+from .dialog import Dialog
 
 QUIET_S = 0.5
 """How long the keyboard must rest, with an approval on the screen, before a key can answer it."""
@@ -22,8 +23,8 @@ class InputText:
     def __init__(self, buffer: Buffer, *, behind: Callable[[], bool]) -> None:
         """`behind` says that the terminal has yet to show some of what was printed."""
         self._text_buffer, self._behind = buffer, behind
-        self.asking: Offer | None = None
-        self._next_offer: Offer | None = None
+        self.asking: Dialog | None = None
+        self._next_dialog: Dialog | None = None
         self._timer: asyncio.TimerHandle | None = None
         self.set_aside = Document()
         """The message that was being typed when a request took the line. It comes back afterwards."""
@@ -37,31 +38,32 @@ class InputText:
         self._pasted = self._pasted and bool(self._text_buffer.text)
         self._begun_at = (self._begun_at or stamp()) if self._text_buffer.text else None
 
-    def offer(self, offer: Offer | None) -> None:
-        same = bool(offer and self.asking and offer.request == self.asking.request)
-        self._next_offer = None
+    def ask(self, dialog: Dialog | None) -> None:
+        request, asked = dialog and dialog.request, self.asking and self.asking.request
+        same = bool(request and asked and request.id == asked.id)
+        self._next_dialog = None
         if not same:
             self.asking = None
             self._put_back()
-        if offer is None or same or offer.kind is RequestKind.REVIEW:
-            self.asking = offer  # a review shares the line: whatever is not one of its choices is a message
-        elif offer.kind is RequestKind.QUESTION and not self._text_buffer.text:
-            self.asking = offer
+        if request is None or same or request.kind is RequestKind.REVIEW:
+            self.asking = dialog  # these share the line: whatever is not one of their choices is a message
+        elif request.kind is RequestKind.QUESTION and not self._text_buffer.text:
+            self.asking = dialog
         else:
-            self._next_offer = offer
+            self._next_dialog = dialog
         self.key_arrived()
 
     def key_arrived(self) -> None:
         """Restarts the wait before a request takes the line: someone who is still typing has not read it."""
         if self._timer:
             self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(QUIET_S, self._ask) if self._next_offer else None
+        self._timer = asyncio.get_running_loop().call_later(QUIET_S, self._take_line) if self._next_dialog else None
 
-    def _ask(self) -> None:
+    def _take_line(self) -> None:
         if self._behind():
             self.key_arrived()
             return
-        self.asking, self._next_offer, self.set_aside = self._next_offer, None, self._text_buffer.document
+        self.asking, self._next_dialog, self.set_aside = self._next_dialog, None, self._text_buffer.document
         self._text_buffer.reset()
         self._text_buffer.on_text_changed.fire()
 
@@ -98,7 +100,7 @@ class InputText:
     def take(self, *, queue: bool = False) -> Entry:
         text = _FOLDED.sub(lambda label: self._pastes.get(label[0], label[0]), self._text_buffer.text)
         entry = Entry(text, None if queue else self.asking, self._pasted, queue, self._begun_at)
-        if text.strip() and (entry.offer is None or len(text.split()) > 1 or text.startswith("/")):
+        if text.strip() and (entry.dialog is None or len(text.split()) > 1 or text.startswith("/")):
             self._text_buffer.history.append_string(text)
         self._text_buffer.reset()
         self._pasted, self._begun_at, self._taken_pastes = False, None, [*self._pastes.values()]
@@ -108,5 +110,5 @@ class InputText:
 
     def keep(self) -> None:
         """Saves unsent text to the history, where the next chat finds it."""
-        self.offer(None)
+        self.ask(None)
         self.take()

@@ -1,0 +1,153 @@
+"""The choices at an approval, and what each does."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from ...domain.errors import UsageError
+from ...domain.records import ProposedHunk, Request, Status
+from ...domain.states import ApproveMode
+from ...domain.text import one_line
+from ...harness.api import Harness
+from ..present.diffs import UNCHECKED, judged_hunk
+from ..present.effects import EDIT_TOOLS
+from ..present.grants import always_label
+from ..present.modes import MEANINGS
+from . import views
+from .dialog import Action, Dialog, hint, leads_to, one_of
+from .picking import Pick, Walk, list_dialog, reason_in
+
+if TYPE_CHECKING:
+    from ...tools.rules import Rule
+
+
+@dataclass
+class Approval:
+    harness: Harness
+    request: Request
+    status: Status
+    later: Action
+    edit: Callable[[], Awaitable[Mapping[str, str]]] | None = None
+    """Lets the person change the proposed files. None where no editor can be opened."""
+    asks_why: bool = False
+    """Whether a no without a reason is asked for one."""
+
+    @cached_property
+    def dialog(self) -> Dialog:
+        answers: dict[str, Action] = {"yes": self._approve, "no": partial(self._refuse, "")}
+        answers = {"preview again": self._preview} | answers if self.request.stale else answers | self._other_choices()
+        answers["later"] = self.later
+        return Dialog(
+            prompt="Stale. Approve?" if self.request.stale else "Approve?",
+            hints=[hint(choice) + " + why" * (choice == "no") for choice in answers],
+            choice=one_of(answers),
+            words=lambda text: None if (reason := reason_in(text)) is None else partial(self._refuse, reason),
+            request=self.request,
+        )
+
+    def _other_choices(self) -> dict[str, Action]:
+        from ...tools.rules import suggestions
+
+        request, calls = self.request, self.request.calls
+        answers: dict[str, Action] = {}
+        if self.edit and any(call.tool in ("edit_file", "write_file") for call in calls):
+            answers["edit"] = self._approve_edited
+        if self.status.mode is ApproveMode.ASK and all(call.tool in EDIT_TOOLS for call in calls):
+            answers["turn on edits"] = self._turn_on_edits
+        if request.needs:
+            answers["always"] = self._grant
+        hunks = [hunk for call in calls for hunk in call.hunks]
+        if (ids := [one.id for one in hunks or calls])[1:]:
+            labels = list(map(_label, hunks)) or [call.title for call in calls]
+            warning, some = UNCHECKED if request.checks else "", partial(self._approve_some, ids)
+            answers["some"] = self._opens(Pick("Approve which?", labels, takes_reason=True, warning=warning), some)
+            if hunks:
+                answers["hunk by hunk"] = self._opens(Walk(hunks, warning), some)
+        ruled = calls[0].tool == "shell" and not (calls[0].escalates or request.needs)
+        if ruled and (rules := suggestions(calls[0].args["command"], self.status.workspace)):
+            pick = Pick("Always allow which?", [label for label, _ in rules], several=False)
+            answers["always"] = self._opens(pick, lambda picked, _: self._allow(*rules[picked[0]]))
+        return answers
+
+    def _opens(self, pick: Pick | Walk, then: Callable[[Sequence[int], str], Awaitable[Dialog]]) -> Action:
+        return leads_to(lambda: list_dialog(pick, self.dialog, then))
+
+    async def _approve(
+        self,
+        *,
+        only: Sequence[str] | None = None,
+        reason: str = "",
+        edits: Mapping[str, str] | None = None,
+        always: bool = False,
+    ) -> Dialog:
+        await self.harness.approve(
+            self.request.id, only=only, reason=reason, edits=edits, always=always, wait=True, follow=False
+        )
+        return Dialog()
+
+    async def _approve_some(self, ids: Sequence[str], picked: Sequence[int], reason: str) -> Dialog:
+        only = [ids[index] for index in picked]
+        return await (self._approve(only=only, reason=reason) if only else self._refuse(reason))
+
+    async def _approve_edited(self) -> Dialog:
+        assert self.edit
+        return await self._approve(edits=await self.edit())
+
+    async def _turn_on_edits(self) -> Dialog:
+        await self.harness.configure(self.request.thread, mode=ApproveMode.EDITS)  # first, or the next edit could ask
+        await self._approve()
+        return Dialog([[("dim", f"The mode is now edits: {MEANINGS[ApproveMode.EDITS]}.")]])
+
+    async def _grant(self) -> Dialog:
+        await self._approve(always=True)
+        return Dialog([[("dim", "Granted: "), one_line(always_label(self.request))]])
+
+    async def _allow(self, label: str, rules: "Sequence[Rule]") -> Dialog:
+        for rule in rules:
+            self.harness.rules(self.status.workspace).add(rule)
+        await self._approve()
+        return Dialog([[("dim", "Always allowed in this workspace: "), one_line(label)]])
+
+    async def _preview(self) -> Dialog:
+        await self.harness.resume(self.request.thread, wait=True, follow=False)
+        return Dialog()
+
+    async def _refuse(self, reason: str) -> Dialog:
+        if reason or not self.asks_why:
+            return await self.reject(reason)
+        return Dialog(
+            prompt="Why? The model will plan again",
+            hints=["(Enter for no reason)"],
+            words=lambda text: partial(self.reject, text),
+            request=self.request,
+            back=self.dialog,
+        )
+
+    async def reject(self, reason: str) -> Dialog:
+        await self.harness.reject(self.request.id, reason, wait=True, follow=False)
+        return Dialog()
+
+    def correction(self, text: str, reject: Action) -> Dialog | None:
+        """Asks whether to reject with these words. None for what is more likely a mistyped choice."""
+        if (len(text) < 5 and text.isascii()) or all(map(self.dialog.choice, text.partition("\n")[0].split())):
+            return None
+        back = leads_to(lambda: self.dialog)
+        offered = one_of({"yes": reject, "back": back, "no": back})
+
+        def read(text: str) -> Action | None:
+            if not (action := offered(text or "back")) and self.dialog.choice(text):
+                raise UsageError("Type y to reject, or b to go back. Nothing was decided.")
+            return action
+
+        hints = ["[y]es, reject", "[b]ack to the approval"]
+        return Dialog((), "Reject, with that as the reason?", hints, read, request=self.request, back=self.dialog)
+
+
+def _label(hunk: ProposedHunk) -> str:
+    """Its file, its place and its first changed line, or else what is said about the file."""
+    file = (diff := judged_hunk(hunk)).files[0]
+    changed = [line for one in file.hunks for line in one.lines if line[0] in "+-" and line[1:].strip()]
+    first = next((line for line in changed if line[0] == "+"), next(iter(changed), "")) or "".join(file.header[:-2][:1])
+    counts = f" +{diff.added} -{diff.removed}" if file.hunks else ""
+    return f"{file.title}{views.place_of(hunk)}{counts}  {one_line(first[:1] + first[1:].strip(), 60)}"
