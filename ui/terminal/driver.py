@@ -16,6 +16,7 @@ from ...harness.api import Harness
 from . import views
 from .attention import Attention
 from .decisions import Decisions
+from .going_back import not_all_restored
 from .invocation import Invocation
 from .narration import Narrator
 from .output_queue import OutputQueue
@@ -194,10 +195,9 @@ class Driver:
         if asks and pending and pending.kind is RequestKind.REVIEW and invocation.interactive and not self._terminating:
             await self._ask(decisions := Decisions(harness, invocation.out), status)
             if outcomes := decisions.outcomes:
-                incomplete = any(one.not_all_restored for one in outcomes)
                 if self._hints and outcomes[-1].left_draft:
                     invocation.err.show(views.next_steps(await harness.status(status.thread)))
-                return 5 if incomplete else 0 if code == 3 else code, outcomes[-1]
+                return 5 if not_all_restored(outcomes) else 0 if code == 3 else code, outcomes[-1]
             status = replace(await harness.status(status.thread), note=None)
         if self._hints and not invocation.as_json:
             invocation.err.show(views.next_steps(status, await invocation.mode_after_plan(harness, status)))

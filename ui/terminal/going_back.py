@@ -86,6 +86,19 @@ class GoingBack:
         )
 
 
+def not_all_restored(outcomes: Sequence[Status]) -> bool:
+    """Each outcome after the first is the revert of what the one before it left for a person to name."""
+
+    def left_more(status: Status) -> bool:
+        named = left_to_name(status)
+        if status.rewind:
+            return bool(status.rewind.conflicts) or len(status.rewind.left) > len(named)
+        keys = [effect.key for effect in status.effects if effect.id in named]
+        return bool(status.revert and replace(status.revert, harmless=(*status.revert.harmless, *keys)).incomplete)
+
+    return any(one.not_all_restored and (one is outcomes[-1] or left_more(one)) for one in outcomes)
+
+
 def _title(summary: RunSummary, *, ids: bool = False) -> Line:
     run = summary.run
     return [

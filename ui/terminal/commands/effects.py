@@ -1,6 +1,6 @@
 """The commands that keep and take back what a run changed."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -14,7 +14,7 @@ from ....owner.inputs import LAST
 from .. import views
 from ..decisions import Decisions
 from ..dialog import Dialog
-from ..going_back import GoingBack, rewind_lines, run_lines
+from ..going_back import GoingBack, not_all_restored, rewind_lines, run_lines
 from ..invocation import Invocation
 from ..narration import Narrator
 from ..screen import Line
@@ -22,8 +22,8 @@ from .driving import resume
 from .flags import Thread
 
 
-def _exit_code(outcomes: Iterable[Status]) -> int:
-    return 5 if any(one.node == "revert" or one.not_all_restored for one in outcomes) else 0
+def _exit_code(outcomes: Sequence[Status]) -> int:
+    return 5 if any(one.node == "revert" for one in outcomes) or not_all_restored(outcomes) else 0
 
 
 async def _converse(invocation: Invocation, harness: Harness, dialog: Dialog) -> int:
