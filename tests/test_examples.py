@@ -134,3 +134,13 @@ async def test_a_program_lists_a_threads_mcp_servers_without_starting_them(shop)
         servers, left_out = await harness.mcp_servers(thread)
         assert ([server.name for server in servers], left_out) == (["notes"], [])
         assert await harness.mcp_states(thread) == {}
+
+
+def test_the_planner_person_and_writer_example_takes_a_correction_and_writes_once_approved(shop, run):
+    shop.model.will(say("Change a and b."), say("Change only b."), calls(edit("b.conf")), say("b is done."))
+    example = str(ROOT / "docs/examples/plan_and_write.py")
+    printed = run(f"import runpy; runpy.run_path({example!r})['main']('shop', 'set it to 30')", "not a\nyes\nyes\n")
+    assert "+timeout=30" in printed
+    assert printed.endswith("b is done.\n")
+    assert "Change only b." in str(shop.model.requests[2]["messages"])
+    assert shop.confs() == [OLD, NEW, OLD]

@@ -1,3 +1,5 @@
+import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -22,3 +24,10 @@ def test_a_notebook_runs_and_its_own_assertions_hold(path, tmp_path):
         [sys.executable, "-c", EXECUTE, path], cwd=path.parent, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr[-3000:]
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_is_saved_with_outputs_that_name_no_local_path(path):
+    cells = [cell for cell in json.loads(path.read_text())["cells"] if cell["cell_type"] == "code"]
+    assert all(cell["execution_count"] for cell in cells)
+    assert not re.search(r"/(tmp|var|home|Users)/", json.dumps([cell["outputs"] for cell in cells]))

@@ -78,11 +78,12 @@ class LangChainTool(External):
         handoff, ends = None, self._tool.return_direct
         for output in outputs:
             command = cast("Command[Any]", output if isinstance(output, Command) else Command(update=output))
-            update = cast("dict[str, Any]", command.update if isinstance(command.update, dict) else {})  # pyright: ignore[reportUnknownMemberType]
+            given: object = cast("Any", command).update
+            update = cast("dict[str, Any]", given) if isinstance(given, dict) else {}
             messages = convert_to_messages(update.get("messages", ()))
             said += [as_text(one.content) for one in (messages[-1:] if command.graph else messages)]
             if command.graph and "|" in ensure_config().get("configurable", {}).get("checkpoint_ns", ""):
-                handoff = b64encode(_SERDE.dumps_typed([command.update, command.goto])[1]).decode()
+                handoff = b64encode(_SERDE.dumps_typed([given, command.goto])[1]).decode()
                 continue
             ends = ends or command.goto == END
             unknown = [f"the state has no {key}" for key in update if key != "messages"]

@@ -375,3 +375,10 @@ def test_the_model_is_told_what_is_granted(shop):
     shop.model.will(say("Done."))
     make("create_agent", shop.ws, shop.env, approve="draft").invoke(task(), T)
     assert "Granted already: net:localhost:5432" in shop.model.requests[0]["messages"][0]["content"]
+
+
+def test_an_agent_keeps_no_flag_of_an_earlier_one_on_the_thread(shop):
+    shop.model.will(say("One."), calls(edit("a.conf")))
+    saver = InMemorySaver()
+    make("create_agent", shop.ws, shop.env, checkpointer=saver, approve="edits").invoke(task(), T)
+    assert paths(make("create_agent", shop.ws, shop.env, checkpointer=saver).invoke(task(), T)) == ["a.conf"]
