@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing, suppress
+from dataclasses import replace
 from difflib import get_close_matches
 from inspect import signature
 from pathlib import Path
@@ -15,11 +16,12 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
 from ..domain.errors import UsageError
+from ..model.structured import ResponseFormat
 from ..nodes.pregel import CHECKPOINTER
 from ..owner.configuring import make_config
 from ..tools.gate import Policy
 from . import background, conversation
-from .build import INVOCATION, NO_LIMIT, Messages, State, builder
+from .build import INVOCATION, NO_LIMIT, Messages, Output, State, builder
 from .invocation import GraphOptions, Invocation
 from .session import cause_of, thread_name
 from .thread_controls import ThreadControls
@@ -28,7 +30,7 @@ _CHECKPOINT = ("checkpoint_ns", "checkpoint_id", "checkpoint_map")
 _FLAGS = [name for name in signature(make_config).parameters if name != "workspace"]
 
 
-class InterlockGraph(CompiledStateGraph[State, None, Messages, Messages], ThreadControls):
+class InterlockGraph(CompiledStateGraph[State, None, Messages, Output], ThreadControls):
     """Owns the thread for exactly one invocation. `invoke` and `ainvoke` go through the two methods here."""
 
     def __init__(self, *, options: GraphOptions, **compiled: Any) -> None:
@@ -133,20 +135,22 @@ def create_graph(
     `Harness`. Leave `checkpointer` out only for a subgraph, or under a server that brings its own.
     """
     if unknown := next((name for name in flags if name not in _FLAGS), None):
-        close = get_close_matches(unknown, [*_FLAGS, "checkpointer", "system_prompt"], n=1)
+        close = get_close_matches(unknown, [*_FLAGS, "checkpointer", "system_prompt", "response_format"], n=1)
         fix = f"Did you mean {close[0]}?" if close else f"Its flags are {', '.join(_FLAGS)}."
         raise UsageError(f"create_graph has no argument {unknown}. {fix}")
     if not isinstance(cast("object", system_prompt), str | None):
         raise UsageError("system_prompt must be a string. A SystemMessage goes in the input's messages.")
     folder, workspace_of = (None, workspace) if callable(workspace) else (workspace, None)
     config = make_config(folder, model=model, tools=tools, policy=policy, **flags)
+    if response_format is not None:
+        config = replace(config, response_format=ResponseFormat(response_format))
     options = GraphOptions(config, workspace_of, system_prompt)
     graph: Any = builder()
     compile_plain = graph.compile
 
     def compile_owning(*args: Any, name: str = "interlock", **more: Any) -> InterlockGraph:
         compiled = compile_plain(*args, name=name, **more).with_config(recursion_limit=NO_LIMIT)
-        fields: dict[str, Any] = vars(compiled) | {"stream_channels": ["messages"]}
+        fields: dict[str, Any] = vars(compiled) | {"stream_channels": ["messages", "structured_response"]}
         return InterlockGraph(options=options, **{k: v for k, v in fields.items() if k != "__orig_class__"})
 
     graph.compile = compile_owning  # so that `graph.builder.compile()` gives a graph that owns its thread too

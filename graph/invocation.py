@@ -17,12 +17,14 @@ from langgraph.types import Command
 from ..domain.causes import CauseCode
 from ..domain.errors import RunFailedError, UsageError
 from ..domain.events import Event
+from ..domain.records import Run
 from ..domain.states import Action, Aftermath, RunState
 from ..domain.steps import CallerFacts, Step
 from ..domain.tasks import callers_loop, start_thread
-from ..ledger import lifecycle, requests, runs
+from ..ledger import lifecycle, requests, runs, seen
 from ..model.langchain import LangChainModel
 from ..owner.config import HarnessConfig
+from ..tools.langchain import command_of
 from . import background, conversation
 from .build import State
 from .conversation import Conversation
@@ -126,6 +128,8 @@ class Invocation:
         finally:
             while self._is_open and not self._events.empty():
                 report(0)
+        if handoff := update.pop("handoff", None):
+            return command_of(handoff)
         for answer in update.get("messages", ()):
             if answer.response_metadata["interlock"]["state"] == RunState.COMPLETED:
                 answer.id = self._reporter.reply_id or answer.id
@@ -147,10 +151,19 @@ class Invocation:
         if run and run.state is RunState.FAILED and self._has_worked:
             raise RunFailedError(f"{run.cause and run.cause.for_model()} To try again, invoke the graph with None.")
         if run and (run.state is RunState.COMPLETED or (run.state is RunState.CANCELLED and step is Step.CANCEL)):
-            followed, update["messages"] = None, [said.answer(run)]
+            followed, update = None, self._output(said, run)
         goto = self._next_step(followed, new)
         position = {"interlock_run": followed, "interlock_subject": self._subject(goto)}
         return goto, update | {key: value for key, value in position.items() if state.get(key, "") != value}
+
+    def _output(self, said: Conversation, run: Run) -> dict[str, Any]:
+        """What the run's end adds to the state, and any `Command` that a tool has left for the parent graph."""
+        thread, update = self._session.thread, dict[str, Any](messages=[said.answer(run)])
+        if response_format := self._options.config.response_format:
+            update["structured_response"] = response_format.parse(run.answer)
+        if run.state is RunState.COMPLETED and (handoff := seen.find(thread.db, thread.id, seen.HANDOFF + run.id)):
+            update["handoff"] = handoff
+        return update
 
     async def _run(self, step: Step, said: Conversation, followed: str | None, new: bool) -> str | None:
         """Runs the node, after what only a caller's messages can ask for. Returns the run to follow."""
