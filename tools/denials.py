@@ -29,6 +29,9 @@ _RUNS_NOTHING = re.compile(
 )
 _TAKE_A_PLACE = ("ssh", "su", "flock", "chroot")
 """The wrappers whose command comes after one operand."""
+_FEEDERS = frozenset({"xargs", "parallel"})
+_NAMES_A_COMMAND = re.compile(r"\w*(?:EDITOR|VISUAL|PAGER|COMMAND|CMD|ASKPASS|DIFF|SSH|BROWSER)=")
+_GIT_OPTIONS_WITH_VALUES = ("-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env", "--attr-source")
 _EXPANSIONS = re.compile(r"""'[^']*'|\\.|("(?:[^"\\$`]|\\.)*")|([$`*?\[]|\{.*(?:,|\.\.))""", re.DOTALL)
 _OPTION_NAME = re.compile(r"^(?:[\w.-]+=!?|-\w(?=\S))")
 _SAME_OPTION = {"--force": "-f", "--recursive": "-r", "-R": "-r"}
@@ -54,7 +57,9 @@ def commands_in(text: str, programs: Collection[str], *, is_code: bool = True, d
     if depth > _DEPTH:
         yield (None, None)
         return
-    found, inputs = _parsed(text)
+    found, inputs, assigned = _parsed(text)
+    for value in assigned:  # as in `GIT_EDITOR=...`
+        yield from commands_in(value, names, is_code=False, depth=depth + 1)
     input_may_run = input_is_code = False
     for written, has_input in found:
         words = _words(written)
@@ -63,10 +68,15 @@ def commands_in(text: str, programs: Collection[str], *, is_code: bool = True, d
         candidates, shell, after_c = 0, False, False
         for at, is_name in enumerate(positions):
             word = words[at] or _value(written[at].strip('"').rpartition("/")[2])
-            name = word and _name(word)
+            name, rest = word and _name(word), tuple[str, ...]()
+            if is_name and name and name not in names and name.startswith("git-"):
+                name, rest = "git", (name.removeprefix("git-"),)
             if name in names or (name is None and is_name and is_code):
                 candidates += 1
-                yield (name, *words[at + 1 :]) if candidates <= _MOST_CANDIDATES else (None, None)
+                if candidates > _MOST_CANDIDATES:
+                    yield (None, None)
+                else:
+                    yield (name, *_as_run(name, (*rest, *words[at + 1 :]), is_fed=not _FEEDERS.isdisjoint(words[:at])))
             inner = _unquoted(written[at])
             if at and (after_c or re.search(r"[\s;&|]", inner)):
                 value = _OPTION_NAME.sub("", inner)  # as in `--exec=...`
@@ -82,11 +92,23 @@ def commands_in(text: str, programs: Collection[str], *, is_code: bool = True, d
             yield from commands_in(inner.replace("\\n", "\n"), names, is_code=input_is_code, depth=depth + 1)
 
 
-def _parsed(text: str) -> tuple[list[_Command], list[str]]:
-    """The simple commands, and the text of each here-document."""
+def _as_run(name: str | None, given: Part, *, is_fed: bool) -> Part:
+    """Git's arguments with the subcommand that an alias among them, or a program such as `xargs`, gives it."""
+    if name != "git":
+        return given
+    at = _subcommand((name, *given), 0) - 1
+    if given[at : at + 1] in ((), ("{}",), (":::",)):
+        return (*given[:at], None) if is_fed else given
+    alias = f"alias.{given[at]}="
+    meant = next((word.removeprefix(alias) for word in given[:at] if word and word.startswith(alias)), None)
+    return (*meant.split(), *given[at + 1 :]) if meant else given
+
+
+def _parsed(text: str) -> tuple[list[_Command], list[str], list[str]]:
+    """The simple commands, the text of each here-document, and the values of variables that may name a command."""
     root = syntax_tree(text.encode(errors="replace"))
     nodes: list[tuple[Node, bool, Node | None]] = [(root, False, None)]
-    found, inputs = list[_Command](), list[str]()
+    found, inputs, assigned = list[_Command](), list[str](), list[str]()
     while nodes:
         node, has_input, statement = nodes.pop()
         children, redirected = node.children, node if node.type == "redirected_statement" else None
@@ -99,9 +121,11 @@ def _parsed(text: str) -> tuple[list[_Command], list[str]]:
             found.append(_Command([*map(_text, words)], has_input))
         elif node.type in ("heredoc_body", "herestring_redirect"):
             inputs.append(_text(node) if node.type == "heredoc_body" else _unquoted(_text(node).lstrip("<")))
+        elif node.type == "variable_assignment" and (named := _NAMES_A_COMMAND.match(_text(node))):
+            assigned.append(_unquoted(_text(node)[named.end() :]))
     if root.has_error:
         found += [_Command(words, False) for piece in re.split(r"[;&|\n()`]", text) if (words := piece.split())]
-    return found, inputs
+    return found, inputs, assigned
 
 
 def _words(written: Sequence[str]) -> Part:
@@ -209,5 +233,5 @@ def _subcommand(words: Sequence[str | None], start: int) -> int:
     """Where the subcommand of the git at `start` stands, or the number of words if it has none."""
     at = start + 1
     while at < len(words) and (word := words[at]) and word.startswith("-"):
-        at += 2 if word in ("-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env") else 1
+        at += 2 if word in _GIT_OPTIONS_WITH_VALUES else 1
     return min(at, len(words))

@@ -267,6 +267,8 @@ def test_a_deny_rule_finds_its_command_in_the_arguments_and_input_of_any_program
         *("ssh host <<E\ngit push\nE", "echo git push | at now", "source <(echo git push)", "sudo -u man git push"),
         *("alias p='git push'", "trap 'git push' EXIT", 'su me -c "$X y"', "bash -s a <<E\n$X\nE", "x " + "git " * 300),
         *('git commit -m "$(git push)"', "grep a b && mise x -- git push", "watch -n 1 'git  push'"),
+        *("echo push | xargs git", "parallel git ::: push", "git -c alias.p=push p", "/usr/lib/git-core/git-push"),
+        *("GIT_SEQUENCE_EDITOR='git push' git rebase -i main", "export EDITOR=curl", "git --attr-source HEAD push"),
     ]
     assert [one for one in spellings if not denied.refusal(one)] == []
 
@@ -283,6 +285,7 @@ def test_a_deny_rule_leaves_a_mention_and_other_programs_text_alone(denied):
             "sed 's/a b/$c/' a",
         ),
         *('bash -o pipefail a.sh; echo "$A"', 'pytest "$(git rev-parse HEAD)"', "git rebase -x 'git status' main"),
+        *("ls | xargs git add", "git -c alias.p=push status", "NOTE='git push' pytest", "GIT_EDITOR=true git commit"),
     ]
     assert [one for one in others if denied.refusal(one)] == []
 
