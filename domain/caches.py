@@ -1,6 +1,7 @@
 """Files and folders that tools make for their own use, and that tell the model nothing about the project."""
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
 
 CACHE_FOLDERS = frozenset(
@@ -12,7 +13,6 @@ CACHE_FOLDERS = frozenset(
         ".hypothesis",
         ".pytype",
         ".pyre",
-        ".ipynb_checkpoints",
         ".parcel-cache",
         ".sass-cache",
         ".turbo",
@@ -22,6 +22,9 @@ REBUILT_FOLDERS = CACHE_FOLDERS | {".cache", ".vite", ".vite-temp", ".next"}
 """A tool brings these up to date by itself."""
 _TAG = b"Signature: 8a477f597d28d172789f06886806bc55"
 INSTALL_NAMES = frozenset({"node_modules", "bower_components", "site-packages", ".venv", ".tox", ".nox"})
+_IN_AN_ENVIRONMENT = frozenset(
+    {"pyvenv.cfg", "bin", "etc", "include", "lib", "lib64", "man", "share", ".gitignore", ".lock", "CACHEDIR.TAG"}
+)
 _CACHE_ENDINGS = (".pyc", ".pyo", ".tsbuildinfo", ".eslintcache", ".stylelintcache", ".DS_Store")
 
 
@@ -39,6 +42,11 @@ def is_tagged(folder: str) -> bool:
         finally:
             os.close(fd)
     return False
+
+
+def is_environment(names: Collection[str]) -> bool:
+    """Whether a folder with these names holds a virtual environment and nothing else."""
+    return "pyvenv.cfg" in names and _IN_AN_ENVIRONMENT.issuperset(names)
 
 
 def is_rebuilt(workspace: str, folder: str) -> bool:

@@ -9,9 +9,9 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ...domain.caches import CACHE_FOLDERS, INSTALL_NAMES, is_cache
+from ...domain.caches import CACHE_FOLDERS, INSTALL_NAMES, is_cache, is_environment, is_tagged
 from ...domain.files import Change
-from ...workspace import bundles, layers
+from ...workspace import bundles, checkouts, layers
 from ...workspace.blobs import Blobs
 from ...workspace.entries import Stat, stat_of
 from ...workspace.git import GitError, GitFolder, repository_root
@@ -20,14 +20,14 @@ from ...workspace.paths import Bounds, git_folder
 from ...workspace.walk import Ignores
 from ..snapshots.survey import HEAVY_NAMES
 
-_MARKERS = frozenset({"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"})
 _VENDOR_MARKERS = frozenset({"modules.txt", "autoload.php", "bundle"})
 _MANY = 100
-"""A new folder that only has the name of an install, such as `vendor`, is folded from this many changes on."""
+"""A new folder that may be source, such as `vendor` or one with a `.dist-info`, is folded from this many changes on."""
 _MAX_NAMED = 20
 
 _PYTHON_STARTS = re.compile(r"(\.pth|/(site|user)customize(\.pyc?|/__init__\.py))$")
 _STARTS_IN_AN_INSTALL = re.compile(r"/(\.git/config|\.git/hooks/[^/.]+|node_modules/\.hooks/[^/]+)$")
+_IN_A_PACKAGE = re.compile(r"/(site-packages|node_modules/[^./][^/]*|node_modules/\.pnpm|vendor)/.")
 _ACTIVATES = re.compile(r"/bin/activate[^/]*$")
 _STARTS_ELSEWHERE = re.compile(
     r"""/( conftest\.py | \.envrc | \.npmrc | \.yarnrc(\.yml)? | \.pnpmfile\.cjs | \.?mise(\.local)?\.toml | \.mcp\.json
@@ -43,7 +43,7 @@ class Place(NamedTuple):
     installed: bool = False
     """A tool made what is here, and can make it again."""
     sure: bool = True
-    """False if only the folder's name says so."""
+    """False if the folder may as well be new source."""
 
 
 class Folding:
@@ -76,42 +76,52 @@ class Folding:
     def _judge(self, folder: str, outer: Place) -> Place:
         name, is_new = os.path.basename(folder), not layers.is_folder(self._root / folder)
         names: list[str] = []
+        location = (self._upper if is_new else self._root) / folder
         with suppress(OSError):
-            names = os.listdir((self._upper if is_new else self._root) / folder)
-        marked = not (_MARKERS | _VENDOR_MARKERS if name == "vendor" else _MARKERS).isdisjoint(names)
-        marked |= is_new and any(one.endswith(".dist-info") for one in names)
+            names = os.listdir(location)
+        marked = is_environment(names) or "conda-meta" in names or is_tagged(str(location))
+        marked |= name == "vendor" and not _VENDOR_MARKERS.isdisjoint(names)
         if marked or name in INSTALL_NAMES or name in CACHE_FOLDERS:
             return Place(outer.top or folder, installed=True, sure=outer.sure)
         ignores, prefix = self._ignores
-        if not outer.top and ignores.names(prefix + folder):
+        ignored = not outer.top and ignores.names(prefix + folder)
+        if is_new and any(one.endswith(".dist-info") for one in names):
+            return Place(outer.top or folder, installed=True, sure=outer.sure if outer.top else ignored)
+        if ignored:
             return Place(folder)
         if not outer.top and is_new and name in {*HEAVY_NAMES, "vendor"}:
             return Place(folder, sure=False)
         return outer
 
-    @cached_property
-    def tracked(self) -> frozenset[str] | None:
-        """The workspace's paths in git's index. None if git cannot say."""
-        top = repository_root(self._root)
+    def _index_of(self, top: Path | None) -> frozenset[str] | None:
+        """The workspace's paths in that repository's index. None if git cannot say."""
         if top is None or (git := git_folder(top)) is None or not (git / "index").exists():
             return frozenset()
         try:
-            return _index(self._root, git, f"{self._root}/".removeprefix(f"{top}/"), stat_of(os.stat(git / "index")))
+            return _index(self._root, git, top, stat_of(os.stat(git / "index")))
         except GitError:
             return None
 
+    def _tracked_among(self, changes: Sequence[Change]) -> set[str]:
+        """Each by its own repository, which may be a submodule. If git cannot say, whatever was there before."""
+        existed, found = {change.path: bool(change.before) for change in changes}, set[str]()
+        for top, paths in checkouts.by_top(self._root, existed).items():
+            index = self._index_of(Path(os.path.normpath(self._root / top)))
+            found.update(path for path in paths if (existed[path] if index is None else path in index))
+        return found
+
     @cached_property
     def tracked_caches(self) -> frozenset[str]:
-        return _caches_among(self.tracked or frozenset[str]())
+        return _caches_among(self._index_of(repository_root(self._root)) or frozenset[str]())
 
     def fold(self, changes: Sequence[Change], edited: Collection[str], blobs: Blobs) -> list[Change]:
         """The changes that are shown in full, in their order, and then a bundle for each folded folder."""
         groups: dict[str, list[Change]] = {}
         starters: dict[str, list[str]] = {}
-        for change in changes:
-            is_folder = any(entry and entry.kind == "folder" for entry in (change.before, change.after))
-            place = self.place(change.path if is_folder else change.path.rpartition("/")[0])
-            if place.top and change.path not in edited and self._may_fold(change, place, starters):
+        placed = [(change, place) for change in changes if (place := self._place_of(change)).top]
+        shown = {*edited, *self._tracked_among([change for change, _ in placed if not change.folder_only])}
+        for change, place in placed:
+            if change.path not in shown and self._may_fold(change, place, starters):
                 groups.setdefault(place.top, []).append(change)
         groups = {
             top: its
@@ -122,12 +132,16 @@ class Folding:
         packed = (bundles.pack(top, self._linked(its), blobs, starters.get(top, ())) for top, its in groups.items())
         return [*(change for change in changes if change.path not in folded), *packed]
 
+    def _place_of(self, change: Change) -> Place:
+        is_folder = any(entry and entry.kind == "folder" for entry in (change.before, change.after))
+        return self.place(change.path if is_folder else change.path.rpartition("/")[0])
+
     def _may_fold(self, change: Change, place: Place, starters: dict[str, list[str]]) -> bool:
         """Adds to `starters` a file that is folded although it later runs by itself."""
         path = f"/{change.path}"
         if change.folder_only:
             return True
-        if change.before if self.tracked is None else change.path in self.tracked:
+        if change.after and _STARTS_ELSEWHERE.search(path) and not _IN_A_PACKAGE.search(path):
             return False
         if not place.installed:  # what is there already is the user's data
             return change.before is None and not (_PYTHON_STARTS.search(path) or _STARTS_ELSEWHERE.search(path))
@@ -163,8 +177,11 @@ class Folding:
 
 
 @lru_cache(maxsize=2)
-def _index(workspace: Path, git: Path, prefix: str, _version: Stat) -> frozenset[str]:
-    paths = GitFolder(workspace, git).run("ls-files", "-z").split("\0")
+def _index(workspace: Path, git: Path, top: Path, _version: Stat) -> frozenset[str]:
+    paths, prefix = (
+        (f"{top}/{path}" for path in GitFolder(workspace, git).run("ls-files", "-z").split("\0")),
+        f"{workspace}/",
+    )
     return frozenset(path.removeprefix(prefix) for path in paths if path.startswith(prefix))
 
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import islice
 
 from ...domain import platform
-from ...domain.caches import is_tagged
+from ...domain.caches import is_environment, is_tagged
 from ...domain.errors import AbortedError
 from ...workspace.entries import Stat, has_exact_folder_times, read_file, settled_at, stat_of
 from ...workspace.globs import IgnoreRules
@@ -26,7 +26,6 @@ HEAVY_NAMES = frozenset(
 )
 
 _HEAVY_BY_NAME = HEAVY_NAMES - {"venv"}
-_IN_A_VIRTUAL_ENVIRONMENT = {"pyvenv.cfg", "bin", "etc", "include", "lib", "lib64", "man", "share", ".gitignore"}
 _MAX_IGNORE_BYTES = 64 << 10
 _STEP = 250
 """Characters of a path for one `open`: 1,000 bytes at most, which every system takes."""
@@ -258,8 +257,7 @@ class Survey:
             settled_at=max(map(settled_at, others), default=0),
             ignore=_ignore_file(fd, stats[names.index(".gitignore")]) if folders and ".gitignore" in names else b"",
             has_git=".git" in names,
-            is_marked=("pyvenv.cfg" in names and _IN_A_VIRTUAL_ENVIRONMENT.issuperset(names))
-            or ("CACHEDIR.TAG" in names and is_tagged(f"{self._root_path}/{path}")),
+            is_marked=is_environment(names) or ("CACHEDIR.TAG" in names and is_tagged(f"{self._root_path}/{path}")),
         )
 
 

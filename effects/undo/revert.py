@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ...domain.caches import is_cache
 from ...domain.files import MAX_FILE_BYTES, MAX_STREAM_BYTES, Change, Entry, in_safe_order
 from ...workspace.blobs import Batch, Blobs
 from ...workspace.disk import DETACHED, via_link, without_link_hint
@@ -37,7 +38,7 @@ class Plan:
     merged: set[str] = field(default_factory=set[str])
     """The paths where a later edit is kept."""
     left: dict[str, str] = field(default_factory=dict[str, str])
-    """The folders that do not go back, and why."""
+    """The folders and caches that do not go back, and why."""
     blocked: bool = False
     """Nothing was planned, for a reason that can be cleared away."""
 
@@ -163,7 +164,11 @@ class _Planner:
                     now, [self._steps[i] for i in self._positions[path]], self._blobs, verify=not self._saved
                 )
             except ConflictError as error:
-                self._skip(path, str(error))
+                rewritten = now != self._steps[self._positions[path][-1]].after
+                if rewritten and is_cache(path) and not self._saved:
+                    self._left[path] = "it is a cache, which its tool has changed since"
+                else:
+                    self._skip(path, str(error))
                 continue
             if target != now:
                 self._wanted[path] = target
@@ -200,6 +205,9 @@ class _Planner:
         if self._wanted[path] is None:
             del self._wanted[path]
             self._left[path] = "it holds other files"
+            if is_cache(path) and self._wanted.get(ignore := f"{path}/.gitignore", True) is None:
+                del self._wanted[ignore]
+                self._left[ignore] = "it keeps the rest of that cache out of git"
         else:
             self._skip(path, "a folder that holds other files is in its place")
 

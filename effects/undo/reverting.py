@@ -83,6 +83,8 @@ class _Choice:
         goes = EffectChange.DELETED if self.redo else EffectChange.CREATED
         folders = {path: NOT_COVERED for path in self.not_covered if path.rstrip("/") not in conflicts}
         occupied = {e.key for path, e in self.effects.items() if path in planned.left and e.change is goes and e.folder}
+        of_bundles = {path: why for path, why in planned.left.items() if f"{path}/" in written}
+        left, occupied = left | of_bundles, occupied | of_bundles.keys()
         return Revert(
             redo=self.redo,
             changed=tuple(effect.key for effect in changed),
