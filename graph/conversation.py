@@ -131,6 +131,13 @@ class Conversation:
 
     def _stored(self, turn: BaseMessage, *, is_task: bool) -> tuple[messages.Role, str, list[Image]]:
         settings = self._thread.settings
+        try:
+            check(turn)
+        except UsageError as error:
+            if is_task:
+                raise
+            # A parent graph keeps a message that was refused, and it must not keep later ones from being answered.
+            return "user", f"(A message was left out. {error})", []
         text = storable(settings, turn.text, "message") if turn.text.strip() else ""
         if isinstance(turn, HumanMessage):
             with closing(Blobs(settings.home / "blobs")) as blobs:

@@ -8,7 +8,7 @@ from interlock.domain.causes import Cause, CauseCode
 from interlock.domain.options import Options
 from interlock.domain.records import MAIN, Call, Run, Thread
 from interlock.domain.states import Action, CallState, JobKind, Pause, RunState
-from interlock.domain.steps import Facts, Step, next_step
+from interlock.domain.steps import CallerFacts, Facts, Step, next_step
 
 
 def made(kind, **given):
@@ -56,6 +56,26 @@ TABLE = {
     "a sub-agent's task": (facts(RUNNING, SUB_AGENT, agent="sub", awaits_reply=True), Step.PLAN),
     "a stopped sub-agent": (facts(RUNNING, STOPPED_SUB_AGENT, agent="sub", awaits_reply=True), Step.CANCEL),
     "a sub-agent that has ended": (facts(agent="sub"), Step.END),
+    "a read": (facts(RUNNING, call(Action.READ, cleared=True)), Step.TOOLS),
+    "a later run than the invocation's": (facts(awaits_reply=True, caller=CallerFacts(only_run="older")), Step.END),
+    "a caller's message replaces the run": (
+        facts(RUNNING, call(Action.WRITE), caller=CallerFacts(has_message=True)),
+        Step.CANCEL,
+    ),
+    "a caller shows a sub-agent's request": (
+        facts(RUNNING, SUB_AGENT, blocked=True, caller=CallerFacts(shows_requests=True)),
+        Step.APPROVE,
+    ),
+    "a caller's task meets the review": (facts(CANCELLED, asked=True, caller=CallerFacts(has_task=True)), Step.REVIEW),
+    "a caller's task in answer to the review": (
+        facts(CANCELLED, asked=True, caller=CallerFacts(has_task=True, skips_review=True)),
+        Step.PLAN,
+    ),
+    "a stop that the caller has not heard of": (
+        facts(CANCELLED, caller=CallerFacts(unreported=CANCELLED)),
+        Step.CANCEL,
+    ),
+    "an answer that the caller has not had": (facts(COMPLETED, caller=CallerFacts(unreported=COMPLETED)), Step.FINISH),
     "a sub-agent never reverts": (facts(CANCELLED, agent="sub", reverting=True), Step.END),
 }
 

@@ -107,6 +107,28 @@ def test_a_checkpoint_at_a_node_that_is_gone_goes_on(alone):
     assert paths(graph.invoke(decide("approve"), T)) == ["a.conf"]
 
 
+def test_a_message_that_a_subgraph_refused_does_not_block_the_next(shop, make):
+    graph = parent(make(shop.ws, model=Model(say("Done."))))
+    pdf = {"type": "file", "base64": "AAAA", "mime_type": "application/pdf"}
+    with pytest.raises(UsageError, match="only images"):
+        graph.invoke({"messages": [HumanMessage([{"type": "text", "text": "read it"}, pdf])]}, T)
+    assert answer(graph.invoke(task(), T)) == "Done."
+
+
+def test_a_parent_on_a_new_checkpointer_asks_the_model_again(shop, make):
+    inner, given = make(shop.ws, model=Model(say("One."), say("Two."))), task()
+    assert [answer(parent(inner).invoke(given, T)) for _ in range(2)] == ["One.", "Two."]
+
+
+def test_the_old_approvals_card_leads_to_the_review_after_a_stop(alone):
+    graph, _ = alone(calls(edit("a.conf")), calls(edit("b.conf")))
+    graph.invoke(task(), T)
+    card = graph.get_state(T).config
+    graph.invoke(decide("approve"), card)
+    graph.stop("t")
+    assert shown(graph.invoke(decide("approve"), card))["kind"] == "review"
+
+
 def test_a_new_checkpointer_starts_afresh(alone):
     alone(calls(edit("a.conf")))[0].invoke(task("old"), T)
     graph, model = alone(say("Hello."))
