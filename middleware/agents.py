@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
+from inspect import signature
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -24,6 +25,11 @@ class Agents:
     def __init__(self, workspace: str | Path, flags: Mapping[str, Any]) -> None:
         if misplaced := [name for name in _NOT_FLAGS if name in flags]:
             raise UsageError(f"InterlockMiddleware takes no {misplaced[0]}. Give the model and tools to the agent.")
+        known = [name for name in signature(make_config).parameters if name not in (*_NOT_FLAGS, "workspace")]
+        if unknown := [name for name in flags if name not in known]:
+            raise UsageError(f"InterlockMiddleware has no argument {unknown[0]}. It takes record, {', '.join(known)}.")
+        if callable(workspace):
+            raise UsageError("InterlockMiddleware takes one folder, not a function. Make one for each workspace.")
         config = make_config(workspace, model=ScriptedModel(), **flags)  # never asked: the agent has its own
         if config.flags.approve is ApproveMode.PLAN:
             raise UsageError("InterlockMiddleware has no plan mode. Use read_only=True.")

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,11 +13,11 @@ from langchain_core.messages import AIMessage, SystemMessage
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
 from ..domain.errors import InterlockError
-from ..domain.records import Status
+from ..domain.options import Options
 from ..domain.tasks import callers_loop
 from ..graph import background
 from ..graph.session import cause_of
-from ..harness.api import Harness
+from ..graph.thread_controls import ThreadControls
 from . import history, tools
 from .agents import Agents
 from .callers import Callers
@@ -32,7 +32,7 @@ Wait = Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]]
 """Runs a step on the background loop, and waits for it."""
 
 
-class InterlockMiddleware(AgentMiddleware[Any, Any, Any]):
+class InterlockMiddleware(AgentMiddleware[Any, Any, Any], ThreadControls):
     """Gives an agent Interlock's shell and file tools, under its approvals, Stop and ledger.
 
     `flags` are those of `Harness`, such as `approve`, `sandbox` and `policy`. `record` names the agent's other tools
@@ -41,6 +41,8 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def __init__(self, workspace: str | Path, *, record: bool | Collection[str] = False, **flags: Any) -> None:
         self._agents = Agents(workspace, flags)
+        # Without the flags, `stop` and `revert` cannot drive a run that only the agent's model can go on with.
+        self.harness_config = replace(self._agents.config, flags=Options(), model=None, policy=None)
         self._callers = Callers(self._agents.end)
         self._record = {record} if isinstance(record, str) else record
         self.tools = tools.offered(read_only=bool(self._agents.config.flags.read_only))
@@ -57,34 +59,6 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any]):
             self._deep.add_agent(self, given)
             self.state_schema = self._deep.in_state.state_schema
         return "FilesystemMiddleware"
-
-    def status(self, thread: str) -> Status:
-        """The thread's run, its pending request, its effects with their diffs, and the receipt of a stop."""
-        return self._control(lambda harness: harness.diff(thread))
-
-    def stop(self, thread: str, *, reason: str | None = None) -> Status:
-        """Stops the run from any thread or process, and returns once the receipt is complete."""
-        return self._control(lambda harness: harness.cancel(thread, reason=reason))
-
-    def revert(self, thread: str, paths: Sequence[str] = ()) -> Status:
-        """Reverts the named paths, or else all of a pending review, or else the latest run that changed something."""
-
-        async def revert(harness: Harness) -> Status:
-            pending = (await harness.review(thread)).pending
-            if paths or (pending and pending.kind == "review"):
-                return await harness.review(
-                    thread, revert=[paths] if isinstance(paths, str) else paths, revert_all=not paths
-                )
-            return await harness.undo(thread)
-
-        return self._control(revert)
-
-    def _control(self, act: Callable[[Harness], Awaitable[Status]]) -> Status:
-        async def run() -> Status:
-            async with Harness(self._agents.config.workspace, settings=self._agents.config.settings) as harness:
-                return await act(harness)
-
-        return background.submit(run()).result()
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
         async def ask(_: Turn, request: ModelRequest[Any]) -> Any:

@@ -301,6 +301,8 @@ def test_it_works_beside_structured_output(shop):
 def test_what_belongs_to_the_agent_is_refused(shop):
     with pytest.raises(UsageError, match="Give the model and tools to the agent"):
         InterlockMiddleware(shop.ws, model="x")
+    with pytest.raises(UsageError, match="no argument aprove"):
+        InterlockMiddleware(shop.ws, aprove="all")
 
 
 def test_without_the_extra_the_import_names_it_and_create_graph_still_loads():
