@@ -92,7 +92,7 @@ class InterlockGraph(CompiledStateGraph[State, None, Messages, Output], ThreadCo
             whole["thread_id"] = parent["thread_id"]
         if not (given is None or isinstance(given, Command)):
             given = {"messages": conversation.checked_input(given)}
-        invocation = Invocation(self.options, {**config, "configurable": named}, name, given)
+        invocation = Invocation(self.options, {**config, "configurable": named}, name, cast("Any", given))
         return invocation, given, {**config, "configurable": {**whole, INVOCATION: invocation}}  # pyright: ignore[reportUnknownVariableType]
 
 
@@ -150,7 +150,7 @@ def create_graph(
 
     def compile_owning(*args: Any, name: str = "interlock", **more: Any) -> InterlockGraph:
         compiled = compile_plain(*args, name=name, **more).with_config(recursion_limit=NO_LIMIT)
-        fields: dict[str, Any] = vars(compiled) | {"stream_channels": ["messages", "structured_response"]}
+        fields = cast("dict[str, Any]", vars(compiled)) | {"stream_channels": ["messages", "structured_response"]}
         return InterlockGraph(options=options, **{k: v for k, v in fields.items() if k != "__orig_class__"})
 
     graph.compile = compile_owning  # so that `graph.builder.compile()` gives a graph that owns its thread too
