@@ -18,9 +18,7 @@ _COMMANDS = {
     "doctor": ("maintenance", True),
     **dict.fromkeys(("allow", "deny", "grant", "trust", "gc"), ("maintenance", False)),
     "demo": ("chat", False),
-    "serve": ("serve", True),
-    "acp": ("acp", True),
-    "worker": ("worker", True),
+    **dict.fromkeys(("serve", "acp", "worker"), ("servers", True)),
 }
 _OWN_FLAGS = ("-h", "--help", "--install-completion", "--show-completion")
 _CONTINUE = ("-c", "--continue")

@@ -17,11 +17,10 @@ from . import views
 from .attention import Attention
 from .decisions import Decisions
 from .going_back import not_all_restored
-from .invocation import Invocation
+from .invocation import Invocation, on_signals
 from .narration import Narrator
 from .output_queue import OutputQueue
 from .screen import Screen
-from .signals import on_signals
 
 Start = Callable[..., Awaitable[Status]]
 """Starts the work with `follow=False`. It gets the harness, and `wait`: whether to stay the owner of a waiting run."""

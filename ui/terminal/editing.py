@@ -9,7 +9,7 @@ from ...domain.encoding import UTF8, detect
 from ...domain.errors import UsageError
 from ...domain.tasks import start_thread
 from ...harness.api import Harness
-from .signals import EDITOR_OPEN
+from .invocation import EDITOR_OPEN
 
 
 async def edit_proposal(harness: Harness, request: str, *, to_stderr: bool = False) -> dict[str, str]:

@@ -7,6 +7,7 @@ import os
 import shlex
 import signal
 import sys
+import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterable
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -22,10 +23,23 @@ from ...harness import internals
 from ...harness.api import Harness
 from ..present.modes import offers_plan
 from .screen import Line, Screen
-from .signals import STOPPING
 
 if TYPE_CHECKING:
     from .output_queue import OutputQueue
+
+
+_STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+EDITOR_OPEN = threading.Event()
+"""Set while the user's editor has the terminal. Ctrl+C then belongs to it."""
+
+
+def on_signals(handle: Callable[[signal.Signals], object]) -> None:
+    """A SIGHUP that is ignored, as under nohup, stays ignored."""
+    for number in _STOPPING:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(
+                number, lambda n=number: (n == signal.SIGINT and EDITOR_OPEN.is_set()) or handle(n)
+            )
 
 
 @dataclass
@@ -155,7 +169,7 @@ def _run_to_end(main: Coroutine[Any, Any, int]) -> int:
                 other.cancel()
             loop.run_until_complete(asyncio.wait(rest, timeout=5))
         loop.run_until_complete(loop.shutdown_asyncgens())
-        for number in STOPPING:
+        for number in _STOPPING:
             loop.remove_signal_handler(number)
             signal.signal(number, signal.SIG_IGN)  # the outcome is known, and a late signal must not replace its code
         loop.close()

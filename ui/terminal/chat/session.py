@@ -9,30 +9,55 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ....domain.causes import CauseCode
+from ....domain.encoding import decode
 from ....domain.errors import InterlockError
+from ....domain.pipes import read_lines
 from ....domain.records import Status
 from ....domain.settings import load_settings
 from ....domain.states import RunState
+from ....domain.tasks import start_thread
 from ....harness import internals
 from ....harness.api import Harness
-from ....owner.inputs import checked_text
+from ....owner.inputs import MAX_TEXT, checked_text
 from ..attention import Attention
-from ..console import Entry
+from ..console import Console, Entry
+from ..dialog import Dialog
 from ..first_launch import choose_model
-from ..invocation import Invocation
+from ..invocation import Invocation, on_signals
 from ..output_queue import OutputQueue
 from ..screen import Screen
-from ..signals import on_signals
 from .conversation import Conversation, EventQueue
 from .entries import Entries
-from .holding import open_first, release_thread
-from .piped import PipedConsole
+from .threads import open_first, release_thread
 
 if TYPE_CHECKING:
     from .input_line import InputLine
 
 _Read = Callable[[Entries, Callable[[], None]], Coroutine[Any, Any, None]]
 """The one reader of standard input. It returns when that ends, and restores the terminal if it is cancelled."""
+
+
+_LINE_BYTES = 4 * MAX_TEXT + 4
+"""More bytes than the longest allowed message can have. The rest of such a line is dropped."""
+
+
+class PipedConsole(Console):
+    def __init__(self, screen: Screen, fd: int | None) -> None:
+        self.screen, self._lines = screen, iter(()) if fd is None else read_lines(fd, _LINE_BYTES)
+        self._dialog: Dialog | None = None
+
+    async def read(self, entries: Entries, ready: Callable[[], None]) -> None:
+        ready()
+        while (line := await start_thread(lambda: next(self._lines, None))) is not None:
+            if (text := decode(line).removesuffix("\r")).strip():
+                await entries.wait_until_ready()
+                entries.enter(Entry(text, self._dialog))
+        await entries.wait_until_ready()
+
+    def ask(self, dialog: Dialog | None) -> None:
+        self._dialog = dialog
+        if dialog:
+            self.screen.say(("bold", dialog.prompt), " ", ", ".join(dialog.hints))
 
 
 async def run_chat(invocation: Invocation, task: str | None, thread: str | None, *, pick: bool = False) -> int:

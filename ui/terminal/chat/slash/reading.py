@@ -1,16 +1,18 @@
 """The slash commands that report on the thread."""
 
 import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from .....domain import events
 from .....domain.errors import UsageError
 from .....domain.plain import plain
-from .....domain.text import one_line, output
+from .....domain.records import Status
+from .....domain.text import one_line, output, prose
 from ....present.words import counted, usage_words
 from ... import views
-from ...narration import whole_output
-from .. import export
+from ...narration import record, whole_output
+from ...screen import plain_text
 from ..conversation import Conversation
 
 
@@ -49,7 +51,7 @@ async def export_thread(chat: Conversation, name: str) -> None:
     chat.refuse_if_working("/export")  # the file could count as an effect of the run
     if chat.status.run is None:
         raise UsageError("There is nothing to export yet.")
-    text = export.markdown(chat.status, await chat.harness.log(chat.thread))
+    text = _markdown(chat.status, await chat.harness.log(chat.thread))
     path = Path(chat.workspace, os.path.expanduser(name or f"{chat.thread}.md"))
     try:
         with open(path, "x", encoding="utf-8", errors="replace") as file:
@@ -58,3 +60,22 @@ async def export_thread(chat: Conversation, name: str) -> None:
         why = error.strerror if isinstance(error, OSError) else error
         raise UsageError(f"{path} was not written: {why}. Name another file: /export FILE") from error
     chat.transcript.say(f"Exported to {one_line(str(path))}")
+
+
+def _markdown(status: Status, log: Sequence[events.Event]) -> str:
+    heading = f"# {one_line(status.title or status.thread)}\n\nThread {status.thread}, in {status.workspace}\n"
+    return prose(heading + "".join(part for event in log for part in _parts(event)))
+
+
+def _parts(event: events.Event) -> Iterator[str]:
+    match event:
+        case events.RunStarted():
+            yield f"\n## You, {views.when(event.at)}\n\n{event.task}\n\n## Interlock\n\n"
+        case events.MessageChanged(state="delivered", starts_run=False):
+            yield f"\n## You, {views.when(event.at)}\n\n{event.text}\n\n## Interlock\n\n"
+        case events.Replied(agent="") if event.text.strip():
+            yield f"\n{event.text.strip()}\n\n"
+        case events.MessageChanged() | events.CallChanged(state="running") | events.RequestChanged(state="pending"):
+            pass
+        case _:
+            yield from (f"- {plain_text(line).strip()}\n" for line in record(event, ids=False))

@@ -1,5 +1,6 @@
-"""Which thread the chat holds: opens one with a recap, moves to another, and releases it."""
+"""The chat's threads: lists them, opens one with a recap, moves to another, and releases it."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from ....domain.causes import CauseCode
@@ -8,19 +9,21 @@ from ....domain.records import Status
 from ....domain.states import SWITCHABLE_MODES, ApproveMode, RunState
 from ....domain.text import one_line
 from ....harness import internals
+from ....harness.api import Harness
 from ...present.modes import offers_plan
 from .. import views
+from ..screen import Line
 from .conversation import Conversation
-from .thread_list import waiting_lines
 
 _RECAPPED_EVENTS = 2000
+_NAMED, _PICKABLE, _SEARCHED = 3, 20, 500
 
 
 async def open_first(chat: Conversation, before: Status | None, *, names_waiting: bool) -> None:
     """`before` is how a continued thread stood when it was found."""
     await _introduce(chat, before)
     if names_waiting and (waiting := [one for one in await chat.harness.waiting() if one.thread != chat.thread]):
-        chat.transcript.show_wrapped(waiting_lines(waiting))
+        chat.transcript.show_wrapped(_waiting_lines(waiting))
     await chat.catch_up()
     chat.watching = chat.spawn(_watch_ownership(chat))
 
@@ -89,3 +92,32 @@ async def release_thread(chat: Conversation, cause: CauseCode) -> None:
         elif chat.working:
             chat.transcript.outcome(chat.status)
         chat.transcript.show([[("dim", "Continue: "), views.command("chat", "-c", chat.thread)]])
+
+
+def _state(status: Status) -> str:
+    return status.pending.kind if status.pending else status.run.state if status.run else "new"
+
+
+def _line(status: Status) -> Line:
+    title = one_line(status.title or status.thread, 45)
+    return [("dim", f"{views.when(status.updated_at)}  "), views.state(_state(status), 10), title]
+
+
+def _waiting_lines(waiting: Sequence[Status]) -> Iterator[Line]:
+    yield [("yellow", "Waiting for you in this folder:"), ("dim", "  /threads opens one")]
+    yield from (["  ", *_line(one), ("dim", f"  {one_line(one.thread)}")] for one in waiting[:_NAMED])
+    if waiting[_NAMED:]:
+        yield [("dim", f"  … and {len(waiting) - _NAMED:,} more")]
+
+
+def numbered(threads: Sequence[Status]) -> list[Line]:
+    return [[f"{number:>3}. ", *_line(one)] for number, one in enumerate(threads, 1)]
+
+
+async def pickable(harness: Harness, words: str, current: str) -> list[Status]:
+    """All that wait, then the latest, if their name or title has these words."""
+    waiting, latest = await harness.waiting(), await harness.threads(limit=_SEARCHED if words else _PICKABLE + 1)
+    found = {one.thread: one for one in (*waiting, *latest) if one.thread != current}.values()
+    wanted = words.casefold().split()
+    matching = [one for one in found if all(word in f"{one.thread} {one.title}".casefold() for word in wanted)]
+    return matching[: max(_PICKABLE, len(waiting))]
