@@ -40,6 +40,28 @@ def test_a_driving_command_offers_a_correction_and_erases_whole_characters(shop,
     assert shop.read("a.conf") == OLD
 
 
+def test_a_commands_prompt_takes_no_pasted_choice_and_ctrl_c_there_stops_the_run(shop, terminal):
+    shop.model.will(calls(edit("a.conf")))
+    screen = terminal("go", command=("run",))
+    screen.sees("Approve?")
+    screen.enter("\x1b[200~y\x1b[201~", "That was pasted")
+    screen.sees("Approve?", 2)
+    screen.press("\x03")
+    screen.ends(4)
+    assert shop.read("a.conf") == OLD
+
+
+def test_a_commands_prompt_is_whole_on_a_narrow_dumb_terminal(shop, terminal):
+    shop.model.will(calls(edit("a.conf")), say("Understood."))
+    screen = terminal("go", command=("run",), size=(24, 40), TERM="dumb")
+    screen.sees("Approve? [y]es")
+    screen.asks(">")
+    screen.enter("n too low", "Run completed")
+    screen.ends()
+    assert "> n too low" in screen.text
+    assert b"\x1b" not in screen.raw
+
+
 def test_a_late_interruption_keeps_its_reason_and_queued_tasks_outlive_a_stop(shop, terminal):
     shop.model.will(calls(shell(gate("1"))), calls(shell(gate("2"))), say("Tests run."), say("Docs written."))
     chat = terminal("go", "--approve", "all")
