@@ -203,14 +203,14 @@ def set_state(tx: Tx, seq: int | None, state: str) -> None:
     tx.db.run("UPDATE reverts SET state = ? WHERE thread = ? AND seq = ?", state, tx.thread, seq)
 
 
-def finish(tx: Tx, done: Order, applied: Sequence[Change], outcome: Revert) -> None:
+def finish(tx: Tx, done: Order, applied: Sequence[Change], outcome: Revert, *, disk_full: bool = False) -> None:
     before = latest_outcome(tx.db, tx.thread, done.run)
     _save(tx, done.seq, "done", applied, outcome)
     # The next undo tries the conflicts again, and moves on when that has brought nothing. A redo never moves on.
     tried = before if before and before.conflicts and before.redo == outcome.redo else None
     no_progress = (
         tried is not None
-        and not (tried.blocked or outcome.blocked)
+        and not (tried.blocked or outcome.blocked or disk_full)
         and {*outcome.changed, *outcome.already} <= {*tried.changed, *tried.already}
     )
     if done.kind is Kind.REDO and not outcome.conflicts:

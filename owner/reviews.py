@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from ..domain.advice import Advice, Do
+from ..domain.errors import BusyError
 from ..domain.events import Reverted, Rewound
 from ..domain.records import Effect, Revert, Status
 from ..domain.states import IN_PLACE, Aftermath, EffectState, OwnerMode
@@ -85,6 +87,9 @@ async def clean_up_first(controls: Controls, name: str) -> None:
 
 
 async def undo(controls: Controls, name: str, run: str | None) -> Status:
+    found = controls.status(name)
+    if (note := (await drafts.settled(controls, found)).note) != found.note:
+        raise BusyError(f"{note} That run is not over.", advice=[Advice(Do.RESUME, name), Advice(Do.DISCARD, name)])
     status = await submit(controls, name, partial(orders.undo, expected=run), _same_direction(name, run, redo=False))
     if status.run and status.run.id != threads.get(controls.ledger.db, name).run and not status.note:
         return replace(status, note=f"That was run {status.run.id}, not the latest: {one_line(status.run.task, 80)}")

@@ -33,6 +33,11 @@ class Written:
     failed: dict[str, str] = field(default_factory=dict[str, str])
     occupied: list[str] = field(default_factory=list[str])
     """The folders that were to be removed, and stay because someone has put something there."""
+    disk_full: bool = False
+
+    def fail(self, path: str, error: Exception) -> None:
+        self.failed[path] = reason(error)
+        self.disk_full |= getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
 
 
 def reason(error: Exception) -> str:
@@ -99,7 +104,7 @@ class _Writer:
                 if change.folder_only and change.after is None and getattr(error, "errno", None) == errno.ENOTEMPTY:
                     done.occupied.append(change.path)
                 elif not (change.folder_only and isinstance(error, disk.ChangedError)):
-                    done.failed[change.path] = reason(error)
+                    done.fail(change.path, error)
         self._flush()
         for change in () if done.failed or self._halted() else changes:
             if change.after and change.after.origin:
@@ -142,4 +147,4 @@ class _Writer:
                         one.commit(parents)
                         self._done.applied.append(one.change)
                 except OSError as error:
-                    self._done.failed[one.change.path] = reason(error)
+                    self._done.fail(one.change.path, error)

@@ -289,7 +289,7 @@ def finish(thread: OwnedThread, order: Order, written: Written, elsewhere: Rever
             effects.set_states(tx, order.run, state, {paths.get(key, key): note for key, note in notes.items()})
         if now and (not order.named or any(map(git.moves_head, written.applied))):
             runs.add_checkouts(tx, order.run, now)
-        reverts.finish(tx, order, written.applied, outcome)
+        reverts.finish(tx, order, written.applied, outcome, disk_full=written.disk_full)
         if told := _for_model(order, outcome, listed):
             inbox.notify(tx, told, run=order.run)
         if order.kind is Kind.ROLLBACK and (expected.left.keys() & paths.keys() or conflicts):

@@ -99,6 +99,7 @@ def write(root: Path, blobs: Blobs, steps: Sequence[Change], done: Written, *, a
             apply_all(_TOP, blobs, lifted, part, after_crash=after_crash)
             done.applied += [replace(change, path=back(change.path)) for change in part.applied]
             done.failed |= {back(path): why for path, why in part.failed.items()}
+            done.disk_full |= part.disk_full
         else:
             done.failed |= {
                 c.path: git_revert.STASH_STAYS for c in changes if done.failed and split(c.path)[1] == STASH

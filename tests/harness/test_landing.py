@@ -9,9 +9,9 @@ import forks
 import pytest
 from draft_kit import drafted, files, heard, needs_overlays, picture, write
 from git_rig import FIRST, sh
-from kit import NEW, OLD, edit, effects
+from kit import NEW, OLD, edit, effects, small_disk
 
-from interlock import say
+from interlock import BusyError, say
 from interlock.ui.present.diffs import totals
 from interlock.workspace import disk
 
@@ -124,6 +124,25 @@ async def test_after_a_crash_in_mid_apply_nothing_is_said_before_it_has_gone_bac
     if then == "status":
         assert (await drafting.resume("t")).run.state == "completed"
         assert shop.confs() == [NEW] * 3
+
+
+async def test_undo_after_a_crash_in_mid_apply_goes_back_and_says_so(shop, drafting):
+    before = picture(shop.ws)
+    await killed_in_mid_apply(shop, drafting, ALL_THREE)
+    with pytest.raises(BusyError, match="was taken back"):
+        await drafting.undo("t")
+    assert picture(shop.ws) == before
+
+
+async def test_undo_does_not_give_up_on_a_file_while_the_disk_is_full(shop, free):
+    with small_disk(shop.ws):
+        shop.write("data", "x" * 4_000_000)
+        await drafted(shop, free, "rm data")
+        shop.write("mine", "y" * 4_000_000)
+        assert [(await free.undo()).revert.incomplete for _ in range(3)] == [True] * 3
+        (shop.ws / "mine").unlink()
+        await free.undo()
+        assert shop.exists("data")
 
 
 async def test_discard_after_a_crash_at_the_end_of_an_apply_says_that_the_changes_stay(shop, drafting):
