@@ -25,9 +25,8 @@ class OwnerInvocation:
 
     async def atake_step(self, step: Step | None, state: State) -> Command[str]:
         caller = CallerFacts(only_run=self.run)
-        if step:
-            await self.engine.run_node(step, self.agent, caller)
-        to = self.engine.next_step(self.agent, caller)
+        engine = self.engine
+        to = await engine.run_node(step, self.agent, caller) if step else engine.next_step(self.agent, caller)
         # The owner decides when to try an unconfirmed stop again, and whether it may start anything new.
         if to is Step.NEXT_RUN or (step and step in _AFTER_THE_RUN and to not in EDGES[step]):
             to = Step.END

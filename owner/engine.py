@@ -105,8 +105,8 @@ class Engine:
     def next_step(self, agent: str, caller: CallerFacts) -> Step:
         return next_step(replace(self._thread.fresh_facts(agent), caller=caller))
 
-    async def run_node(self, step: Step, agent: str = MAIN, caller: CallerFacts = _NO_CALLER) -> None:
-        """Runs the node if it is the next step, so that a stale checkpoint does nothing. Every node runs here."""
+    async def run_node(self, step: Step, agent: str = MAIN, caller: CallerFacts = _NO_CALLER) -> Step:
+        """Runs the node if it is the next step, so that a stale checkpoint does nothing. Returns the step after it."""
         thread = self._thread
         if agent == MAIN and (facts := thread.facts()).working and self._prepared != facts.run.id:
             await self._prepare_run()
@@ -114,10 +114,10 @@ class Engine:
         while next_step(facts := replace(thread.facts(agent), caller=caller)) is step:
             log.debug("%s: node %s %s", thread.id, step, agent)
             await NODES[step](self.ctx, facts)
-            if step not in _REPEATED:
-                return
+            if (after := self.next_step(agent, caller)) is not step or step not in _REPEATED:
+                return after
             await asyncio.sleep(0)
-            thread.fresh_facts(agent)
+        return self.next_step(agent, caller)
 
     async def scan_abandoned_runs(self) -> None:
         await scan_abandoned_runs(self._thread, self.ctx.recorder, self._in_flight.shell)
