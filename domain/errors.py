@@ -14,10 +14,10 @@ class InterlockError(RuntimeError):
 
     exit_code = 1
 
-    def __init__(self, *args: object, advice: Sequence[Advice] | str = ()) -> None:
+    def __init__(self, *args: object, advice: Sequence[Advice] = ()) -> None:
         """The text ends with the `advice` as the command line words it."""
         if advice:
-            args = (f"{args[0]} {advice}" if isinstance(advice, str) else Advised(str(args[0]), *advice),)
+            args = (Advised(str(args[0]), *advice),)
         super().__init__(*args)
 
 
