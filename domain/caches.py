@@ -11,6 +11,7 @@ CACHE_FOLDERS = frozenset(
         ".mypy_cache",
         ".ruff_cache",
         ".hypothesis",
+        ".coverage",
         ".pytype",
         ".pyre",
         ".parcel-cache",

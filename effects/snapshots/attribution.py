@@ -7,7 +7,9 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from ...domain import platform
 from ...domain.caches import REBUILT_FOLDERS
@@ -17,7 +19,17 @@ from .trees import Comparison
 
 MAX_CHECKED_ENTRIES = 200_000
 """In the folders that are not covered, after one command. What is left unchecked counts as changed."""
+_MAX_SHAPES = 20_000
+_NOT_IN_A_SHAPE = REBUILT_FOLDERS | {".lock"}
 _SLACK_S = 0.05
+
+
+class _Shape(NamedTuple):
+    changed_ns: int
+    hashed: int
+    """Of the folder's identity, its mode, and its names apart from caches."""
+    folders: list[str]
+    caches: frozenset[str]
 
 
 class Attribution:
@@ -25,6 +37,8 @@ class Attribution:
 
     def __init__(self, root: Path) -> None:
         self._root = root
+        self._shapes: dict[str, _Shape] = {}
+        """What folders that are not covered held before a command, by their location."""
 
     @cached_property
     def _ahead_s(self) -> float:
@@ -90,6 +104,24 @@ class Attribution:
             | git_watch.changed_after(self._root, [change for change in changes if change.in_git], time_ns)
         )
 
+    def note_shapes(self, folders: Collection[str]) -> None:
+        """Call it before a command. A new cache changes its folder's time as a deletion does, but not the other names.
+
+        Python puts caches all over a virtual environment, and other tools only at the top.
+        """
+        known, self._shapes = self._shapes, {}
+        tops = (str(self._root / folder) for folder in folders if not folder.startswith("../"))
+        pending = [(top, os.path.exists(f"{top}/pyvenv.cfg")) for top in tops if not os.path.ismount(top)]
+        while pending and len(self._shapes) < _MAX_SHAPES:
+            path, goes_inside = pending.pop()
+            if shape := _shape(path, known.get(path)):
+                self._shapes[path] = shape
+                pending += [(f"{path}/{name}", True) for name in shape.folders] if goes_inside else []
+
+    def _has_its_shape(self, path: str) -> bool:
+        was = self._shapes.get(path)
+        return bool(was and (now := _shape(path, None)) and was.hashed == now.hashed and was.caches <= now.caches)
+
     def touched(self, folders: Collection[str], since: float) -> list[str]:
         """The folders in which something has changed since that moment, or may have.
 
@@ -101,7 +133,9 @@ class Attribution:
             nonlocal room
             top = self._root / folder
             # Another mount may be slow to list, and has a clock of its own.
-            if folder.startswith("../") or os.lstat(top).st_ctime_ns >= time_ns or (top.is_mount() and folder != "./"):
+            if folder.startswith("../") or (top.is_mount() and folder != "./"):
+                return {folder}
+            if os.lstat(top).st_ctime_ns >= time_ns and not self._has_its_shape(str(top)):
                 return {folder}
             caches: set[str] = set()
             pending = [(str(top), "")]
@@ -116,6 +150,8 @@ class Attribution:
                         if is_folder and not cache and entry.name in REBUILT_FOLDERS:
                             inside = f"{folder}{'' if path == str(top) else '**/'}{entry.name}/"
                         is_new = entry.stat(follow_symlinks=False).st_ctime_ns >= time_ns
+                        if is_new and not inside:
+                            is_new = not (self._has_its_shape(entry.path) if is_folder else _is_lock(entry))
                         if room < 0 or (is_new and not inside):
                             return {folder}
                         if is_new:
@@ -132,3 +168,23 @@ class Attribution:
             except OSError:  # something vanished while it was listed
                 found.append(folder)
         return found
+
+
+def _is_lock(entry: os.DirEntry[str]) -> bool:
+    """uv takes this lock in an environment whenever it runs."""
+    return entry.name == ".lock" and not entry.stat(follow_symlinks=False).st_size
+
+
+def _shape(folder: str, known: _Shape | None) -> _Shape | None:
+    with suppress(OSError):
+        found = os.lstat(folder)
+        if known and known.changed_ns == found.st_ctime_ns:
+            return known
+        with os.scandir(folder) as listed:
+            entries = list(islice(listed, _MAX_SHAPES))
+        names = {one.name: one.is_dir(follow_symlinks=False) for one in entries if one.name not in _NOT_IN_A_SHAPE}
+        hashed = hash((found.st_ino, found.st_mode, frozenset(names)))
+        if len(entries) < _MAX_SHAPES:
+            folders = [name for name, is_folder in names.items() if is_folder]
+            return _Shape(found.st_ctime_ns, hashed, folders, _NOT_IN_A_SHAPE & {one.name for one in entries})
+    return None

@@ -363,6 +363,10 @@ class TreeScanner:
         """Makes a scan the next one's stat cache. Call it only once that scan's batch is flushed."""
         self.cache, self._survey = scan.cache, scan.survey
 
+    def tool_folders(self) -> list[str]:
+        """The covered folders that a tool has marked as its own. Its caches can take one over the limit."""
+        return [path for path, one in self._survey.listings.items() if one.is_marked] if self._survey else []
+
     def _saved_names(self, path: str) -> Collection[str] | None:
         return folder.rows.keys() if (folder := self.cache.folders.get(path)) else None
 

@@ -118,7 +118,10 @@ class Recorder:
 
         def take(stopped: Callable[[], bool]) -> str:
             outside = _GIT.search(command) or (watched and scanner.load(watched[0].snapshot).outside)
-            return scanner.take(stopped, outside=bool(outside))
+            taken = scanner.take(stopped, outside=bool(outside))
+            if command and not watched:
+                self._clocks[workspace].note_shapes(scanner.maybe_not_covered(taken))
+            return taken
 
         def so_far() -> str:
             read = scanner.progress

@@ -102,6 +102,10 @@ class Snapshots:
                     self._mutex.release()
         return self._files.left_out(self._folder, stopped)
 
+    def maybe_not_covered(self, snapshot: str) -> list[str]:
+        """The folders that the latest snapshot does not cover, or that the next one may not."""
+        return [*self.load(snapshot).not_covered, *self._files.tool_folders()]
+
     def load(self, snapshot: str) -> Snapshot:
         latest = self._latest
         return latest[1] if latest and latest[0] == snapshot else trees.load_snapshot(self._blobs, snapshot)

@@ -5,6 +5,8 @@ from draft_kit import drafted, files, needs_overlays
 from git_rig import FIRST, sh
 from kit import OLD
 
+from interlock.effects.snapshots import survey
+
 TAG = "echo 'Signature: 8a477f597d28d172789f06886806bc55' >"
 
 
@@ -49,3 +51,24 @@ async def test_a_notebooks_checkpoints_move_with_their_folder(shop, drafting):
 async def test_a_folder_that_looks_like_an_install_hides_nothing_else(shop, drafting, given, command, shown):
     sh(shop.ws, given)
     assert shown in files(await drafted(shop, drafting, f"{command} {shown}"))
+
+
+@pytest.mark.parametrize(
+    ("limit", "first", "incomplete"), [(2, "touch ../../.lock", False), (2, "rm a.py", True), (5, "true", False)]
+)
+async def test_pythons_first_caches_in_an_unsaved_environment_hide_no_deletion(
+    shop, free, monkeypatch, limit, first, incomplete
+):
+    monkeypatch.setattr(survey, "MAX_HEAVY_ENTRIES", limit)
+    sh(shop.ws, "mkdir -p .venv/lib/pkg; touch .venv/pyvenv.cfg .venv/lib/pkg/{a,b}.py; sleep 0.1")
+    await drafted(shop, free, f"echo 1 > a.conf; cd .venv/lib/pkg; {first}; mkdir __pycache__")
+    assert (await free.undo()).revert.incomplete is incomplete
+
+
+async def test_deleting_what_the_user_installed_between_two_commands_is_seen(shop, free, monkeypatch):
+    monkeypatch.setattr(survey, "MAX_HEAVY_ENTRIES", 2)
+    sh(shop.ws, "mkdir node_modules; touch node_modules/{a,b,c}; sleep 0.1")
+    await drafted(shop, free, "true")
+    sh(shop.ws, "touch node_modules/mine; sleep 0.1")
+    await drafted(shop, free, "echo 1 > a.conf; rm node_modules/mine")
+    assert (await free.undo()).revert.incomplete

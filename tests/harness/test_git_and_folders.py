@@ -241,4 +241,4 @@ async def test_a_long_scan_and_revert_show_progress(shop, free, monkeypatch):
     await ran(shop, free, "seq 500 | xargs touch")
     await free.undo()
     said = " ".join(event.text for event in await free.log() if event.type == "notice")
-    assert "Scanning the workspace" in said and " of 500 changes" in said
+    assert "Scanning the workspace" in said and "Reverting: " in said

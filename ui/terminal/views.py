@@ -261,7 +261,8 @@ def revert_lines(status: Status, *, in_chat: bool = False) -> Iterator[Line]:
         if set(revert.conflicts) - remote and not revert.blocked:
             again = "`redo` can be repeated until it works." if revert.redo else None
             yield [("dim", again or "`undo` tries a conflict twice in all, and then moves on.")]
-        if any(effect.key in revert.left and effect.revertible for effect in status.effects):
+        left = revert.left.keys() - revert.harmless
+        if any(effect.key in left and effect.revertible for effect in status.effects):
             yield [("dim", "To name one: "), command("review", status.thread, "--revert", "PATH")]
     if status.note:
         yield [("yellow", one_line(for_chat(status.note, status.thread) if in_chat else status.note))]
