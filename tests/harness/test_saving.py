@@ -76,6 +76,8 @@ async def test_a_large_file_is_undone_redone_and_collected(shop, free):
     assert list((await free.undo()).revert.conflicts) == ["shop.db"]
     assert path.read_bytes()[:4] == b"mine"
     await free.delete("t")
+    deleted = time.time()
+    wait_until(lambda: time.time() > deleted + 0.1, "the age below which a collection spares a file")
     await free.gc()
     assert upkeep.undo_size(shop.home) < 1 << 20
 
