@@ -98,8 +98,8 @@ def test_a_mode_that_the_user_set_since_stays(rig):
         ("rm d/g", "rmdir d; mkdir e; ln -s e d", "d/g"),
         ("rm -r d", "touch d", "d/g"),
         ("rm f; mkdir f", "touch f/mine", "f"),
-        ("truncate -s 33M n", ":", "n"),
-        ("truncate -s 33M f", ":", "f"),
+        ("truncate -s 33M n", "echo mine >> n", "n"),
+        ("truncate -s 33M f", "echo mine >> f", "f"),
     ],
 )
 def test_what_cannot_be_taken_back_safely_is_left_alone_as_a_conflict(rig, command, since, path):
