@@ -14,7 +14,7 @@ demo: $(VENV)/.product
 test: $(VENV)/.development
 	$(PYTEST) -m "not system" $(ARGS)
 
-# Crash trials, notebooks, `langgraph dev`, browsers and PostgreSQL.
+# Crash trials and sweeps, random inputs, notebooks, `langgraph dev`, MCP servers, browsers and PostgreSQL.
 test-system: $(VENV)/.development
 	$(PYTEST) -m system $(ARGS)
 

@@ -125,6 +125,7 @@ def test_the_projects_commands_and_the_reporting_commands(shop):
     assert "\n4500\n" in shop.text("output", command)
 
 
+@pytest.mark.system
 def test_mcp_shows_how_each_server_stands_and_its_tools(shop):
     script = str(Path(__file__).parents[1] / "tools" / "sdk_server.py")
     servers = {"near": {"command": sys.executable, "args": [script], "allow": ["die"]}, "gone": {"command": "false"}}

@@ -219,6 +219,7 @@ def test_bad_lines_and_a_missing_model_get_errors(shop):
     assert "No model is set" in answers[-1]["error"]["message"]
 
 
+@pytest.mark.system
 async def test_the_editors_servers_work_and_a_tool_that_prints_stays_off_the_wire(shop, editor):
     tools = shop.root / "noisy.py"
     tools.write_text(

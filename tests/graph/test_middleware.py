@@ -305,6 +305,7 @@ def test_what_belongs_to_the_agent_is_refused(shop):
         InterlockMiddleware(shop.ws, aprove="all")
 
 
+@pytest.mark.system
 def test_without_the_extra_the_import_names_it_and_create_graph_still_loads():
     code = (
         "import sys; sys.modules['langchain'] = None; from interlock import create_graph; import interlock.middleware"

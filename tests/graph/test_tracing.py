@@ -81,6 +81,7 @@ def langsmith(shop):
         server.shutdown()
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("setting", ["", "1"])
 def test_only_interlocks_own_setting_traces_the_command_line(shop, langsmith, setting):
     shop.env["INTERLOCK_TRACE"] = setting

@@ -94,6 +94,7 @@ OPERATIONS = st.tuples(
 _EXAMPLES = count()
 
 
+@pytest.mark.system
 @needs_overlays
 @settings(max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(OPERATIONS, min_size=1, max_size=6))

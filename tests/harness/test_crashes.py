@@ -87,6 +87,7 @@ async def test_a_crash_at_any_commit_repeats_nothing_and_hides_nothing(shop, har
     assert endings == {"completed", "worker_lost"} | ({"cancelled_by_user"} if then == "cancel" else set())
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("before", [True, False], ids=["before", "after"])
 async def test_a_crash_in_mid_revert_is_finished_and_can_be_taken_back(shop, free, crash, before):
     shop.model.will(*[next_step] * 1000)
@@ -103,6 +104,7 @@ async def test_a_crash_in_mid_revert_is_finished_and_can_be_taken_back(shop, fre
     assert commit > 3
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("before", [True, False], ids=["before", "after"])
 @pytest.mark.parametrize("job", ["undo", "rewind", "redo"])
 async def test_repeating_a_command_that_was_killed_at_any_commit_only_finishes_it(shop, free, crash, job, before):

@@ -298,6 +298,7 @@ COMMANDS = [
 """No folder is copied into itself, since how far that gets depends on the order of its inodes."""
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("seed", range(int(os.environ.get("INTERLOCK_TEST_SEEDS", 10))))
 async def test_drafting_and_approving_gives_the_same_tree_as_running_directly(shop, seed):
     rng = random.Random(seed)

@@ -15,6 +15,7 @@ def picture(size=(40, 30), kind="PNG"):
     return data.getvalue()
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("api", ["chat", "responses", "messages"])
 def test_an_image_stays_in_the_conversation_after_its_file_is_gone_and_gc_has_run(shop, api):
     (shop.ws / "shot.png").write_bytes(data := picture(kind="JPEG"))

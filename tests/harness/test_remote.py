@@ -243,6 +243,7 @@ server.run()
 """
 
 
+@pytest.mark.system
 async def test_an_mcp_server_ends_with_its_chat_its_hints_grant_nothing_and_a_cancelled_calls_outcome_is_unknown(shop):
     servers = {
         "s": {"command": sys.executable, "args": ["-c", SERVER], "allow": ["hang"]},

@@ -53,6 +53,7 @@ texts = st.text('ab {}":\\\n\u2028é😀', max_size=12)
 wanted_calls = st.lists(st.tuples(st.sampled_from(["read", "edit"]), texts), min_size=1, max_size=4)
 
 
+@pytest.mark.system
 @seeded
 @given(st.data(), texts, wanted_calls, st.sampled_from(["own", "zero", "none"]), st.sampled_from(["own", "same", ""]))
 def test_any_split_into_chunks_and_bytes_gives_the_same_reply(data, text, wanted, indexes, ids):
@@ -88,6 +89,7 @@ junk = st.recursive(
 )
 
 
+@pytest.mark.system
 @seeded
 @given(st.lists(st.dictionaries(st.sampled_from(keys.split()), junk, max_size=3), max_size=3))
 def test_deltas_of_any_shape_give_a_reply_that_can_be_stored(deltas):

@@ -296,6 +296,7 @@ async def test_check_succeeds_only_if_the_model_calls_a_tool(server, connect, ap
             await endpoint.check()
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(("api", "loaded"), [("responses", "openai"), ("messages", "anthropic")])
 def test_only_the_sdk_in_use_is_imported_and_only_on_demand(tmp_path, api, loaded):
     program = (

@@ -50,6 +50,7 @@ def test_the_history_is_always_valid(api, system, messages):
         assert b"\\u0000" not in inner.encode()
 
 
+@pytest.mark.system
 @each_api
 @seeded
 @given(histories, histories)
@@ -60,6 +61,7 @@ def test_appending_messages_changes_no_earlier_byte(api, first, more):
     assert writer(api)(Prompt("s", first + more)).startswith(before)
 
 
+@pytest.mark.system
 @each_api
 @seeded
 @given(histories, histories, histories)

@@ -42,6 +42,7 @@ def test_a_typed_call_takes_no_history_that_is_already_encoded(create):
         create([json.dumps(ASK["messages"][0]).encode()])
 
 
+@pytest.mark.system
 def test_the_typed_call_of_responses_needs_imports_that_the_sdk_puts_off(tmp_path):
     program = (
         "import sys, openai; client = openai.AsyncOpenAI(api_key='x');"
@@ -61,6 +62,7 @@ def test_a_typed_stream_takes_a_document_for_an_empty_stream(server, create, ans
     assert create() == []
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("create", ["chat", "messages"], indirect=True)
 def test_a_typed_stream_reads_an_event_past_our_limit(server, create):
     server.will(Raw(b'event: message_stop\ndata: {"type": "message_stop"%s}\n\n' % (b" " * MAX_EVENT_BYTES)))

@@ -153,6 +153,7 @@ async def test_under_sandbox_a_command_cannot_change_or_uncover_a_hidden_file(sh
     assert shop.read(".env") == f"K={SECRET}\n"
 
 
+@pytest.mark.system
 @in_each_mode
 async def test_more_hidden_files_than_a_command_line_could_name(shop, mode):
     (shop.ws / "keys").mkdir()

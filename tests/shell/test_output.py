@@ -78,6 +78,7 @@ async def test_a_secret_is_masked_on_disk_and_on_screen_across_chunks(bench):
     assert not any(front.encode() in path.read_bytes() for path in bench.state.iterdir())
 
 
+@pytest.mark.system
 @seeded
 @given(st.lists(st.sampled_from([b"abab", b"ab", b"c", b"-", b"ababababc", b"babababa"])), st.data())
 def test_no_cut_lets_a_secret_through_or_harms_other_text(pieces, data):

@@ -71,6 +71,7 @@ def test_a_signal_while_the_run_waits_only_releases_it(shop):
     assert shop.finish(owner, 3)["pending"]["kind"] == "approval"
 
 
+@pytest.mark.system
 def test_a_stop_that_its_frozen_owner_cannot_confirm_exits_5(shop):
     owner = at_gate(shop)
     with closing(Ledger(shop.home, shop.env.get("INTERLOCK_DATABASE_URL"))) as ledger, ledger.write("t"):
@@ -186,6 +187,7 @@ def test_quick_commands_load_nothing_heavy(shop):
     assert owner.wait(60) == 4
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("sandbox", [{}, {"INTERLOCK_BWRAP": "/nowhere"}], ids=["as it is", "no sandbox"])
 def test_the_demo_plays_by_itself_from_a_clone_with_no_settings(shop, sandbox):
     environment = {"PATH": shop.env["PATH"], "HOME": shop.env["HOME"]}

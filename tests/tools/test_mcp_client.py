@@ -177,6 +177,7 @@ async def test_closing_ends_a_call_in_flight_and_refuses_later_ones(rig):
         await rig.call("s__echo")
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("kind", ["plain", "sdk", "http"])
 async def test_a_cancel_reaches_the_server_and_a_local_one_is_stopped_until_the_next_call(rig, kind):
     await rig.connect(s=await rig.http() if kind == "http" else SDK if kind == "sdk" else plain())
@@ -191,6 +192,7 @@ async def test_a_cancel_reaches_the_server_and_a_local_one_is_stopped_until_the_
     assert "3" in await (rig.call("s__echo", text=3) if kind == "plain" else rig.call("s__add", a=1, b=2))
 
 
+@pytest.mark.system
 async def test_over_http_only_a_call_that_surely_did_not_run_is_not_applied(rig, capfd):
     entry = await rig.http()
     servers = await rig.connect(s=entry, locked={"url": entry["url"]})
@@ -253,6 +255,7 @@ async def test_a_png_whose_only_fault_is_in_its_metadata_is_shown_without_that(r
     assert [image.data for image in result.images] == [good]
 
 
+@pytest.mark.system
 async def test_instructions_are_labelled_bounded_and_in_the_order_of_the_names(rig):
     servers = await rig.connect(z=plain(env={"INSTRUCTIONS": "z" * 50_000}), quiet=plain(), a=SDK)
     first, second = Toolbox(servers.tools, read_only=False, depth=0).instructions.split("\n\n")
@@ -261,6 +264,7 @@ async def test_instructions_are_labelled_bounded_and_in_the_order_of_the_names(r
     assert len(second) < 4200
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(("http", "modern"), [(False, False), (True, False), (True, True)])
 async def test_a_tool_that_the_sdks_server_adds_is_offered(rig, http, modern):
     if modern:

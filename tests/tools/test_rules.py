@@ -385,6 +385,7 @@ def explains(part, ran):
     return (ran[: len(known)] if None in part else ran) == known
 
 
+@pytest.mark.system
 def test_bash_runs_nothing_but_the_parts_that_were_found(tmp_path):
     chance, bash, log, folder = random.Random(4), shutil.which("bash"), tmp_path / "log", tmp_path / "folder"
     log.mkdir()

@@ -166,6 +166,7 @@ def test_a_removed_worktree_is_named_and_its_branch_comes_back(dirty):
     assert sh(dirty.root, "git rev-parse main") == tip
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("last", ["true", "rm -rf .git"])
 def test_a_revert_that_is_cut_short_at_any_write_is_finished(dirty, monkeypatch, last):
     class Crash(BaseException):
@@ -346,6 +347,7 @@ MOVES = (
 )  # fmt: skip
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("seed", range(int(os.environ.get("INTERLOCK_TEST_SEEDS", 12))))
 def test_random_git_commands_are_undone_and_redone(dirty, seed):
     rng = random.Random(seed)

@@ -52,6 +52,7 @@ def perform(root, call):
             OPERATIONS[name](root / path, root / other, data)
 
 
+@pytest.mark.system
 @settings(derandomize=True, deadline=None, database=None, max_examples=200)
 @given(CALL, st.lists(CALL, min_size=1, max_size=4))
 def test_any_sequence_of_file_operations_reverts_and_redoes_exactly(setup, calls):
@@ -132,6 +133,7 @@ def test_one_file_of_a_deleted_folder_comes_back_alone_and_goes_again(rig):
     assert rig.picture() == {}
 
 
+@pytest.mark.system
 def test_a_file_that_was_too_large_only_between_two_calls_reverts(rig):
     rig.sh("echo old > f")
     rig.revert(rig.call("truncate -s 1G f").changes + rig.call("echo new > f").changes)
