@@ -76,7 +76,7 @@ class Conversation:
         """The last turn is the task. The model's view of what came before is first made to match the state."""
         thread, (kept, start) = self._thread, self._heard_part()
         instructions = [system_prompt, *(one.text for one in self.listed if isinstance(one, SystemMessage))]
-        turns = self._turns[start:]
+        turns = self._not_rewound(start)
         *earlier, (_, task, images) = [self._stored(one, is_task=one is turns[-1]) for one in turns]
         with thread.write() as tx:
             lifecycle.keep_all(tx)
@@ -128,6 +128,15 @@ class Conversation:
             if run and whole and messages.is_heard(db, self._thread.id, run):
                 return run, at + 1
         return None, 0
+
+    def _not_rewound(self, start: int) -> list[BaseMessage]:
+        """The turns from `start` on, less those of runs that a person has rewound, which the state still holds."""
+        turns, run = [self._turns[-1]], None
+        for at in reversed(range(start, len(self._turns) - 1)):
+            named = self._find(f"answer {self._digests[at]}") or self._find(f"task {self._digests[at]}")
+            run = runs.find(self._thread.db, named) if named else run
+            turns += [self._turns[at]] * (run is None or not run.rewound)
+        return turns[::-1]
 
     def _stored(self, turn: BaseMessage, *, is_task: bool) -> tuple[messages.Role, str, list[Image]]:
         settings = self._thread.settings

@@ -293,7 +293,9 @@ async def test_a_thread_of_create_graph_can_be_rewound_and_forked(shop, harness)
     await harness.rewind("t", to=second)
     assert shop.read("a.conf") == OLD
     assert await ask("t", "task-e") == "abe"
-    assert await ask("u", "task-f") == "abf"
+    shop.model.will(say("Done."))
+    await harness.run("task-f", thread="u")
+    assert tasks(shop.model.heard()) == "abf"
 
 
 async def test_undo_says_which_run_it_reaches_and_refuses_another(shop, free, runs):
