@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from ..domain import platform
 from ..domain.encoding import UTF8, Encoding, detect
 from ..domain.errors import CallError
-from ..domain.files import Change, Entry
+from ..domain.files import MAX_STREAM_BYTES, Change, Entry
 from ..domain.names import quoted
 from ..domain.secrets import holds_private_key
 from .blobs import Blobs
@@ -66,7 +66,7 @@ class Previewer:
         if not old:
             raise CallError("`old` is empty. Give the text to replace, or use write_file for a whole file.")
         with _as_call_error(path):
-            target = self._target(path)
+            target = self._target(path, limit=MAX_TEXT_BYTES)
             if target.entry is None:
                 raise CallError(f"{missing(self._bounds, target.path)} To create it, use write_file.")
             document = self._document(target.entry)
@@ -119,7 +119,7 @@ class Previewer:
         what = f"the symlink {target.name}, not its target" if target.entry.kind == "symlink" else target.name
         return Preview((change,), diff, f"Deleted {what}")
 
-    def _target(self, path: str, *, follow: bool = True) -> _Target:
+    def _target(self, path: str, *, follow: bool = True, limit: int = MAX_STREAM_BYTES) -> _Target:
         real = self._bounds.resolve(path, write=True, follow=follow, gone=self._replaced)
         notes: list[str] = []
         if follow and os.path.islink(self._bounds.at(path)) and real != os.path.normpath(path):
@@ -136,7 +136,7 @@ class Previewer:
         if follow and status.st_nlink > 1:
             notes.append(f"the file has {status.st_nlink} hard links: all of them change")
         identity = (status.st_dev, status.st_ino)
-        entry = self._edited.get(identity) or observe(self._bounds.side(real), real, self._blobs)
+        entry = self._edited.get(identity) or observe(self._bounds.side(real), real, self._blobs, limit)
         if entry is not None and not entry.saved:
             notes.append("the old content could not be saved, so this cannot be undone")
         return _Target(real, entry, identity, tuple(notes))
