@@ -53,6 +53,8 @@ async def _close(ctx: Context, call: Call) -> None:
         return
     ended = await commands.confirm(ctx, call)
     cause = live.cause if live else Cause.of(CauseCode.WORKER_LOST)
+    if cause is None and ended.exit and ended.exit.signal:  # another process stops the jobs of an owner that is frozen
+        cause = calls.get(ctx.db, call.id).stop
     if ended.confirmed_at is None and ctx.thread.run_of(call).state is RunState.RUNNING:
         commands.cancel_run_of(ctx, call, cause)
         return
