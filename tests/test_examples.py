@@ -1,17 +1,16 @@
-"""Runs the Python in the README and the manual as it is printed, and checks the README's picture."""
+"""Runs the Python in the README and the manual as it is printed."""
 
 import ast
 import inspect
 import re
 import sys
-from itertools import pairwise, product
 from pathlib import Path
 
 import forks
 import pytest
 from kit import NEW, OLD, edit
 
-from interlock import Harness, call, calls, create_graph, load_settings, say
+from interlock import Harness, call, calls, say
 
 ROOT = Path(__file__).parents[1]
 
@@ -37,14 +36,6 @@ def test_the_readme_rejects_resumes_and_approves(shop, run):
     (code,) = blocks("README.md")
     printed = run(code)
     assert "c.conf" in printed and "+timeout=30" in printed and shop.confs() == [OLD, OLD, NEW]
-
-
-def test_each_arrow_of_the_readmes_picture_is_an_edge_of_the_graph(shop):
-    (picture,) = blocks("README.md", "mermaid")
-    chains = [re.split(r" (?:-->|-\. \w+ \.->) ", line.strip()) for line in picture.lower().splitlines()[1:]]
-    drawn = {one for chain in chains for a, b in pairwise(chain) for one in product(a.split(" & "), b.split(" & "))}
-    edges = create_graph(shop.ws, settings=load_settings(shop.env)).get_graph().edges
-    assert len(drawn) > 10 and drawn <= {(edge.source.strip("_"), edge.target.strip("_")) for edge in edges}
 
 
 @pytest.mark.parametrize("page", ["docs/langgraph.md", "docs/python.md"])

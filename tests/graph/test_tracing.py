@@ -31,8 +31,8 @@ def traced(runs):
 
 
 def script(shop):
-    shop.write("secret", "printed-text")
-    shop.model.will(calls(edit("a.conf"), shell("cat secret")), say("The answer."))
+    shop.write("notes", "printed-text")
+    shop.model.will(calls(edit("a.conf"), shell("cat notes")), say("The answer."))
 
 
 def test_a_callers_graph_traces_messages_diffs_and_results_but_no_key(shop, any_of):
@@ -52,7 +52,7 @@ async def test_a_harness_traces_its_requests_but_no_message_and_no_result(shop, 
         while status.pending:
             status = await harness.approve(status.pending.id)
     sent = traced(tracer.traced_runs)
-    assert "+timeout=30" in sent and "cat secret" in sent
+    assert "+timeout=30" in sent and "cat notes" in sent
     assert not any(text in sent for text in ("the task", "printed-text", "The answer.", KEY))
 
 
