@@ -16,7 +16,7 @@ from ..model.scripted import ScriptedModel
 from ..owner.configuring import make_config
 from ..owner.driving import open_elsewhere
 from .callers import Caller
-from .turns import Agent, Turn
+from .turns import Agent, AgentRun
 
 _NOT_FLAGS = ("model", "base_url", "api", "effort", "tools", "tool_files", "mcp_files", "mcp_servers")
 
@@ -40,7 +40,7 @@ class Agents:
     def _lock(self, name: str) -> asyncio.Lock:
         return self._locks.setdefault(name, asyncio.Lock())
 
-    async def enter(self, turn: Turn) -> None:
+    async def enter(self, turn: AgentRun) -> None:
         """Beside the invocation that owns the thread, only the agents inside its tools may use it."""
         name, caller = turn.caller.thread, turn.caller
         async with self._lock(name):
@@ -54,7 +54,7 @@ class Agents:
             if caller == agent.caller:
                 turn.checkpoint.refuse_if_passed(agent.session.thread)
 
-    async def leave(self, turn: Turn, cause: CauseCode | None) -> None:
+    async def leave(self, turn: AgentRun, cause: CauseCode | None) -> None:
         async with self._lock(turn.caller.thread):
             if (agent := self._open.get(turn.caller.thread)) and turn in agent.turns:
                 agent.turns.remove(turn)

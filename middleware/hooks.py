@@ -21,7 +21,7 @@ from ..graph.thread_controls import ThreadControls
 from . import history, tools
 from .agents import Agents
 from .callers import Callers
-from .turns import Turn
+from .turns import AgentRun
 
 if TYPE_CHECKING:
     from .deep_agent import DeepFiles
@@ -61,13 +61,13 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any], ThreadControls):
         return "FilesystemMiddleware"
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
-        async def ask(_: Turn, request: ModelRequest[Any]) -> Any:
+        async def ask(_: AgentRun, request: ModelRequest[Any]) -> Any:
             return handler(request)
 
         return tools.run_blocking(self._model_call(request, ask, _block))
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]) -> Any:
-        async def ask(turn: Turn, request: ModelRequest[Any]) -> Any:
+        async def ask(turn: AgentRun, request: ModelRequest[Any]) -> Any:
             asking, stopped = (
                 asyncio.ensure_future(handler(request)),
                 asyncio.wrap_future(background.submit(turn.stopped())),
@@ -190,8 +190,8 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any], ThreadControls):
             return None if await wait(turn.finish(state["messages"])) else {"jump_to": "model"}
 
     @asynccontextmanager
-    async def _turn(self, wait: Wait) -> AsyncGenerator[Turn]:
-        turn, cause = Turn(self._callers.current()), None
+    async def _turn(self, wait: Wait) -> AsyncGenerator[AgentRun]:
+        turn, cause = AgentRun(self._callers.current()), None
         try:
             await wait(self._agents.enter(turn))
             yield turn

@@ -33,7 +33,7 @@ class Agent:
     caller: Caller
     session: Session
     batches: Batches
-    turns: list["Turn"] = field(default_factory=list["Turn"])
+    turns: list["AgentRun"] = field(default_factory=list["AgentRun"])
     """The hooks that are running now."""
     run: str | None = None
     """The run that this invocation has worked on."""
@@ -55,7 +55,7 @@ class Agent:
             self.error = None
 
 
-class Turn:
+class AgentRun:
     """One call of a hook."""
 
     agent: Agent

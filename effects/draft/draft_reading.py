@@ -24,7 +24,7 @@ from ...workspace.entries import (
     stat_of,
 )
 from ...workspace.paths import Bounds
-from .draft_state import Item, State, by_top, folders_above
+from .draft_state import DraftState, Item, by_top, folders_above
 from .folding import Folding, Place
 
 MAX_PATHS = 1_000_000
@@ -44,7 +44,7 @@ class Reading:
         self,
         bounds: Bounds,
         blobs: Blobs,
-        old: State,
+        old: DraftState,
         *,
         since_ns: int,
         changed_since_ns: int,

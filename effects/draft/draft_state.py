@@ -41,7 +41,7 @@ class Pack:
 
 
 @dataclass
-class State:
+class DraftState:
     version: int = 0
     """Goes up with each change."""
     mode: int = 0
@@ -82,7 +82,7 @@ class State:
     def has_changes(self) -> bool:
         return any(pack.changed for pack in self.packs.values()) or bool(self.changes())
 
-    def opened(self, blobs: Blobs, tops: Collection[str] | None = None) -> "State":
+    def opened(self, blobs: Blobs, tops: Collection[str] | None = None) -> "DraftState":
         """With the paths of these packs, or of all, among the others."""
         items, bases, packs = dict(self.items), dict(self.bases), dict(self.packs)
         for top in [top for top in packs if tops is None or top in tops]:
@@ -91,7 +91,7 @@ class State:
             bases |= {path: entry_from(row) for path, row in its_bases}
         return replace(self, items=items, bases=bases, packs=packs)
 
-    def packed(self, blobs: Blobs, stamps: Mapping[str, str]) -> "State":
+    def packed(self, blobs: Blobs, stamps: Mapping[str, str]) -> "DraftState":
         """With each large folded folder in a pack."""
         if len(self.items) + len(self.bases) < MIN_PACKED or self.packs.keys() >= {*self.folded}:
             return self
@@ -117,12 +117,12 @@ class State:
         return json.dumps({"format": FORMAT} | plain(self)).encode()
 
     @staticmethod
-    def load(data: bytes) -> "State":
+    def load(data: bytes) -> "DraftState":
         def entry(values: dict[str, Any] | None) -> Entry | None:
             return Entry(**values) if values else None
 
         stored = json.loads(data)
-        return State(
+        return DraftState(
             stored["version"],
             stored["mode"],
             # In format 1, a fourth value is the secret file whose placeholder was moved there.

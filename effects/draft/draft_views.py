@@ -19,7 +19,7 @@ from ...workspace.blobs import Blobs
 from ...workspace.paths import Bounds
 from .. import edits
 from .draft_reading import UnsupportedError
-from .draft_state import State
+from .draft_state import DraftState
 from .drafts import Draft, folder_of
 
 MAX_CHECKS = 50
@@ -67,7 +67,7 @@ def settle_apply(db: Database, settings: Settings, thread: Thread, call: Call) -
     return note
 
 
-def checks_of(db: Database, draft: Draft, state: State) -> tuple[Check, ...]:
+def checks_of(db: Database, draft: Draft, state: DraftState) -> tuple[Check, ...]:
     """The latest ones, in the order in which they ended."""
     ended = [(calls.get(db, call), version) for call, version in list(draft.checks().items())[-MAX_CHECKS:]]
     return tuple(
@@ -76,12 +76,12 @@ def checks_of(db: Database, draft: Draft, state: State) -> tuple[Check, ...]:
     )
 
 
-def spared_note(state: State) -> str:
+def spared_note(state: DraftState) -> str:
     names = some_of([*map(quoted, state.spared)], 10)
     return names and f"The draft would have moved, replaced or deleted secret files, which stay as they are: {names}."
 
 
-def unseen_note(state: State) -> str:
+def unseen_note(state: DraftState) -> str:
     names = some_of([*map(quoted, state.unseen)], 10)
     return names and f"Commands could not see these secret files: {names}."
 

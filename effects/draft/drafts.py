@@ -27,7 +27,7 @@ from ...workspace.paths import Bounds
 from ..snapshots.attribution import Attribution
 from ..undo.revert import plan
 from .draft_reading import Reading, UnsupportedError
-from .draft_state import State, by_top
+from .draft_state import DraftState, by_top
 from .folding import Folding
 
 _STATE, _SETTLED, _CHECKS, _BEFORE_RUN = "state.json", "settled", "checks.jsonl", "before-{run}.json"
@@ -74,7 +74,7 @@ class Settled:
 
 
 @dataclass(frozen=True)
-class Offer:
+class MergedDraft:
     changes: list[Change]
     """From the workspace as it is now, in an order that is safe to apply, and then the bundles."""
     files: int
@@ -91,7 +91,7 @@ class Draft:
         self.folder, self.root, self.upper = folder, workspace.root, upper_of(folder)
         self._workspace = workspace
         self._blobs, self._clock = blobs, Attribution(self.root)
-        self.state = State()
+        self.state = DraftState()
         self._is_read = False
         """This process has read the upper folder, and nothing but commands can have changed a pack since."""
 
@@ -102,7 +102,7 @@ class Draft:
     def load(self) -> bool:
         """False if it has not been started."""
         with as_store_error(self.folder), suppress(FileNotFoundError):
-            self.state = State.load((self.folder / _STATE).read_bytes())
+            self.state = DraftState.load((self.folder / _STATE).read_bytes())
             return True
         return False
 
@@ -125,7 +125,7 @@ class Draft:
             self.upper.mkdir(parents=True, exist_ok=True)
             self.upper.chmod(mode := stat.S_IMODE(self.root.stat().st_mode))  # a command sees it as the workspace's
             (self.folder / _SETTLED).touch()
-            self._save(State(mode=mode, branch=branch_of(self.root)))
+            self._save(DraftState(mode=mode, branch=branch_of(self.root)))
 
     def _replace_placeholders(self) -> None:
         """In format 1, a secret file that a command had moved is a placeholder in the upper folder."""
@@ -149,7 +149,7 @@ class Draft:
             with as_store_error(self.folder):
                 self._save(replace(self.state, secrets=inside, unseen=named))
 
-    def peek(self) -> State:
+    def peek(self) -> DraftState:
         """The state as it would be recorded now, with every pack open. Raises `UnsupportedError`."""
         return self._read(True, lambda: None).new.opened(self._blobs)
 
@@ -200,7 +200,7 @@ class Draft:
         changes = _changes_between(old, new) if new.version != old.version else []
         return Settled(changes, spared=sorted({*new.spared} - {*old.spared}))
 
-    def _forget_outdated(self, state: State) -> bool:
+    def _forget_outdated(self, state: DraftState) -> bool:
         """Takes out the copies that the draft has not changed and the user has, since they hide the user's version."""
         needed, found = {os.path.dirname(top) for top in state.packs}, False
         for path in sorted(state.items, reverse=True):
@@ -213,7 +213,7 @@ class Draft:
                 needed.add(path.rpartition("/")[0])
         return found
 
-    def _is_outdated(self, path: str, state: State) -> bool:
+    def _is_outdated(self, path: str, state: DraftState) -> bool:
         with suppress(PermissionError):
             now, (mode, _, _, copied_at, _) = lstat(self.root, path), state.items[path].stat
             if now is None or stat.S_ISDIR(mode):
@@ -260,7 +260,7 @@ class Draft:
         else:
             layers.put(self.root, self.upper, path, entry, self._blobs)
 
-    def offer(self) -> Offer:
+    def offer(self) -> MergedDraft:
         """Merges in what the user has changed since. Settle first."""
         state = self.state.opened(self._blobs)
         made = {change.path: change for change in state.changes()}
@@ -273,13 +273,15 @@ class Draft:
                 theirs = {path: disk.observe(self.root, path, self._blobs) for path in differing}
                 self._take_theirs(state, theirs, merged)
         files = sum(not change.folder_only for change in planned.changes)
-        return Offer(self.folded(planned.changes), files, sorted(merged), [made[path] for path in planned.conflicts])
+        return MergedDraft(
+            self.folded(planned.changes), files, sorted(merged), [made[path] for path in planned.conflicts]
+        )
 
     def folded(self, changes: Sequence[Change]) -> list[Change]:
         """These changes as a person is shown them, with a bundle for each folded folder."""
         return Folding(self.view).fold(changes, set(self.state.edited), self._blobs)
 
-    def _take_theirs(self, state: State, theirs: dict[str, Entry | None], merged: dict[str, Entry | None]) -> None:
+    def _take_theirs(self, state: DraftState, theirs: dict[str, Entry | None], merged: dict[str, Entry | None]) -> None:
         """The draft is written before the new bases, so that after a crash the same merge is found again."""
         self._is_read = False
         for path, entry in theirs.items():
@@ -343,11 +345,11 @@ class Draft:
         inside, final = bundles.unpack_all(changes, self._blobs), self.state.opened(self._blobs)
         paths = {c.path: [one.path for one in inside.get(c, (c,))] for c in changes if not c.folder_only}
 
-        def seen(state: State, path: str) -> Entry | None:
+        def seen(state: DraftState, path: str) -> Entry | None:
             return state.wanted(path) if path in state.bases else final.bases.get(path)
 
         for run in reversed(runs):
-            before = State.load((self.folder / _BEFORE_RUN.format(run=run)).read_bytes()).opened(self._blobs)
+            before = DraftState.load((self.folder / _BEFORE_RUN.format(run=run)).read_bytes()).opened(self._blobs)
             for name, its in paths.items():
                 if name not in found and any(seen(before, path) != seen(final, path) for path in its):
                     found[name] = run
@@ -355,11 +357,11 @@ class Draft:
 
     def roll_back(self, run: str) -> None:
         with as_store_error(self.folder):
-            before = State.load((kept := self.folder / _BEFORE_RUN.format(run=run)).read_bytes())
+            before = DraftState.load((kept := self.folder / _BEFORE_RUN.format(run=run)).read_bytes())
             self._restore(replace(before, version=self.state.version + 1))
             kept.unlink()
 
-    def _restore(self, state: State, *, free_space: bool = False) -> None:
+    def _restore(self, state: DraftState, *, free_space: bool = False) -> None:
         """Makes the upper folder what it was. If that is cut short, the next `settle` finishes it.
 
         Caches stay as they are unless their space is needed.
@@ -389,7 +391,7 @@ class Draft:
                 os.chmod(self.upper / path, item.entry.mode)
         (self.folder / _RESTORING).rename(self.folder / _SETTLED)
 
-    def _save(self, state: State) -> None:
+    def _save(self, state: DraftState) -> None:
         new, state = self.folder / "state.new", state.packed(self._blobs, {})
         with new.open("wb") as file:
             file.write(state.dump())
@@ -410,8 +412,8 @@ def _is_full(error: BaseException | None) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
-def _changes_between(old: State, new: State) -> list[Change]:
-    def seen(state: State, other: State, path: str) -> Entry | None:
+def _changes_between(old: DraftState, new: DraftState) -> list[Change]:
+    def seen(state: DraftState, other: DraftState, path: str) -> Entry | None:
         return state.wanted(path) if path in state.bases else other.bases[path]
 
     found: list[Change] = []

@@ -19,7 +19,7 @@ from ...domain.tasks import start_thread
 from ...domain.text import some_of
 from ...effects import edits
 from ...effects.draft import draft_views
-from ...effects.draft.drafts import Draft, Offer, remove_draft
+from ...effects.draft.drafts import Draft, MergedDraft, remove_draft
 from ...ledger import calls, drafts, inbox, lifecycle
 from ...ledger import facts as ledger_facts
 from ...ledger.changes import Proposal
@@ -126,7 +126,7 @@ def _version(draft: Draft) -> str:
     return f"{draft.folder.name}.{draft.state.version}"
 
 
-def _close_unasked(ctx: Context, run: Run, call: Call, offer: Offer) -> None:
+def _close_unasked(ctx: Context, run: Run, call: Call, offer: MergedDraft) -> None:
     names = some_of([change.path for change in offer.conflicts])
     lost = "".join(
         render(change, ctx.recorder.blobs) for change in offer.conflicts[:50] if not holds_secrets(change.path)
