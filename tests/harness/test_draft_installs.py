@@ -67,7 +67,7 @@ async def test_a_folder_that_is_ignored_above_the_workspace_is_one_line(shop):
 
 
 async def test_later_steps_leave_an_unchanged_install_unread_and_see_a_write_inside_it(shop, drafting, monkeypatch):
-    opened, original = [], draft_state.State.opened
+    opened, original = [], draft_state.DraftState.opened
 
     def counted(state, blobs, tops=None):
         opened.append(bool(state.packs.keys() & (state.packs if tops is None else tops)))
@@ -82,7 +82,7 @@ async def test_later_steps_leave_an_unchanged_install_unread_and_see_a_write_ins
         return reply
 
     seen = []
-    monkeypatch.setattr(draft_state.State, "opened", counted)
+    monkeypatch.setattr(draft_state.DraftState, "opened", counted)
     shop.model.will(
         calls(shell(f"{INSTALL}; sleep 0.1")),
         then(edit("a.conf"), True),
