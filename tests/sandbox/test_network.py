@@ -200,6 +200,7 @@ async def test_the_model_is_told_why_a_port_fails(shop):
         (ungranted,) = await told(shop, get)
         async with shop.harness() as harness:
             await harness.grant(f"net:localhost:{port}")
+        shop.env["PATH"] += f":{os.path.dirname(os.path.realpath(sys.executable))}"
         serve = f"{os.path.realpath(sys.executable)} -IS -c 'import socket; socket.create_server((\"\", {port}))'"
         empty, taken = await told(shop, get, serve)
     assert f"name net:localhost:{port} in `needs`" in ungranted
