@@ -43,7 +43,7 @@ def _overlook_new_files() -> None:
 
 
 def _revert_without_merging() -> None:
-    revert.rewind = lambda now, steps, blobs: (steps[0].before, False)
+    revert.rewind = lambda now, steps, blobs, **_: (steps[0].before, False)
 
 
 def _leave_git_as_it_is() -> None:
@@ -92,7 +92,7 @@ def _write_past_the_draft() -> None:
 def _forget_the_draft() -> None:
     """Each owner starts it afresh."""
     start = drafts.Draft.open
-    drafts.Draft.open = lambda draft: (drafts.layers.remove_tree(draft.folder), start(draft))
+    drafts.Draft.open = lambda draft, *more: (drafts.layers.remove_tree(draft.folder), start(draft, *more))
 
 
 def _has(plan: Plan, *kinds: str, moment: str | None = None) -> bool:
