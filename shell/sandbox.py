@@ -185,7 +185,7 @@ class Sandbox:
     def close(self) -> None:
         self._closed = True
         with self._busy:
-            self._lasting = set()
+            self._lasting.clear()
             self.release()  # a mount leaves a folder that even its owner cannot list, which this takes away
             self._held.close()
 
