@@ -304,7 +304,7 @@ class Draft:
             written = {
                 change.path: disk.without_link_hint(change.after) for change in changes if change.path in state.bases
             }
-            self._save(replace(state, bases=state.bases | written, branch=branch_of(self.root)))
+            self._save(replace(state, bases=state.bases | written))
 
     def add_check(self, call: str, version: int | None) -> None:
         """`version` is the one that the command ran on from start to end, if it changed nothing."""
