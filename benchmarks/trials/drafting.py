@@ -153,8 +153,9 @@ class DraftChecker(Checker):
                 listed and (left <= was if self.going_back == "undo" else left >= was)
             ):
                 self.found(NOT_AS_SHOWN, f"after {self.going_back}, {path} has {sorted(left)} for {sorted(was)}")
+        made_again = {effect["path"] for effect in effects if effect["state"] != "reverted"}
         for effect in (effect for effect in effects if effect["change"] == "created" and effect["state"] == "reverted"):
-            if effect["path"].startswith("made/") and effect["path"] in now:
+            if effect["path"].startswith("made/") and effect["path"] in now.keys() - made_again:
                 self.found(NOT_AS_SHOWN, f"{effect['path']} is called reverted, and is still there")
         self.before, self.going_back = now, None
 
