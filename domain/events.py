@@ -47,6 +47,8 @@ def event_from(type_name: str, values: Mapping[str, Any]) -> Event:
 
 class RunStarted(Event):
     task: str
+    images: int = 0
+    """How many came with the task."""
 
 
 class RunChanged(Event):
@@ -90,6 +92,8 @@ class CallChanged(Event):
     background: bool = False
     in_flight: bool = False
     detail: str = ""
+    exit_status: int | None = None
+    """Of a command that has ended."""
 
 
 class RequestChanged(Event):

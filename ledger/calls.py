@@ -335,6 +335,7 @@ def _announce(tx: Tx, call: Call, text: str) -> None:
             background=call.background,
             in_flight=call.in_flight,
             detail=detail if len(detail) <= 400 else detail[:400] + "…",
+            exit_status=call.exit_status,
         )
     )
 

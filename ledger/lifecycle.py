@@ -48,10 +48,10 @@ def refuse_unless_latest(tx: Tx, expected: str | None) -> None:
 def refuse_other_run(db: Database, thread: str, latest: str | None, expected: str | None) -> None:
     if expected is None or expected == latest:
         return
-    meant, other = runs.find(db, expected), f"run {latest}" if latest else "no run"
-    over = f"Run {expected} is over. " if meant and meant.thread == thread else ""
+    meant = runs.find(db, expected)
+    why = "is over, and another has begun" if meant and meant.thread == thread else "is not one of this thread's"
     raise SpentError(
-        f"{over}This would act on {other}, not on {expected[:100]}, so nothing was done.",
+        f"Run {expected[:100]} {why}, so nothing was done.",
         advice=[Advice(Do.SEE_RUNS, thread)],
     )
 
@@ -77,7 +77,7 @@ def begin_run(
     shown: str = task or (message["text"] if message else "")
     if message and message["mode"] is None:
         shown = shown.partition("\n")[0]
-    run = runs.insert(tx, shown, budget_s=budget_s)
+    run = runs.insert(tx, shown, budget_s=budget_s, images=len(images))
     if task is not None:
         inbox.deliver(tx, run, MAIN)  # earlier messages come before the task
         messages.add(tx, run, MAIN, "user", _AGAIN + task if again else task, images=images, attached=attached)

@@ -107,7 +107,7 @@ def is_active(db: Database, run: str | None) -> bool:
     return state(db, run) in (RunState.RUNNING, RunState.STOPPING)
 
 
-def insert(tx: Tx, task: str, *, budget_s: float | None) -> str:
+def insert(tx: Tx, task: str, *, budget_s: float | None, images: int = 0) -> str:
     run = tx.insert_with_id(
         "r",
         "runs",
@@ -118,7 +118,7 @@ def insert(tx: Tx, task: str, *, budget_s: float | None) -> str:
         task=task,
     )
     tx.run = run
-    tx.emit(RunStarted(task=task))
+    tx.emit(RunStarted(task=task, images=images))
     return run
 
 

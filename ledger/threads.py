@@ -2,7 +2,7 @@
 
 import json
 import os
-import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -102,17 +102,27 @@ def waiting_first(ledger: Ledger, workspace: str | None, limit: int, search: str
         local = newest[0].host == ledger.host
         where.append("workspace = ? AND host = ?" if local else "workspace = ?")
         params += [workspace, ledger.host] if local else [workspace]
-    like = "LIKE lower(?) ESCAPE '!'"
-    for word in search.split():
-        in_a_task = f"EXISTS (SELECT 1 FROM runs WHERE thread = threads.id AND lower(task) {like})"
-        where.append(f"(lower(threads.id) {like} OR {in_a_task})")
-        params += ["%" + re.sub("[!%_]", r"!\g<0>", word) + "%"] * 2
     pending = "threads.id IN (SELECT thread FROM requests WHERE state = 'pending')"
     active = "EXISTS (SELECT 1 FROM runs WHERE runs.id = threads.run AND state IN ('running', 'stopping'))"
     matching, is_open = " AND ".join(where), f"({pending} OR {active})"
     first = _select(ledger.db, f"WHERE {matching} AND {is_open} ORDER BY {pending} DESC, updated_at DESC", *params)
-    others = f"WHERE {matching} AND NOT {is_open} ORDER BY updated_at DESC LIMIT ?"
-    return first + _select(ledger.db, others, *params, max(limit - len(first), 0))
+    others = f"WHERE {matching} AND NOT {is_open} ORDER BY updated_at DESC"
+    if not (words := _caseless(search).split()):
+        return first + _select(ledger.db, f"{others} LIMIT ?", *params, max(limit - len(first), 0))
+    # Not in SQL: SQLite knows the case of ASCII letters alone, and what PostgreSQL knows depends on its locale.
+    missing: dict[str, list[str]] = {}
+    tasks = f"SELECT thread, task FROM runs WHERE thread IN (SELECT id FROM threads WHERE {matching})"
+    for row in ledger.db.all(tasks, *params):
+        text = _caseless(f"{row['thread']} {row['task']}")
+        missing[row["thread"]] = [word for word in missing.get(row["thread"], words) if word not in text]
+    first, rest = (
+        [t for t in part if missing.get(t.id) == []] for part in (first, _select(ledger.db, others, *params))
+    )
+    return first + rest[: max(limit - len(first), 0)]
+
+
+def _caseless(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def has_owner(ledger: Ledger, thread: Thread) -> bool:

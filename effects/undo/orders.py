@@ -118,9 +118,8 @@ def refuse_foreign_conversation(thread: Thread, *instead: Advice) -> None:
 def refuse_other_run(thread: str, expected: str | None, meant: Sequence[str | None]) -> None:
     """For a caller that names the run which it has in view."""
     if expected is not None and expected not in meant:
-        other = f"run {meant[0]}" if meant[0] else "no run"
         raise SpentError(
-            f"This would act on {other}, not on {expected[:100]}, so nothing was done.",
+            f"This would not act on run {expected[:100]}, so nothing was done.",
             advice=[Advice(Do.SEE_RUNS, thread)],
         )
 
@@ -135,7 +134,7 @@ def refuse_if_blocked(ledger: Ledger, name: str, reverted: Sequence[str], *, ren
     workspaces = list(dict.fromkeys(runs.get(db, run).workspace for run in reverted))
     jobs = [threads.live_job(ledger, now.thread.host, workspace) for workspace in workspaces]
     if job := next(filter(None, [*jobs, *(call.id for call in calls.in_flight(db, name) if not reverted)]), None):
-        raise BusyError(f"Job {job} is running in this workspace.", advice=[Advice(Do.STOP_JOB, job)])
+        raise BusyError("A job is running in this workspace.", advice=[Advice(Do.STOP_JOB, job)])
     if any(reverts.is_expired(db, run) for run in reverted):
         raise UsageError(
             "The snapshots of that run were freed by gc, so it cannot be taken back.",

@@ -116,7 +116,7 @@ async def test_a_change_during_a_job_is_reverted_only_when_named_and_not_while_i
     await until(lambda: shop.model.count == 2)
     shop.write("c.conf", "mine\n")
     await until(lambda: _is_over(free))
-    with pytest.raises(BusyError, match="Job"):
+    with pytest.raises(BusyError, match="A job is running"):
         await free.undo("t")
     await free.release("t")
     assert effects(await free.undo("t")) == {"a.conf": "reverted", "c.conf": "kept"} and shop.read("c.conf") == "mine\n"

@@ -303,11 +303,11 @@ async def test_undo_says_which_run_it_reaches_and_refuses_another(shop, free, ru
     latest = await did(shop, free, "only talk")
     assert (await free.undo_reaches_back("t")).run.id == runs[2]
     for act in (free.undo("t", run=latest), free.cancel("t", run=runs[0]), free.send("t", "hi", run=runs[0])):
-        with pytest.raises(SpentError, match="would act on run"):
+        with pytest.raises(SpentError, match="so nothing was done"):
             await act
     assert shop.confs() == [NEW] * 3 and (await free.status("t")).inbox == ()
     assert runs[2] in (await free.undo("t", run=runs[2])).note
-    with pytest.raises(SpentError, match="would act on run"):
+    with pytest.raises(SpentError, match="so nothing was done"):
         await free.redo("t", run=latest)
 
 

@@ -59,7 +59,7 @@ async def test_an_unticked_deletion_and_its_reason_outlast_preview_again(shop, s
 async def test_a_steer_or_a_pause_for_an_ended_run_is_refused_and_a_rollback_hands_a_steer_back(shop, serve, visit):
     shop.model.will(calls(shell(gate())), say("One."), calls(shell(gate("next"))), say("Anew."))
     server = serve("--approve", "all")
-    first = (await server.post("/runs", task="first", thread="t"))["run"]["id"]
+    await server.post("/runs", task="first", thread="t")
     await server.post("/threads/t/send", text="second", mode="queue")
     page = await visit(server, "t")
     box, alert = page.get_by_label("Message"), page.get_by_role("alert")
@@ -73,7 +73,7 @@ async def test_a_steer_or_a_pause_for_an_ended_run_is_refused_and_a_rollback_han
     await expect(page.locator(".hint")).to_contain_text("is over")
     await expect(button(page, "Pause")).to_be_enabled()
     await page.mouse.up()
-    await expect(alert).to_contain_text(f"Run {first} is over")
+    await expect(alert).to_contain_text("That run is over")
     await button(page, "Send").click()
     await expect(alert).to_contain_text("Nothing was sent")
     await expect(box).to_have_value("use 60")

@@ -7,6 +7,7 @@ from kit import NEW, edit, gate, shell, until
 from PIL import Image
 
 from interlock import call, calls, say
+from interlock.harness import internals
 from interlock.ui.web.markdown import tree
 
 expect = pytest.importorskip("playwright.async_api", reason="Playwright is not installed").expect
@@ -24,6 +25,10 @@ UNCOVERED = """elements => elements.map(element => {
   const { x, y, width, height } = element.getBoundingClientRect();
   return element.contains(document.elementFromPoint(x + width / 2, y + height / 2));
 })"""
+IN_VIEW = """element => {
+  const { x, y, width, height } = element.getBoundingClientRect();
+  return element.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+}"""
 
 
 def button(page, name):
@@ -52,6 +57,42 @@ async def test_what_waits_is_listed_past_the_limit_and_search_reaches_every_task
     await page.set_viewport_size({"width": 390, "height": 740})
     await page.get_by_role("link", name="Raise the timeout").click()
     await expect(button(page, "Approve")).to_be_visible()
+
+
+@pytest.mark.both_stores
+async def test_search_ignores_case_in_every_script(shop, harness):
+    shop.model.will(say("Hi."), say("Hi."))
+    await harness.run("Überprüfung der Straße", thread="x")
+    await harness.run("ПРОВЕРКА", thread="y")
+    for search, thread in (("überprüfung", "x"), ("U\u0308BERPRÜFUNG strasse", "x"), ("проверка Y", "y")):
+        found = internals.overview(harness, everywhere=False, limit=5, search=search)
+        assert [one.thread for one in found] == [thread]
+
+
+async def test_each_tab_has_its_own_mode_for_a_new_task(serve, visit):
+    server = serve()
+    first = await visit(server)
+    await first.get_by_label("Mode").select_option("plan")
+    await expect((await visit(server)).get_by_label("Mode")).to_have_value("ask")
+    await first.reload()
+    await expect(first.get_by_label("Mode")).to_have_value("plan")
+
+
+async def test_the_reader_keeps_their_place_among_long_files(shop, serve, visit):
+    twenty_files(shop)
+    server = serve()
+    await server.request()
+    page = await visit(server, "t")
+    await page.get_by_role("checkbox", name="f00.py").focus()
+    for _ in range(38):
+        await page.keyboard.press("Tab")
+        assert await page.locator(":focus").evaluate(IN_VIEW)
+    await button(page, "Unfold all").click()
+    await page.locator(".approval .file").first.locator(".line").nth(90).scroll_into_view_if_needed()
+    await page.locator(".approval summary code", has_text="f00.py").click()
+    assert await page.locator(".approval summary", has_text="f01.py").evaluate(IN_VIEW)
+    await page.set_viewport_size({"width": 390, "height": 740})
+    assert (await page.get_by_role("checkbox", name="f01.py").bounding_box())["width"] >= 24
 
 
 async def test_a_new_request_is_notified_once(shop, serve, visit, browser):
@@ -212,11 +253,15 @@ async def test_an_image_goes_with_a_later_task_too(shop, free, serve, visit):
     async with page.expect_file_chooser() as choosing:
         await button(page, "Attach images").click()
     await (await choosing.value).set_files({"name": "red.png", "mimeType": "image/png", "buffer": picture.getvalue()})
+    await page.get_by_role("link", name="New task").click()
+    await expect(page.locator(".chip")).to_have_count(0)
+    await page.go_back()
     await page.get_by_label("Message").fill("Which colour?")
     await button(page, "Send").click()
     await expect(page.locator(".log .reply")).to_have_text(["Hi.", "Red."])
     assert "image/png" in str(shop.model.requests[-1])
     await expect(page.locator(".chip")).to_have_count(0)
+    await expect(page.locator(".user .label")).to_have_text("With 1 image")
 
 
 async def test_a_plan_is_carried_out_in_the_mode_that_is_chosen(shop, serve, visit):

@@ -1,7 +1,7 @@
 // The HTTP API. `connection` fires `change` when its state turns "online", "offline", "signed-out" or
 // "unavailable", for which `why` holds the server's words.
 import { recall, remember } from "./storage.js";
-import { withoutAdvice } from "./text.js";
+import { withoutAdvice, withoutIds } from "./text.js";
 
 export const connection = Object.assign(new EventTarget(), { state: "online", why: "" });
 
@@ -53,7 +53,12 @@ export const get = async (path) => (await open(path, { signal: AbortSignal.timeo
 
 export async function post(path, body = {}) {
   const headers = { "content-type": "application/json" };
-  return (await open(path, { method: "POST", headers, body: JSON.stringify(body) })).json();
+  const response = await open(path, { method: "POST", headers, body: JSON.stringify(body) }).catch((error) => {
+    const inPath = path.match(/\/(?:requests|calls|messages)\/(\w+)/)?.[1];
+    error.message = withoutIds(error.message, [inPath, body.run, body.to, body.at]);
+    throw error;
+  });
+  return response.json();
 }
 
 export const threadPath = (thread) => `/threads/${encodeURIComponent(thread)}`;

@@ -93,7 +93,8 @@ export function callRow({ call, agent }) {
   }
 
   function draw() {
-    const { tool, title, background, in_flight, detail } = last;
+    const { tool, title, background, in_flight, detail, exit_status } = last;
+    const named = title.startsWith(tool);
     const lost = in_flight && marks.lost;
     const asking = tool === "ask_user" && in_flight;
     const [job, state] = [background && in_flight && !lost && !asking, lost ? "outcome_unknown" : last.state];
@@ -105,11 +106,11 @@ export function callRow({ call, agent }) {
           ? detail
           : "";
     printing = in_flight && tool === "shell" && !lost;
-    element.dataset.state = state;
+    element.dataset.state = state === "done" && exit_status ? "failed" : state;
     put(
       summary,
-      h("span.tool", oneLine(tool)),
-      h("code", oneLine(title.slice(tool.length).trim())),
+      named && h("span.tool", oneLine(tool)),
+      h("code", oneLine(named ? title.slice(tool.length).trim() : title)),
       h("span.detail", oneLine(said)),
       marks.drafted && badge("drafted", "in the draft"),
       (job || state !== "done") && (job ? badge("running", "job") : badge(asking ? "waiting" : state)),

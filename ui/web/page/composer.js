@@ -65,7 +65,7 @@ function lapse(chosen, way, { run }) {
 export function composer(thread) {
   const inbox = slot();
   const field = drafted(h("textarea", { rows: 1, "aria-label": "Message" }), `message:${thread.name}`);
-  const images = attachments(field);
+  const images = attachments(field, `message:${thread.name}`);
   const picker = h("select", {
     "aria-label": "How to send it",
     hidden: true,

@@ -59,7 +59,7 @@ export function conversation(goBack) {
       told.set(event.run, current);
       task = event.task.startsWith(NOTICE_MARK)
         ? h("p.aside", prose(event.task.slice(NOTICE_MARK.length).split(/(?<=\.) /)[0]))
-        : said(event.task);
+        : said(event.task, event.images > 0 && `With ${counted(event.images, "image")}`);
       add(task);
       const back = h("button.quiet", { "aria-haspopup": "dialog", onclick: () => goBack(wayBack, event) });
       past.append(h("div.run-actions", dated(event.at), labelled(back)));

@@ -48,7 +48,8 @@ export function leftCard(left, thread, leave) {
   function row(one) {
     const name = oneLine(one.effect.title ?? one.effect.path ?? one.effect.id);
     const verdict = h("span.verdict", retryButton(one, name, thread, "Revert"));
-    const why = `Left by the rollback of “${oneLine(one.task)}”: ${oneLine(one.effect.note.split(";")[0])}.`;
+    const cause = one.effect.only_when_named ? "it may be your own work, or an only copy" : one.effect.note;
+    const why = `Left by the rollback of “${oneLine(one.task)}”: ${oneLine(cause)}.`;
     return h("div.file.effect", verdict, h("div.file-head", h("code.grow", name)), h("p.dim.padded", why));
   }
   return h(

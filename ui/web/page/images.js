@@ -8,7 +8,10 @@ const TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const MAX_BYTES = 3_750_000;
 const MAX_IMAGES = 20;
 
-export function attachments(field) {
+/** The images that were not sent yet, by the key of their text box. They outlast a change of view. */
+const unsent = new Map();
+
+export function attachments(field, key) {
   let files = [];
   const list = h("div.attached");
   const picker = h("input", {
@@ -29,6 +32,7 @@ export function attachments(field) {
 
   function show(now) {
     files = now;
+    unsent.set(key, files);
     const remove = (file) =>
       h(
         "button.quiet",
@@ -72,5 +76,6 @@ export function attachments(field) {
     return ids;
   }
 
+  show(unsent.get(key) ?? []);
   return { list, button: h("span", picker, button), upload, any: () => files.length > 0, sent: () => show([]) };
 }

@@ -28,10 +28,10 @@ export function startView() {
     h("input", { type: "text", "aria-label": "Thread name", placeholder: "Thread name (optional)" }),
     "new-name",
   );
-  const images = attachments(task);
+  const images = attachments(task, "new");
   const [waiting, meaning] = [slot("div.waiting"), h("p.dim.meaning")];
   const mode = modePicker((chosen) => {
-    remember("new-mode", chosen === known.mode ? null : chosen);
+    remember("tab:mode", chosen === known.mode ? null : chosen);
     overview(known);
   });
   let known = null;
@@ -46,7 +46,7 @@ export function startView() {
       mode: toSend(mode.value),
       images: await images.upload(),
     });
-    remember("new-mode", null);
+    remember("tab:mode", null);
     if (status.note) window.addEventListener("hashchange", () => warn(status.note), { once: true });
     task.sent(text);
     name.sent();
@@ -74,7 +74,7 @@ export function startView() {
   function overview(found) {
     known = found;
     if (where.textContent !== oneLine(found.workspace)) where.textContent = oneLine(found.workspace);
-    mode.show(recall("new-mode", found.mode), found.modes, found.mode === "all");
+    mode.show(recall("tab:mode", found.mode), found.modes, found.mode === "all");
     meaning.textContent = `${mode.title}. ${mode.value === found.mode ? oneLine(found.why) : ""}`.trim();
     const asking = found.threads.filter(needsPerson);
     waiting.show(asking.length > 0 && asking.map((one) => [one.thread, one.request]), () => [

@@ -2,11 +2,13 @@
 
 const PREFIX = "interlock:";
 const unsaved = new Map();
+/** All tabs share what is stored, unless its key starts with "tab:". */
+const storeOf = (key) => (key.startsWith("tab:") ? sessionStorage : localStorage);
 
 export function recall(key, otherwise = null) {
   if (unsaved.has(key)) return unsaved.get(key) ?? otherwise;
   try {
-    return JSON.parse(localStorage.getItem(PREFIX + key)) ?? otherwise;
+    return JSON.parse(storeOf(key).getItem(PREFIX + key)) ?? otherwise;
   } catch {
     return otherwise;
   }
@@ -15,8 +17,8 @@ export function recall(key, otherwise = null) {
 /** null forgets. */
 export function remember(key, value) {
   try {
-    if (value === null) localStorage.removeItem(PREFIX + key);
-    else localStorage.setItem(PREFIX + key, JSON.stringify(value));
+    if (value === null) storeOf(key).removeItem(PREFIX + key);
+    else storeOf(key).setItem(PREFIX + key, JSON.stringify(value));
     unsaved.delete(key);
   } catch {
     unsaved.set(key, value);

@@ -43,6 +43,13 @@ export const output = (text) => prose(text.replace(ESCAPE_CODE, "").replace(/\r\
 export const withoutAdvice = (text, advice = "") =>
   advice && text.endsWith(advice) ? text.slice(0, -advice.length).trimEnd() : text;
 
+/** The page shows no ids, so "Run r4k2m9" becomes "That run" for each of `ids`. */
+export const withoutIds = (text, ids) =>
+  text.replace(/\b(request|run|call|message) '?(\w+)'?/gi, (whole, noun, id) => {
+    if (!ids.includes(id)) return whole;
+    return noun === noun.toLowerCase() ? `that ${noun}` : `That ${noun.toLowerCase()}`;
+  });
+
 /** A time of day for today, and otherwise a date. */
 export function dated(stamp) {
   const [then, now] = [new Date(stamp), new Date()];

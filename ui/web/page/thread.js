@@ -119,7 +119,25 @@ export function threadView(name, { changed, reopen }) {
     if (Math.abs(scroller.scrollTop - expected) > 1) pin(atEnd && !column.querySelector(".card:not(.draft)"));
   });
   log.element.addEventListener("click", () => pin(false));
-  column.addEventListener("click", ({ target }) => target.closest("summary, .files-bar") && pin(false));
+  column.addEventListener("click", ({ target }) => {
+    if (target.closest("summary, .files-bar, .diff")) pin(false);
+    // A long file is folded by a head that has stuck to the top. What follows it must come into view, not pass by.
+    const file = !target.matches("input") && target.closest("details[open] > summary")?.parentElement;
+    if (file && file.getBoundingClientRect().top < scroller.getBoundingClientRect().top) file.scrollIntoView();
+  });
+  // A card's footer and a file's head stay over the diff, so the browser takes what is behind them to be in view.
+  column.addEventListener("focusin", ({ target }) => {
+    const foot = target.closest(".card")?.querySelector(".card-foot");
+    if (!foot || foot.contains(target) || target.matches(".card, :active")) return;
+    const { top, bottom } = target.getBoundingClientRect();
+    const head = !target.closest("summary") && target.closest("details.file")?.firstChild;
+    const [below, above] = [
+      bottom - foot.getBoundingClientRect().top,
+      head ? head.getBoundingClientRect().bottom - top : 0,
+    ];
+    if (below > 0) scroller.scrollTop += below + 8;
+    else if (above > 0) scroller.scrollTop -= above + 8;
+  });
   const growth = new ResizeObserver(followNewest);
   growth.observe(column);
   growth.observe(scroller);
