@@ -73,6 +73,22 @@ def folded_files(remark: str) -> int:
     return int(found[1].replace(",", "")) if found else 0
 
 
+class Size(NamedTuple):
+    files: int
+    """Those in folded folders included."""
+    folded: int
+    added: int
+    removed: int
+
+
+def size_of(*diffs: Diff) -> Size:
+    files = {file.path: file for diff in diffs for file in diff.files if file.path}
+    folders = [file for path, file in files.items() if path.endswith(("/", '/"'))]
+    folded = sum(folded_files(file.header[0]) for file in folders)
+    added, removed = sum(diff.added for diff in diffs), sum(diff.removed for diff in diffs)
+    return Size(len(files) - len(folders) + folded, folded, added, removed)
+
+
 def _path_and_title(old: str, new: str) -> tuple[str, str]:
     path = re.sub(r'^("?)[ab]/', r"\1", old if new == "/dev/null" else new)
     return path, path + (" (deleted)" if new == "/dev/null" else " (new)" if old == "/dev/null" else "")

@@ -194,6 +194,29 @@ class Check:
 
 
 @dataclass(frozen=True)
+class DraftSummary:
+    """A draft that waits for approval, as a list of threads shows it."""
+
+    files: int
+    """Those in folded folders included."""
+    added: int
+    removed: int
+    check: str
+    """The required one: `passed`, `failed` or `not_run`."""
+    stale: bool | None
+    overlaps: Mapping[str, tuple[str, ...]]
+    """By thread, the paths that other waiting drafts of the workspace change too."""
+
+
+@dataclass(frozen=True)
+class Patch:
+    data: bytes
+    """For `git apply`. Empty if no file has changed."""
+    notes: tuple[str, ...] = ()
+    """The changes that it does not hold, as sentences."""
+
+
+@dataclass(frozen=True)
 class DraftView:
     id: str
     diff: str | None = None
@@ -201,6 +224,8 @@ class DraftView:
     checks: tuple[Check, ...] = ()
     folded: str | None = None
     """The diff of the files in its folded folders, as far as `diff` was asked to open those."""
+    summary: DraftSummary | None = None
+    """Only in a list of threads, and only while the draft waits for approval."""
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,10 @@ from ..tools.builtin import DeleteFile, EditFile, Tool, WriteFile
 from ..workspace import bundles, disk, writes
 from ..workspace.blobs import Blobs
 from ..workspace.diff import render
+from ..workspace.git import GitError
 from ..workspace.previews import Preview, Previewer
 from ..workspace.syntax import broken_files
+from .git import branches
 from .stale import shared_inode, stale_paths
 from .undo.rewind import ConflictError, rewind
 
@@ -130,6 +132,8 @@ def apply(
     applied = Applied(inside=bundles.unpack_all((one for its in proposals for one in its.changes), blobs))
     each = [bundles.to_write(proposal.changes, applied.inside) for proposal in proposals]
     changes = [change for its in each for change in its]
+    if changes and changes[0].in_git:
+        return _make_branch(root, changes[0], stopped)
     if after_crash:
         _find_made(root, blobs, changes, applied)
     due = [change for change in changes if change not in applied.made] if applied.made else changes
@@ -139,6 +143,18 @@ def apply(
         _go_back(root, blobs, [change for its in back for change in its if change in applied.made], applied)
     applied.made.update(bundle for bundle, its in applied.inside.items() if applied.has_all(its))
     return applied
+
+
+def _make_branch(root: Path, change: Change, stopped: Callable[[], bool]) -> Applied:
+    """For a draft that lands on a branch. Git makes a ref whole or not at all, so there is nothing to go back on."""
+    try:
+        if not branches.exists(root, change):
+            if stopped():
+                return Applied(stopped=True)
+            branches.create(root, change)
+    except GitError as error:
+        return Applied(stale=[change.path], errors={change.path: str(error)})  # so the draft is offered again
+    return Applied(made={change}, finished=True)
 
 
 def _write(root: Path, blobs: Blobs, due: Sequence[Change], applied: Applied, stopped: Callable[[], bool]) -> None:
@@ -186,6 +202,8 @@ def outcome(proposal: Proposal, applied: Applied) -> tuple[list[Change], str | N
         return made, f"Interlock died while writing {some_of(unsure)}, which has changed since. Read it again."
     if applied.has_all(proposal.changes):
         return made, None
+    if proposal.changes[0].in_git:
+        return made, " ".join(["The branch was not made.", *(f"({why})" for why in applied.errors.values())])
     files = sorted({change.path for change in made if not change.folder_only})
     written = f"Only these were changed: {some_of(files)}." if files else "This call changed no file."
     if applied.stale:

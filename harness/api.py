@@ -1,7 +1,7 @@
 """`Harness`, the public Python API. It does all that the command line does."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -13,7 +13,7 @@ from ..domain.causes import Cause, CauseCode
 from ..domain.errors import ModelError, SpentError, UsageError
 from ..domain.events import Event
 from ..domain.messages import Model
-from ..domain.records import Call, FileChange, Request, Run, RunSummary, Status
+from ..domain.records import Call, FileChange, Patch, Request, Run, RunSummary, Status
 from ..domain.settings import Settings
 from ..domain.states import OwnerMode, RequestKind, RunState, SendMode
 from ..domain.tasks import start_thread
@@ -210,13 +210,14 @@ class Harness:
         reason: str | None = None,
         edits: Mapping[str, str] | None = None,
         always: bool = False,
+        branch: str | None = None,
         wait: bool = False,
         follow: bool = True,
     ) -> Status:
         """Approves exactly what the request showed, or `only` some calls and hunks of it.
 
         The model is told what was left out, and the `reason`. A command's needs are granted to the thread, and with
-        `always` for the repository too.
+        `always` for the repository too. With `branch`, a draft is committed on that new branch, and no file is written.
         """
         found, why = (
             requests.get_pending(self._db, request, RequestKind.APPROVAL),
@@ -224,6 +225,13 @@ class Harness:
         )
         remember = granting.for_repository(self._controls.ledger, self._settings, found) if always else None
         left_out, proposals = None if only is None else approving.hunks_left_out(found, only), {}
+        if branch is not None:
+            from .branching import on_branch
+
+            if edits:
+                raise UsageError("Edit the draft first, and then put it on a branch. Nothing was decided.")
+            commit = partial(on_branch, self._controls.ledger, self._settings, found, branch, left_out or (), why)
+            return await self._drive(found.thread, await start_thread(commit), wait, follow, approves=True)
         if left_out:
             if edits:
                 raise UsageError("Choose hunks, or edit the files, but not both. Nothing was decided.")
@@ -519,6 +527,13 @@ class Harness:
         """
         return await reviews.with_diffs(self._controls, await self.status(thread), unfold=unfold)
 
+    async def patch(self, thread: str = LAST) -> Patch:
+        """The draft, or else what the latest run did to files, as a patch for `git apply`."""
+        from ..effects.diffs import patch
+
+        found = self._controls.thread((await self.status(thread)).thread)
+        return await start_thread(partial(patch, self._controls.ledger, self._settings, found))
+
     async def threads(self, *, everywhere: bool = False, limit: int = 20) -> list[Status]:
         """The latest first: this workspace's, or with `everywhere` the whole store's."""
         if limit < 1:
@@ -526,13 +541,16 @@ class Harness:
         workspace = None if everywhere else str(self._workspace)
         with self._db.transaction(write=False):
             found = threads.latest(self._controls.ledger, workspace, min(limit, 1 << 30))
-            return [self._controls.status(thread.id) for thread in found]
+            return drafts.listed(self._controls, found)
 
     async def waiting(self) -> list[Status]:
         """This workspace's threads that wait for a person, however old: a request, a pause, or an owner that died."""
-        found = [
-            self._controls.status(one.id) for one in threads.unfinished(self._controls.ledger, str(self._workspace))
-        ]
+        return self._waiting(())
+
+    def _waiting(self, skipped: Collection[str]) -> list[Status]:
+        with self._db.transaction(write=False):
+            unfinished = threads.unfinished(self._controls.ledger, str(self._workspace))
+            found = drafts.listed(self._controls, [one for one in unfinished if one.id not in skipped])
         stalled = (RunState.PAUSED, RunState.ORPHANED)
         return [one for one in found if one.pending or (one.run and one.run.state in stalled)]
 

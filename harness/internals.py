@@ -2,6 +2,7 @@
 
 # pyright: reportPrivateUsage=false
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from ..domain.records import Status
 from ..domain.settings import Settings
 from ..domain.states import ApproveMode
 from ..ledger import threads
-from ..owner import modes, reviews
+from ..owner import drafts, modes, reviews
 from .api import Harness
 
 
@@ -71,4 +72,9 @@ def overview(harness: Harness, *, everywhere: bool, limit: int, search: str) -> 
     controls, folder = harness._controls, None if everywhere else str(harness._workspace)
     with harness._db.transaction(write=False):
         found = threads.waiting_first(controls.ledger, folder, min(limit, 1 << 30), search)
-        return [controls.status(thread.id) for thread in found]
+        return drafts.listed(controls, found)
+
+
+def older_waiting(harness: Harness, shown: Collection[str]) -> list[Status]:
+    """As `Harness.waiting`, without the threads that are shown already."""
+    return harness._waiting(shown)

@@ -23,6 +23,20 @@ def open_ids(db: Database) -> set[str]:
     return {row["draft"] for row in db.all("SELECT draft FROM threads WHERE draft IS NOT NULL")}
 
 
+def waiting_paths(db: Database, thread: str) -> dict[str, set[str]]:
+    """By thread, the files and folded folders of each draft that waits for approval in this thread's workspace."""
+    rows = db.all(
+        "SELECT calls.thread, proposal FROM requests JOIN threads ON threads.id = requests.thread"
+        " JOIN threads AS own ON own.workspace = threads.workspace AND own.host = threads.host"
+        " JOIN calls ON calls.thread = requests.thread AND calls.request = requests.id"
+        " WHERE requests.state = 'pending' AND own.id = ? AND tool = ? AND proposal IS NOT NULL ORDER BY calls.thread",
+        thread,
+        APPLY_DRAFT,
+    )
+    proposed = {row["thread"]: changes.changes_from(json.loads(row["proposal"])["changes"]) for row in rows}
+    return {name: {change.path for change in its if not change.folder_only} for name, its in proposed.items()}
+
+
 def open_one(tx: Tx) -> str:
     """The thread's draft, which is new if it had none."""
     sql = "UPDATE threads SET draft = COALESCE(draft, ?) WHERE id = ? RETURNING draft"

@@ -1,12 +1,14 @@
 """The controls about a thread's draft: show it, throw it away, and keep it from being lost by a change of flags."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
+from ..domain.diffs import parse_diff, size_of
 from ..domain.errors import BusyError
-from ..domain.records import APPLY_DRAFT, Status, Thread
+from ..domain.records import APPLY_DRAFT, DraftSummary, Status, Thread
 from ..domain.states import RunState
 from ..domain.tasks import start_thread
 from ..ledger import calls, drafts, lifecycle, threads
@@ -30,6 +32,33 @@ async def settled(controls: Controls, found: Status) -> Status:
     finally:
         lock.release()
     return replace(found, note=note or found.note)
+
+
+def listed(controls: Controls, found: Sequence[Thread]) -> list[Status]:
+    """The statuses of these threads, with a summary of each draft that waits for approval."""
+    changed_in: dict[tuple[str, str], dict[str, set[str]]] = {}
+
+    def summed_up(thread: Thread) -> Status:
+        status = controls.status(thread.id)
+        if not (status.draft and (request := status.pending) and request.is_draft):
+            return status
+        if (place := (thread.host, thread.workspace)) not in changed_in:
+            changed_in[place] = drafts.waiting_paths(controls.ledger.db, thread.id)
+        own = changed_in[place].get(thread.id, set[str]())
+        shared = {name: own & paths for name, paths in changed_in[place].items() if name != thread.id}
+        size = size_of(parse_diff(request.calls[0].diff or ""))
+        summary = DraftSummary(
+            files=size.files,
+            added=size.added,
+            removed=size.removed,
+            check="not_run",
+            stale=request.stale,
+            overlaps={name: tuple(sorted(paths)) for name, paths in shared.items() if paths},
+        )
+        return replace(status, draft=replace(status.draft, summary=summary))
+
+    with controls.staleness.one_moment():
+        return [summed_up(thread) for thread in found]
 
 
 async def with_diff(controls: Controls, found: Status, *, unfold: bool = False) -> Status:

@@ -2,7 +2,10 @@
 
 import os
 import time
+from collections.abc import Generator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from ..domain.files import Change
@@ -30,6 +33,16 @@ class Staleness:
 
     def __init__(self) -> None:
         self._looks: dict[str, _Look] = {}
+        self._branch_of = _branch_of
+
+    @contextmanager
+    def one_moment(self) -> Generator[None]:
+        """For a list of threads, in which git is asked only once about each workspace."""
+        self._branch_of = cache(_branch_of)
+        try:
+            yield
+        finally:
+            self._branch_of = _branch_of
 
     def marked(self, ledger: Ledger, request: Request) -> Request:
         if request.state is not RequestState.PENDING or not any(
@@ -52,17 +65,17 @@ class Staleness:
             except OSError:
                 return replace(request, stale=None)
             look.stamps = stamps if all(stamp is None or stamp[0] < settled for stamp in stamps) else None
-        stale = (*_other_branch(request, root), *look.stale)
+        args = request.calls[0].args
+        switched = request.is_draft and "branch" in args and self._branch_of(root) != args["branch"]
+        stale = ("the branch", *look.stale) if switched else look.stale
         checks = tuple(replace(check, current=check.current and not stale) for check in request.checks)
         return replace(request, stale=bool(stale), stale_paths=stale, checks=checks)
 
 
-def _other_branch(request: Request, root: str) -> tuple[str, ...]:
-    if not request.is_draft or "branch" not in request.calls[0].args:
-        return ()
+def _branch_of(root: str) -> str | None:
     from ..workspace.git_layout import branch_of
 
-    return () if branch_of(Path(root)) == request.calls[0].args["branch"] else ("the branch",)
+    return branch_of(Path(root))
 
 
 def _stamp(path: str) -> _Stamp:

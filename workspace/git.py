@@ -1,6 +1,7 @@
 """Runs git, without starting any program that the repository names."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -16,7 +17,7 @@ MAX_SECONDS = 1.0
 _FOLDER_SECONDS = 120
 _FLAGS = ("--no-pager", "--no-optional-locks", "-c", "core.fsmonitor=", "-c", f"core.hooksPath={os.devnull}")
 _WHOLE_INDEX = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false")
-_KEPT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+_KEPT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_AUTHOR_", "GIT_COMMITTER_")
 # A partial clone fetches what it lacks, through commands that its config names.
 _OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
 _OWN_SETTINGS = _OFFLINE | {
@@ -27,6 +28,7 @@ _OWN_SETTINGS = _OFFLINE | {
     "GIT_COMMITTER_EMAIL": "",
     "LC_ALL": "C",
 }
+_IDENTITY = re.compile(r"(?P<NAME>.+) <(?P<EMAIL>.*)> (?P<DATE>.+)")
 
 
 class GitError(Exception):
@@ -54,14 +56,21 @@ def repository_root(workspace: Path) -> Path | None:
         return None
 
 
+def _settings(listed: str) -> list[tuple[str, str]]:
+    rows = (row.partition("\n") for row in listed.split("\0") if row)
+    return [(name, value if given else "true") for name, given, value in rows]
+
+
 class Git:
     """Each answer is None if there is no repository or no git, or if git fails or takes too long."""
 
-    def __init__(self, workspace: Path, environment: Mapping[str, str]) -> None:
+    def __init__(self, workspace: Path, environment: Mapping[str, str], *, patient: bool = False) -> None:
         self._workspace, self._root = workspace, repository_root(workspace)
-        self._deadline = time.monotonic() + MAX_SECONDS
+        self._deadline = time.monotonic() + (_FOLDER_SECONDS if patient else MAX_SECONDS)
         self._environment = _OFFLINE | {
-            name: value for name, value in environment.items() if not name.startswith("GIT_") or name in _KEPT_VARIABLES
+            name: value
+            for name, value in environment.items()
+            if not name.startswith("GIT_") or name.startswith(_KEPT_VARIABLES)
         }
         self._environment["PATH"] = _search_path(workspace, environment)
 
@@ -89,10 +98,22 @@ class Git:
 
     def users_settings(self) -> list[tuple[str, str]]:
         """The names and values of the user's own settings, as they hold in this folder."""
-        rows = (self._run("config", "--global", "--includes", "--list", "-z", anywhere=True) or "").split("\0")
-        return [
-            (name, value if given else "true") for name, given, value in (row.partition("\n") for row in rows if row)
-        ]
+        return _settings(self._run("config", "--global", "--includes", "--list", "-z", anywhere=True) or "")
+
+    def settings(self) -> dict[str, str] | None:
+        """The system's, the user's and the repository's together."""
+        listed = self._run("config", "--list", "-z")
+        return None if listed is None else dict(_settings(listed))
+
+    def identity(self) -> dict[str, str] | None:
+        """The variables that name a commit's author and committer. None unless the user has set both."""
+        variables: dict[str, str] = {}
+        for role in ("GIT_AUTHOR", "GIT_COMMITTER"):
+            line = self._run("-c", "user.useConfigOnly=true", "var", f"{role}_IDENT")
+            if not (found := _IDENTITY.match(line or "")):
+                return None
+            variables |= {f"{role}_{part}": value for part, value in found.groupdict().items()}
+        return variables
 
     def _run(self, *arguments: str, anywhere: bool = False) -> str | None:
         if not (self._root or anywhere) or not (program := shutil.which("git", path=self._environment["PATH"])):
@@ -116,9 +137,10 @@ class GitFolder:
     """Git's plumbing on one git folder. It is given no working tree, so no filter has a file to run on."""
 
     def __init__(self, workspace: Path, folder: Path) -> None:
-        self.folder = folder
+        self.folder = self._tree = folder
+        self._variables = _OWN_SETTINGS
         self._program = find_git(workspace)
-        self._flags = [*_FLAGS, *_WHOLE_INDEX, f"--git-dir={folder}", f"--work-tree={folder}"]
+        self._flags = [*_FLAGS, *_WHOLE_INDEX, f"--git-dir={folder}"]
 
     def disable_configured_hooks(self) -> None:
         """Newer gits also take hooks from the config, and `core.hooksPath` does not turn those off."""
@@ -138,9 +160,9 @@ class GitFolder:
                 stdin.write(os.fsencode(given))
                 stdin.seek(0)
                 done = subprocess.run(
-                    [self._program, *self._flags, *arguments],
-                    cwd=self.folder,
-                    env=_OWN_SETTINGS | variables,
+                    [self._program, *self._flags, f"--work-tree={self._tree}", *arguments],
+                    cwd=self._tree,
+                    env=self._variables | variables,
                     stdin=stdin,
                     capture_output=True,
                     timeout=_FOLDER_SECONDS,

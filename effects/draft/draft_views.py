@@ -59,7 +59,9 @@ def settle_apply(db: Database, settings: Settings, thread: Thread, call: Call) -
     made, why_not = edits.outcome(proposal, applied)
     staying = some_of([quoted(change.path) for change in made if not change.folder_only], 10)
     note = "Interlock died just after it had applied the whole draft."
-    if why_not:
+    if "commit" in call.args:
+        note = f"Interlock died just {'before' if why_not else 'after'} it made the branch."
+    elif why_not:
         note = "Interlock died while it applied the draft. What it had written was taken back"
         note += f", except in files that have changed since: {staying}." if staying else "."
     with suppress(OSError):
@@ -86,17 +88,25 @@ def unseen_note(state: DraftState) -> str:
     return names and f"Commands could not see these secret files: {names}."
 
 
+def as_it_stands(settings: Settings, thread: Thread, blobs: Blobs) -> tuple[Draft, DraftState] | None:
+    """The draft with all its paths, also in the middle of a command. None if it has not been started."""
+    assert thread.draft
+    draft = Draft(folder_of(settings.home, thread.draft), Bounds(Path(thread.workspace), settings.home), blobs)
+    if not draft.load():
+        return None
+    try:
+        return draft, draft.peek()
+    except (UnsupportedError, OSError):
+        return draft, draft.state.opened(blobs)
+
+
 def view_of(db: Database, settings: Settings, thread: Thread, *, unfold: bool = False) -> DraftView:
     """The draft as it is now, also in the middle of a command. It records nothing, so it needs no ownership. Blocks."""
     assert thread.draft
     with closing(Blobs(settings.home / "blobs")) as blobs:
-        draft = Draft(folder_of(settings.home, thread.draft), Bounds(Path(thread.workspace), settings.home), blobs)
-        if not draft.load():
+        if not (found := as_it_stands(settings, thread, blobs)):
             return DraftView(thread.draft, "")
-        try:
-            state = draft.peek()
-        except (UnsupportedError, OSError):
-            state = draft.state.opened(blobs)
+        draft, state = found
         shown = draft.folded(state.changes())
         diff = diff_of(Proposal(tuple(shown), ""), blobs)
         inside = "".join(unfolded(change, blobs, whatever_its_size=unfold) for change in shown)

@@ -10,6 +10,7 @@ from ...domain.advice import Advice, Do, worded
 from ...domain.causes import Cause, CauseCode
 from ...domain.diffs import parse_diff
 from ...domain.errors import AbortedError, StoreError
+from ...domain.events import Notice
 from ...domain.files import Change
 from ...domain.records import APPLY_DRAFT, MAIN, Call, Run
 from ...domain.secrets import holds_secrets
@@ -170,7 +171,7 @@ def is_on_another_branch(call: Call, root: Path) -> bool:
 async def after_write(ctx: Context, applied: Sequence[Change]) -> None:
     await remove_if_closed(ctx)
     # After a Stop, a review may still revert them.
-    if applied and (live := ctx.in_flight.draft) and not ctx.thread.stopped():
+    if applied and not applied[0].in_git and (live := ctx.in_flight.draft) and not ctx.thread.stopped():
         with suppress(StoreError):
             await start_thread(partial(live.draft.rebase, applied))
 
@@ -179,6 +180,8 @@ def conclude(ctx: Context, tx: Tx, call: Call, state: CallState, text: str) -> N
     """Tells the model how the write went. A stale draft is simply offered again, so that needs no word."""
     if state is CallState.DONE:
         inbox.notify(tx, f"The user approved the draft. {text}", run=call.run, agent=call.agent)
+        for note in call.args.get("commit", {}).get("notes", ()):
+            tx.emit(Notice(text=note))
         live = ctx.in_flight.draft
         if live and _version(live.draft) == call.args["draft"]:  # or another agent has changed it since
             _close_if_idle(ctx, tx)

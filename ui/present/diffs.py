@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby, zip_longest
 
-from ...domain.diffs import Diff, FileDiff, Hunk, folded_files, parse_diff, parts_in
-from ...domain.records import Call, ProposedHunk, Request
+from ...domain.diffs import Diff, FileDiff, Hunk, parse_diff, parts_in, size_of
+from ...domain.records import Call, DraftSummary, ProposedHunk, Request
 from ...domain.text import some_of
 from ...workspace.align import changed_blocks
 from .words import counted
@@ -49,12 +49,20 @@ def _judged(text: str, ids: tuple[str, ...]) -> Diff:
 def totals(request: Request) -> str:
     """Such as `2 files, +3 -1: a.conf, b.conf`. Empty if the request changes no file."""
     paths = list(dict.fromkeys(hunk.path for call in request.calls for hunk in call.hunks))
-    diffs = [judged(call) for call in request.calls if call.diff]
-    folders = [file for diff in diffs for file in diff.files if file.path.endswith(("/", '/"'))]
-    folded = sum(folded_files(file.header[0]) for file in folders)
-    what = counted(len(paths) - len(folders) + folded, "file") + f" ({folded:,} folded)" * bool(folded)
-    lines = f"+{sum(diff.added for diff in diffs):,} -{sum(diff.removed for diff in diffs):,}"
-    return f"{what}, {lines}: {some_of(paths, 8)}" if paths else ""
+    size = size_of(*(judged(call) for call in request.calls if call.diff))
+    what = counted(size.files, "file") + f" ({size.folded:,} folded)" * bool(size.folded)
+    return f"{what}, +{size.added:,} -{size.removed:,}: {some_of(paths, 8)}" if paths else ""
+
+
+def summary_words(summary: DraftSummary) -> list[str]:
+    """For a list of threads: the size, the check, and then what may stand in the way."""
+    shared = sorted({path for paths in summary.overlaps.values() for path in paths})
+    return [
+        f"{counted(summary.files, 'file')}, +{summary.added:,} -{summary.removed:,}",
+        f"check {summary.check.replace('_', ' ')}",
+        "stale" if summary.stale else "",
+        f"shares {some_of(shared, 3)} with {some_of(list(summary.overlaps), 3)}" if shared else "",
+    ]
 
 
 def stale_words(request: Request) -> str:

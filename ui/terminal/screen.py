@@ -100,11 +100,17 @@ class Screen:
         """As `write`, but also while a prompt is open."""
         self.output_queue.post(self._write_now, text) if self.output_queue else self._write_now(text)
 
-    def _write_now(self, text: str) -> None:
+    def write_bytes(self, data: bytes) -> None:
+        """For a file or a pipe, which gets exactly these bytes."""
+        self._write_now(data)
+
+    def _write_now(self, text: str | bytes) -> None:
         if (stream := self._stream) is None:
             return
         try:
-            if isinstance(stream, io.TextIOWrapper):
+            if isinstance(text, bytes):
+                write_all(stream.fileno(), text)
+            elif isinstance(stream, io.TextIOWrapper):
                 stream.flush()
                 write_all(stream.fileno(), text.encode(stream.encoding, "backslashreplace"))
             else:

@@ -13,7 +13,7 @@ from ...domain.states import Action, ApproveMode, EffectChange, RequestKind, Run
 from ...domain.text import one_line, visible
 from ..present.actions import next_actions, open_questions, undelivered
 from ..present.advice import for_chat
-from ..present.diffs import Diff, judged, parse_diff, stale_words, totals
+from ..present.diffs import Diff, judged, parse_diff, stale_words, summary_words, totals
 from ..present.effects import (
     Sentence,
     conflict_words,
@@ -315,8 +315,8 @@ def numbered_messages(status: Status) -> list[Line]:
     ]
 
 
-def thread_line(status: Status, width: int, *, with_workspace: bool) -> Line:
-    return [
+def thread_lines(status: Status, width: int, *, with_workspace: bool) -> Iterator[Line]:
+    yield [
         ("bold", one_line(status.thread).ljust(width + 2)),
         state(status.run.state if status.run else "new", 9),
         ("dim", f"  {when(status.updated_at)}  "),
@@ -324,3 +324,7 @@ def thread_line(status: Status, width: int, *, with_workspace: bool) -> Line:
         ("yellow", f"  (waits for {status.pending.kind} {status.pending.id})" if status.pending else ""),
         ("dim", f"  {one_line(status.host)}:{one_line(status.workspace)}" if with_workspace else ""),
     ]
+    if summary := status.draft and status.draft.summary:
+        styles = ("none", {"passed": "green", "failed": "red"}.get(summary.check, "dim"), "red", "yellow")
+        parts = zip(styles, summary_words(summary), strict=True)
+        yield [" " * width, *((style, f"  {one_line(words)}") for style, words in parts if words)]

@@ -89,6 +89,9 @@ async def approve(
     reason: Reason = None,
     edit: Annotated[bool, typer.Option("--edit", help="First change the proposed files in $EDITOR.")] = False,
     always: Annotated[bool, typer.Option("--always", help="Also grant its needs for the repository.")] = False,
+    branch: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Commit the draft on this new branch, and write no file.")
+    ] = None,
     wait: Wait = False,
 ) -> int:
     """Approve exactly what a request showed."""
@@ -98,7 +101,14 @@ async def approve(
     async def start(harness: Harness, wait: bool) -> Status:
         edits = await edit_proposal(harness, request, to_stderr=invocation.as_json) if edit else None
         return await harness.approve(
-            request, only=only or None, reason=reason, edits=edits, always=always, wait=wait, follow=False
+            request,
+            only=only or None,
+            reason=reason,
+            edits=edits,
+            always=always,
+            branch=branch,
+            wait=wait,
+            follow=False,
         )
 
     return await _drive(invocation, start, wait=wait)

@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 
 from ....domain.events import Event
+from ....domain.text import one_line
+from ....harness import internals
 from ....owner.inputs import LAST
 from ...present.effects import is_folded
 from .. import views
@@ -34,12 +36,12 @@ async def threads(
     async with invocation.harness() as harness:
         found = await harness.threads(everywhere=everywhere, limit=limit)
         shown = {one.thread for one in found}
-        older = [] if invocation.as_json else [one for one in await harness.waiting() if one.thread not in shown]
+        older = [] if invocation.as_json else internals.older_waiting(harness, shown)
     width = max((len(one.thread) for one in (*found, *older)), default=0)
-    lines = [views.thread_line(one, width, with_workspace=everywhere) for one in found]
+    lines = [line for one in found for line in views.thread_lines(one, width, with_workspace=everywhere)]
     if older:
         lines += [[("dim", "Older, and still waiting:")]]
-        lines += [views.thread_line(one, width, with_workspace=everywhere) for one in older]
+        lines += [line for one in older for line in views.thread_lines(one, width, with_workspace=everywhere)]
     invocation.report(
         [one.to_json() for one in found], lines or [["No threads here. Try --all, or: interlock run TASK"]]
     )
@@ -77,8 +79,11 @@ async def diff(
     invocation: Invocation,
     thread: Thread = LAST,
     unfold: Annotated[bool, typer.Option("--unfold", help="Show the files in a large folded folder too.")] = False,
+    patch: Annotated[bool, typer.Option("--patch", help="Print only a patch, for `git apply`.")] = False,
 ) -> int:
     """Show what the latest run changed, and what it proposes."""
+    if patch:
+        return await _print_patch(invocation, thread)
     async with invocation.harness() as harness:
         found = await harness.diff(thread, unfold=unfold)
     shown = [effect for effect in found.effects if effect.path and effect.diff and not is_folded(effect)]
@@ -94,6 +99,20 @@ async def diff(
     if found.pending:
         lines += views.request_lines(found.pending)
     invocation.report(found, lines or [["The latest run has changed nothing."]])
+    return 0
+
+
+async def _print_patch(invocation: Invocation, thread: str) -> int:
+    async with invocation.harness() as harness:
+        patch = await harness.patch(thread)
+    text = patch.data.decode(errors="surrogateescape")
+    if invocation.as_json or invocation.out.is_terminal:
+        invocation.report({"patch": text, "notes": patch.notes}, views.diff_lines(text) if text else ())
+    else:
+        invocation.out.write_bytes(patch.data)
+    if not invocation.as_json:
+        invocation.err.show([("yellow", one_line(note))] for note in patch.notes)
+        invocation.err.show([] if text else [["No file has changed, so the patch is empty."]])
     return 0
 
 
