@@ -134,6 +134,15 @@ async def test_undo_after_a_crash_in_mid_apply_goes_back_and_says_so(shop, draft
     assert picture(shop.ws) == before
 
 
+async def test_a_switch_of_branch_after_a_crash_in_mid_apply_is_said_before_anything_lands(shop, drafting):
+    sh(shop.ws, f"{FIRST}; git switch -qc one")
+    await killed_in_mid_apply(shop, drafting, ALL_THREE)
+    shop.write("a.conf", "timeout=35\n")  # so that the apply cannot go back whole
+    sh(shop.ws, "git switch -qc two")
+    shop.model.will(say("Done."))
+    assert "began on one, and would land on two" in (await drafting.resume("t")).pending.calls[0].note
+
+
 async def test_undo_does_not_give_up_on_a_file_while_the_disk_is_full(shop, free):
     with small_disk(shop.ws):
         shop.write("data", "x" * 4_000_000)
