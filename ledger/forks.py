@@ -78,6 +78,8 @@ class _Copy:
         for row in self._rows("seen", "became LIKE ?", "r%"):
             if row["became"] in ids:
                 tx.db.insert("seen", thread=tx.thread, name=row["name"], became=ids[row["became"]])
+        for row in tx.db.all("SELECT * FROM prompts WHERE thread = ?", self._source):  # the same prefix, for the cache
+            tx.db.insert("prompts", **row | {"thread": tx.thread})
         self._events()
 
     def _messages(self) -> list[Row]:

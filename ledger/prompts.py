@@ -1,25 +1,25 @@
 """The system prompt that each thread uses, and the look-ups that decide what else an agent must be told."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from .database import Database
 from .store import Tx
 
 
-def system_prompt(db: Database, thread: str) -> tuple[str | None, str]:
-    """The latest run that asked the model, and its prompt."""
-    row = db.one("SELECT run, text FROM prompts WHERE thread = ?", thread)
-    return (row["run"], row["text"]) if row else (None, "")
+def system_prompt(db: Database, thread: str) -> dict[str, str]:
+    """Its sections by subject, in order. Empty before the first request, and for an older release's plain text."""
+    text = db.value("SELECT text FROM prompts WHERE thread = ?", thread) or ""
+    return json.loads(text) if text.startswith("{") else {}
 
 
-def keep_system_prompt(tx: Tx, run: str, text: str) -> None:
-    """A run keeps the prompt that it began with, so that its requests share a prefix in every process."""
+def keep_system_prompt(tx: Tx, run: str, sections: Mapping[str, str]) -> None:
+    """A thread keeps the prompt that it began with, so that its requests share a prefix in every process."""
     sql = (
         "INSERT INTO prompts (thread, run, text) VALUES (?, ?, ?)"
         " ON CONFLICT (thread) DO UPDATE SET run = excluded.run, text = excluded.text"
     )
-    tx.db.run(sql, tx.thread, run, text)
+    tx.db.run(sql, tx.thread, run, json.dumps(sections))
 
 
 def recent_paths(db: Database, thread: str, agent: str, tools: Collection[str], *, replies: int) -> list[str]:

@@ -81,6 +81,9 @@ def _with_other_reasoning(said: str, options: RequestOptions, prompt: Prompt) ->
     if options.api is Api.CHAT and _says(said, "missing|must be passed"):
         wanted = "reasoning_content" in said and not options.needs_reasoning
         return replace(options, needs_reasoning=True) if wanted else None
+    lacks_thinking = _says(said, r"(thinking|reasoning).{0,80}(missing|must be passed)|expected .thinking")
+    if options.api is Api.MESSAGES and lacks_thinking and not options.needs_reasoning:
+        return replace(options, needs_reasoning=True)
     sent = {
         reasoning_digest(message)
         for message in prompt.messages
@@ -91,8 +94,6 @@ def _with_other_reasoning(said: str, options: RequestOptions, prompt: Prompt) ->
     if not options.send_reasoning or sent <= options.refused_reasoning:
         return None
     if _says(said, r"signature|different conversation|encrypted.content|thinking.{0,3} blocks?|\brs_\w+"):
-        if options.api is Api.MESSAGES and not options.binds_reasoning:
-            return replace(options, binds_reasoning=True)
         return replace(options, refused_reasoning=options.refused_reasoning | sent)
     if _says(said, r"reasoning(?!.?effort)|extra_content") and not _says(said, "effort|missing|must be passed"):
         return replace(options, send_reasoning=False, needs_reasoning=False)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ..domain.errors import ModelError
-from ..domain.messages import AssistantMessage, Listener, Prompt, Reply, ToolSpec, Usage, UserMessage
+from ..domain.messages import Listener, Prompt, Reply, ToolSpec, Usage, UserMessage
 from ..domain.states import Api
 from . import adapting, catalog
 from .address import Address, Wording
@@ -184,7 +184,6 @@ class Endpoint:
         self, prompt: Prompt, listener: Listener, backoff: Backoff, stall_s: float, discarded: list[Usage]
     ) -> Reply:
         """Makes attempts until one gives a reply, adding to `discarded`. Raises the `AttemptError` of the last."""
-        self._recall_binding(prompt)
         noticed = {""}
         for attempt in itertools.count(2):
             writer, started, delay_s = self._writer, time.monotonic(), 0.0
@@ -226,13 +225,6 @@ class Endpoint:
             listener.notice(change.notice)
         if self.api is not before:
             listener.switched(self.api)
-
-    def _recall_binding(self, prompt: Prompt) -> None:
-        """Learns from stored replies that the endpoint binds thinking, which saves each new process a refusal."""
-        if self.api is Api.MESSAGES and not self._writer.options.binds_reasoning:
-            said = (one for one in reversed(prompt.messages) if isinstance(one, AssistantMessage) and one.extras)
-            if (last := next(said, None)) and last.origin == self.origin and last.extras.get("bound"):
-                self._use(replace(self._writer.options, binds_reasoning=True))
 
     async def _priced(self, reply: Reply, cache_write_tokens: int) -> Reply:
         usage = reply.usage

@@ -45,9 +45,7 @@ class RequestOptions:
     """The output limit that is sent if the user has set none. 0 means that the endpoint takes none."""
     refused_fields: frozenset[str] = frozenset()
     needs_reasoning: bool = False
-    """The endpoint refuses calls that come back without `reasoning_content`."""
-    binds_reasoning: bool = False
-    """The endpoint refuses thinking whose request began otherwise than this one."""
+    """The endpoint refuses calls that come back without their reasoning."""
     refused_reasoning: frozenset[str] = frozenset()
     """The `history.reasoning_digest` of each reply whose reasoning is left out."""
     refused_tools: frozenset[str] = frozenset()

@@ -11,7 +11,6 @@ from ..domain.options import Options
 from ..domain.records import Run
 from ..domain.settings import Settings
 from ..domain.states import ApproveMode, OwnerMode
-from ..domain.tasks import start_thread
 from ..effects.draft.drafts import folder_of, upper_of
 from ..effects.snapshots.recording import Recorder
 from ..ledger import calls
@@ -91,15 +90,11 @@ class Context:
         in_chat = self.approves_all and not self.options.switched_since(self.flags_given_at)
         return ApproveMode.ALL if run.approve_all or in_chat else self.options.approve or ApproveMode.ASK
 
-    async def toolbox(self, run: Run, agent: str, mode: ApproveMode | None = None) -> Toolbox:
-        externals = await self.provider.externals(run.workspace)
-        depth, read_only = len(calls.lineage(self.db, agent)), bool(self.options.read_only)
-        plans = (mode or self.approve_mode(run)) is ApproveMode.PLAN
-        with_shell = plans and not read_only and (await start_thread(lambda: self.support(run))).sandbox is None
+    async def toolbox(self, run: Run, agent: str) -> Toolbox:
+        """The same in every mode, since the tools are part of the prefix that providers cache."""
         return Toolbox(
-            externals,
-            read_only=read_only or plans,
-            depth=depth,
+            await self.provider.externals(run.workspace),
+            read_only=bool(self.options.read_only),
+            depth=len(calls.lineage(self.db, agent)),
             with_async=self.settings.async_questions,
-            with_shell=with_shell,
         )

@@ -11,17 +11,11 @@ from ..domain.options import Program
 from ..domain.records import Status, Thread
 from ..domain.states import SWITCHABLE_MODES, ApproveMode
 from ..domain.tasks import start_thread
-from ..ledger import inbox, lifecycle, runs, threads
+from ..ledger import lifecycle, runs, threads
 from ..ledger.store import Tx
 from . import drafts
 from .controls import Controls
 
-_TOLD = {
-    ApproveMode.ASK: "Your edits and commands are shown to them for approval, and then change their files.",
-    ApproveMode.DRAFT: "Your edits now go to a private draft. They approve its whole diff once, when you answer.",
-    ApproveMode.EDITS: "Your edits change their files unasked. Commands are shown to them for approval.",
-    ApproveMode.PLAN: "Change nothing more. Look at what you need, then answer with a plan for the rest.",
-}
 _PROBE_AGAIN_S = 30.0
 """The page asks for the default every few seconds, and a probe that fails starts two processes."""
 
@@ -92,16 +86,13 @@ async def switch(controls: Controls, found: Thread, mode: ApproveMode, expected:
 
 
 def record_switch(controls: Controls, tx: Tx, mode: ApproveMode) -> None:
-    thread, active = threads.get(tx.db, tx.thread), runs.is_active(tx.db, tx.run)
+    thread = threads.get(tx.db, tx.thread)
     if thread.options.needs is Program.MIDDLEWARE:
         raise UsageError(f"Thread {thread.id} belongs to a program with a middleware. Choose its mode there.")
     if mode is not ApproveMode.DRAFT:
         drafts.close_or_refuse(controls, tx, thread, f"it cannot change to {mode} mode")
     threads.configure(tx, replace(thread.options, approve=mode, switched_at=stamp()), thread.workspace)
     runs.set_approve_all(tx, False)
-    if active and mode is not thread.options.approve:  # a run keeps the system prompt that it began with
-        inbox.drop_notices(tx, about="mode")
-        inbox.notify(tx, f"The user switched to {mode} mode. {_TOLD[mode]}", run=tx.run, about="mode")
 
 
 def shortfall(controls: Controls, thread: Thread, mode: ApproveMode) -> str | None:

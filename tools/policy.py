@@ -9,7 +9,7 @@ from ..domain.names import quoted
 from ..domain.states import Action, ApproveMode
 from ..shell.toolchains import credential_paths
 from ..workspace.paths import Bounds, as_written
-from .builtin import JobInput, ListFiles, ReadFile, Search, Shell, Tool
+from .builtin import JobInput, JobOutput, JobStop, ListFiles, ReadFile, Search, Shell, Tool
 from .external import External
 
 
@@ -18,8 +18,6 @@ def asks(tool: Tool | External, mode: ApproveMode, bounds: Bounds, always_allowe
     if isinstance(tool, ReadFile | ListFiles | Search):
         return read_asks(tool, mode, reading_bounds(bounds))
     if isinstance(tool, Shell) and mode is ApproveMode.PLAN:
-        if tool.escalate:
-            raise CallError("Nothing runs outside the read-only sandbox in plan mode. Make this a step of the plan.")
         return False
     if isinstance(tool, Shell) and tool.escalate:
         return True
@@ -36,6 +34,17 @@ def asks(tool: Tool | External, mode: ApproveMode, bounds: Bounds, always_allowe
             return tool.action not in (Action.READ, Action.JOB, Action.ASK, Action.WAIT, Action.DELEGATE)
         case _:
             return not (tool.reads_only or tool.allowed)
+
+
+def refuse_in_plan(tool: Tool | External, has_sandbox: Callable[[], bool]) -> None:
+    """Raises `CallError` for a call that could change something. No approval or policy can allow it."""
+    if isinstance(tool, Shell):
+        if tool.escalate:
+            raise CallError("Nothing runs outside the read-only sandbox in plan mode. Make this a step of the plan.")
+        if not has_sandbox():
+            raise CallError("No command can run in plan mode here, since there is no sandbox. Use the reading tools.")
+    elif not (tool.read_only or isinstance(tool, JobOutput | JobStop) if isinstance(tool, Tool) else tool.reads_only):
+        raise CallError("Nothing may be changed in plan mode, so this was not done. Make it a step of the plan.")
 
 
 def reading_bounds(bounds: Bounds, home: str | None = None) -> Bounds:

@@ -6,7 +6,7 @@ from functools import cache
 from ..domain.errors import CallError
 from ..domain.messages import ToolSpec
 from ..domain.records import Call
-from .builtin import BUILTIN, AskUserAsync, JobStop, Shell, SubAgent, Tool
+from .builtin import BUILTIN, AskUserAsync, SubAgent, Tool
 from .external import External
 from .schema import parameters, validated
 
@@ -25,15 +25,8 @@ def _spec(tool: type[Tool]) -> ToolSpec:
 
 class Toolbox:
     def __init__(
-        self,
-        externals: Mapping[str, External],
-        *,
-        read_only: bool,
-        depth: int,
-        with_async: bool = False,
-        with_shell: bool = False,
+        self, externals: Mapping[str, External], *, read_only: bool, depth: int, with_async: bool = False
     ) -> None:
-        """`with_shell` offers commands even if `read_only`, for a caller that confines them."""
         known = BY_NAME.values() if with_async else BUILTIN
         self._known = {*externals, *(tool.name for tool in known)}
         self._externals = {name: tool for name, tool in externals.items() if tool.reads_only or not read_only}
@@ -43,8 +36,7 @@ class Toolbox:
         self._builtin = {
             tool.name: tool
             for tool in known
-            if (tool.read_only or not read_only or (with_shell and tool in (Shell, JobStop)))
-            and (tool is not SubAgent or depth < MAX_DEPTH)
+            if (tool.read_only or not read_only) and (tool is not SubAgent or depth < MAX_DEPTH)
         }
 
     def specs(self) -> list[ToolSpec]:

@@ -47,8 +47,8 @@ class MessagesWriter(RequestWriter):
         head = self._accepted(params) | start
         if options.effort == "none":  # kept if it is refused, or the model would think against the user's wish
             head["thinking"] = {"type": "disabled"}
-        thread = self._write(prompt.messages, seed=digest_of(dump(start), self._tools_field(prompt)))
-        stamp = {"prefix": thread.digest, "bound": options.binds_reasoning}
+        thread = self._write(prompt.messages, seed=digest_of(dump(clean(prompt.system)), self._tools_field(prompt)))
+        stamp = {"prefix": thread.digest}
         return Request(self._body(prompt, head, "messages", _messages(thread.pieces)), stamp)
 
     def _tool(self, name: str, description: str, spec: ToolSpec) -> Fields:
@@ -64,7 +64,8 @@ class MessagesWriter(RequestWriter):
         if not message.text.strip() and not message.calls:
             return []
         ours = message.origin == self.options.origin
-        fits = not self.options.binds_reasoning or message.extras.get("prefix") == thread.digest
+        # Claude refuses thinking whose request began otherwise than this one.
+        fits = self.options.needs_reasoning or message.extras.get("prefix") == thread.digest
         blocks: list[types.ContentBlockParam] = []
         results: list[types.ToolResultBlockParam] = []
         for part in in_order(message, with_extras=ours and fits and self._may_send_reasoning(message)):

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from ...domain.errors import StoreError
@@ -45,6 +45,10 @@ def _fitted(message: Message, tokens: int) -> Message:
     return replace(message, calls=tuple(replace(one, result=clipped(one.result, each)) for one in message.calls))
 
 
+def _by_subject(said: list[Message]) -> dict[str, str]:
+    return {one.subject: one.text for one in said if isinstance(one, UserMessage) and one.subject}
+
+
 class History:
     def __init__(
         self, db: Database, blobs: Blobs, thread: str, agent: str, context_tokens: int, masked: Callable[[str], str]
@@ -63,8 +67,13 @@ class History:
         self.overflows = 0
         """How often in a row the provider has refused it as too long."""
         self.prepared_for: str | None = None
-        """The run for which `system` and `first_look`, the two parts of the system prompt, were made."""
-        self.system = self.first_look = ""
+        """The run for which `sections` were last compared with the workspace."""
+        self.sections: Mapping[str, str] = {}
+        """The thread's system prompt, by subject."""
+        self.conditions: object = None
+        """The mode, options and grants when the model was last brought up to date."""
+        self.told: dict[str, str] = {}
+        """The latest notice on each subject among `messages`."""
         self.repeats = 0
         """How many replies in a row, up to the latest, made the calls and got the results of one just before."""
         self.calls_as_text = 0
@@ -79,11 +88,13 @@ class History:
             self.messages.append(_fitted(self._with_images(self._without_secrets(message)), self.context_tokens // 2))
             self.numbers.append(number)
             self.tokens += tokens_of(self.messages[-1])
+            self.told |= _by_subject(self.messages[-1:])
 
     def replace_start(self, count: int, covers: int, summary: str) -> None:
         self.messages = [UserMessage(summary, is_notice=True), *self.messages[count:]]
         self.numbers = [covers, *self.numbers[count:]]
         self.tokens, self.has_summary = sum(map(tokens_of, self.messages)), True
+        self.told = _by_subject(self.messages)
         self.prepared_for = None  # so that instructions which the summary replaced are given again
 
     def _count_repeats(self, message: Message) -> None:

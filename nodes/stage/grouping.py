@@ -20,7 +20,7 @@ from ...ledger import calls, changes
 from ...ledger.changes import Proposal
 from ...tools.builtin import BUILTIN, EditFile, JobInput, Shell, Tool, WriteFile
 from ...tools.external import External
-from ...tools.policy import asks
+from ...tools.policy import asks, refuse_in_plan
 from ...tools.prefix_limits import secrets_among
 from ...tools.rules import Rules
 from ...tools.toolbox import Toolbox
@@ -70,7 +70,7 @@ async def propose(ctx: Context, facts: Facts) -> Stage:
     After an edit that went wrong, the later stages of the same reply may change nothing.
     """
     stopped, mode = partial(ctx.thread.stopped, facts.agent), ctx.approve_mode(facts.run)
-    toolbox = await ctx.thread.run_cancellable(stopped, ctx.toolbox(facts.run, facts.agent, mode))
+    toolbox = await ctx.thread.run_cancellable(stopped, ctx.toolbox(facts.run, facts.agent))
     return await ctx.thread.run_cancellable(stopped, in_thread(_Grouping(ctx, facts, mode, toolbox).run))
 
 
@@ -111,6 +111,8 @@ class _Grouping:
         stage, action = self._stage, tool.action if isinstance(tool, Tool) else Action.REMOTE
         if stage.calls and (action is not stage.action or action not in _GROUPED):
             return False
+        if self._mode is ApproveMode.PLAN:
+            refuse_in_plan(tool, lambda: self._ctx.support(self._facts.run).sandbox is None)
         if self._failed_edits and _changes_something(tool) and not (self._edits_go_on and action is Action.WRITE):
             edit, state, _ = self._failed_edits[0]
             why = f"An earlier edit of this reply ({edit.title}) ended as {state}, and this call may depend on it."

@@ -80,7 +80,7 @@ def test_a_switch_in_mid_run_is_told_to_the_model_and_outlasts_the_flag(shop, te
     chat.enter("/mode plan", "read-only")
     chat.enter("y", "Run completed")
     assert shop.read("a.conf") == OLD
-    assert "switched to plan mode" in shop.model.heard()
+    assert "You are in plan mode" in shop.model.heard()
 
 
 @needs_overlays

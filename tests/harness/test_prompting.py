@@ -56,15 +56,22 @@ def test_a_run_on_a_later_date_is_told_the_date(shop):
     assert system(shop) == system(shop, 0)
 
 
-async def test_changed_instructions_change_the_next_runs_prompt_but_not_its_first_look(shop):
+async def test_changed_instructions_and_skills_are_told_once_and_so_is_their_removal(shop):
     (shop.root / "user/config.toml").touch()
     shop.env["INTERLOCK_CONFIG"] = str(shop.root / "user/config.toml")
     await answer(shop)
     (shop.root / "user/AGENTS.md").write_text("Call me Sam.")
     shop.write("AGENTS.md", "Use tabs.")
+    shop.write(".claude/skills/ship/SKILL.md", "---\nname: ship\ndescription: Ships MEDLAR.\n---\nGo.\n")
     await answer(shop)
-    assert system(shop).index("Call me Sam.") < system(shop).index("Use tabs.")
-    assert system(shop).split("\n\n")[-1] == system(shop, 0).split("\n\n")[-1]
+    await answer(shop)
+    assert shop.model.heard().index("Call me Sam.") < shop.model.heard().index("Use tabs.")
+    assert [shop.model.heard().count(word) for word in ("Use tabs.", "MEDLAR")] == [1, 1]
+    (shop.root / "user/AGENTS.md").unlink()
+    (shop.ws / "AGENTS.md").unlink()
+    await answer(shop)
+    assert shop.model.heard().endswith("standing instructions, in place of what you were told before:\nNone.")
+    assert system(shop) == system(shop, 0)
 
 
 @pytest.mark.parametrize("touch", [READ, calls(edit("billing/x.conf"))], ids=["read", "edit"])

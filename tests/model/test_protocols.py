@@ -143,13 +143,21 @@ async def test_messages_blocks_go_back_in_order_and_a_failed_result_is_marked(se
 
 
 async def test_only_the_thinking_that_no_longer_fits_is_dropped_also_after_a_restart(server, connect):
-    refusal = Failure(400, "Invalid `signature` in `thinking` block: bound to a different conversation")
-    server.will(messaged(thinking("OLD"), use("a")), refusal, messaged(thinking("NEW"), use("b")), say("ok"))
+    server.will(messaged(thinking("OLD"), use("a")), messaged(thinking("NEW"), use("b")), say("ok"))
     endpoint = connect(api=Api.MESSAGES)
     old = stored(await endpoint.reply(PROMPT, Listener()))
     new = stored(await endpoint.reply(after(old, system="changed"), Listener()))
     await connect(api=Api.MESSAGES).reply(after(old, new, system="changed"), Listener())
-    assert carried(server, "OLD", "NEW") == [[], ["OLD"], [], ["NEW"]]
+    assert carried(server, "OLD", "NEW") == [[], [], ["NEW"]]
+
+
+async def test_an_endpoint_that_misses_the_dropped_thinking_gets_it(server, connect):
+    refusal = Failure(400, "thinking is enabled but reasoning_content is missing in assistant tool call message")
+    server.will(messaged(thinking("OLD"), use("a")), refusal, say("ok"))
+    endpoint = connect(api=Api.MESSAGES)
+    old = stored(await endpoint.reply(PROMPT, Listener()))
+    await endpoint.reply(after(old, system="changed"), Listener())
+    assert carried(server, "OLD") == [[], [], ["OLD"]]
 
 
 async def test_refused_encrypted_reasoning_does_not_turn_later_reasoning_off(server, connect):
