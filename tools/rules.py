@@ -42,6 +42,8 @@ class _RuleFile:
         raise NotImplementedError
 
     def list(self) -> list[Rule]:
+        if not (self._home / self._folder).exists():
+            return []  # as for most users, and finding the places costs more than a short command
         return [*dict.fromkeys(rule for place in dict.fromkeys(self._places()) for rule in self._read(place))]
 
     def _read(self, place: Path) -> Sequence[Rule]:
