@@ -3,6 +3,7 @@
 import os
 import sys
 from importlib import import_module
+from keyword import iskeyword
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ _COMMANDS = {
     **dict.fromkeys(("cancel", "send", "pause", "stop", "background", "delete"), ("controls", False)),
     **dict.fromkeys(("review", "undo", "redo", "discard", "runs", "rewind", "fork"), ("effects", False)),
     **dict.fromkeys(("status", "threads", "log", "diff", "ps", "output"), ("reading", False)),
+    "try": ("tries", False),
     "doctor": ("maintenance", True),
     **dict.fromkeys(("allow", "deny", "grant", "trust", "gc"), ("maintenance", False)),
     "demo": ("chat", False),
@@ -47,7 +49,7 @@ def build(only: str | None = None) -> "typer.Typer":
     app.callback()(overview)
     for name, (module, drives) in _COMMANDS.items():
         if only in (None, name):
-            body = getattr(import_module(f".ui.terminal.commands.{module}", __package__), name)
+            body = getattr(import_module(f".ui.terminal.commands.{module}", __package__), name + "_" * iskeyword(name))
             app.command(name)(as_command(body, drives=drives, move_threads=module in ("driving", "chat", "effects")))
     return app
 
@@ -70,7 +72,10 @@ def main() -> None:
         args = ["chat", *args]
     if args[0] == "chat":
         args = _with_thread_to_continue(args)
-    sys.exit(exit_code_of(lambda: _dispatch(args), args))
+    own = args[: args.index("--")] if "--" in args else args
+    if args[0] == "try" and own != args:  # the parser drops the first `--`, and `try` has to see where it stood
+        args = [*own, "--", *args[len(own) :]]
+    sys.exit(exit_code_of(lambda: _dispatch(args), own or args))
 
 
 def _complete_as_chat() -> None:

@@ -3,8 +3,10 @@
 # pyright: reportPrivateUsage=false
 
 from collections.abc import Collection
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..domain.records import Status
 from ..domain.settings import Settings
@@ -12,6 +14,9 @@ from ..domain.states import ApproveMode
 from ..ledger import threads
 from ..owner import drafts, modes, reviews
 from .api import Harness
+
+if TYPE_CHECKING:
+    from ..owner.tries import DraftShell
 
 
 def settings(harness: Harness) -> Settings:
@@ -49,6 +54,13 @@ async def starting_mode(harness: Harness) -> modes.Default:
 
 async def why_not_draft(harness: Harness, status: Status) -> str:
     return await modes.why_not_draft(harness._controls, status)
+
+
+def draft_shell(harness: Harness, thread: str, inside: Path) -> "AbstractAsyncContextManager[DraftShell]":
+    """Opens the thread's draft to the user's own programs. What they change in the block joins it."""
+    from ..owner import tries
+
+    return tries.shell(harness._controls, thread, inside)
 
 
 def preload(harness: Harness) -> None:

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from ..domain.advice import Advice, Do
 from ..domain.errors import BusyError, SpentError
@@ -41,6 +42,11 @@ def open_one(tx: Tx) -> str:
     """The thread's draft, which is new if it had none."""
     sql = "UPDATE threads SET draft = COALESCE(draft, ?) WHERE id = ? RETURNING draft"
     return tx.db.value(sql, random_id("d", 12), tx.thread)
+
+
+def mark_of_try(home: Path, draft: str) -> Path:
+    """A file that exists until what a try has changed is recorded, so also after the try was killed."""
+    return home / "drafts" / draft / "try-begun"
 
 
 def close(tx: Tx) -> None:

@@ -16,12 +16,21 @@ class ThreadLock:
     def __init__(self, fd: int) -> None:
         self._fd: int | None = fd
 
+    def fileno(self) -> int:
+        assert self._fd is not None
+        return self._fd
+
     def release(self) -> None:
         if self._fd is not None:
             # A child between fork and exec shares the descriptor, so closing alone might not unlock.
             fcntl.flock(self._fd, fcntl.LOCK_UN)
             os.close(self._fd)
             self._fd = None
+
+
+def of_draft(draft: str) -> str:
+    """Stands in for a thread's name, for the lock that a try holds on this draft. No thread can have this name."""
+    return f"*{draft}"
 
 
 def try_lock(home: Path, thread: str) -> ThreadLock | None:

@@ -16,7 +16,9 @@ from ..domain.records import Run
 from ..domain.secret_values import looks_random, secrets_of_file, secrets_of_setting
 from ..domain.secrets import is_harmless_variable
 from ..domain.tasks import in_thread
-from ..ledger import calls
+from ..effects.draft import tries
+from ..effects.draft.drafts import folder_of
+from ..ledger import calls, drafts
 from ..shell.toolchains import home_of
 from ..workspace.entries import Stat, settled_at, stat_of
 from ..workspace.git import GitError, GitFolder
@@ -55,6 +57,8 @@ class KnownSecrets:
         layout, home = sandbox.layout(), home_of(environment)
         files = [home / name for name in _LOGINS.split()]
         files += _files_in(sandbox.granted)
+        if draft := drafts.of_thread(ctx.db, ctx.thread.id):
+            files.append(folder_of(ctx.settings.home, draft) / tries.VARIABLES)
         try:
             if not self._too_large:
                 files += [*_files_in(sandbox.secret_files(stopped)), *sandbox.visible_secret_files]

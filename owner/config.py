@@ -11,7 +11,7 @@ from ..domain.clock import stamp
 from ..domain.errors import UsageError
 from ..domain.messages import Model
 from ..domain.options import DEFAULT_EFFORT, Options, checked_endpoint
-from ..domain.settings import Settings
+from ..domain.settings import IN_DRAFT_OF, Settings
 from ..domain.states import Api, ApproveMode
 from . import endpoints
 
@@ -110,6 +110,8 @@ class HarnessConfig:
             )
         if Path(workspace).is_relative_to(self.settings.home):
             raise UsageError(f"The workspace {workspace} lies in Interlock's state folder. Name another with -C.")
+        if (covered := self.settings.environment.get(IN_DRAFT_OF)) and Path(workspace).is_relative_to(covered):
+            raise UsageError(f"This shell sees a draft in place of {covered}. Leave it first, with `exit`.")
 
     def check(self, options: Options, workspace: str) -> None:
         """Raises `UsageError` for whatever would keep a run from working, before anything has changed."""

@@ -108,6 +108,8 @@ class Engine:
     async def run_node(self, step: Step, agent: str = MAIN, caller: CallerFacts = _NO_CALLER) -> Step:
         """Runs the node if it is the next step, so that a stale checkpoint does nothing. Returns the step after it."""
         thread = self._thread
+        if thread.facts(agent).working:
+            await drafting.wait_for_try(self.ctx, agent)
         if agent == MAIN and (facts := thread.facts()).working and self._prepared != facts.run.id:
             await self._prepare_run()
             self._prepared = facts.run.id

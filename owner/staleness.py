@@ -11,7 +11,7 @@ from pathlib import Path
 from ..domain.files import Change
 from ..domain.records import Request
 from ..domain.states import RequestState
-from ..ledger import changes, runs, threads
+from ..ledger import changes, drafts, locks, runs, threads
 from ..ledger.store import Ledger
 
 _REMEMBERED = 64
@@ -67,7 +67,7 @@ class Staleness:
             look.stamps = stamps if all(stamp is None or stamp[0] < settled for stamp in stamps) else None
         args = request.calls[0].args
         switched = request.is_draft and "branch" in args and self._branch_of(root) != args["branch"]
-        stale = ("the branch", *look.stale) if switched else look.stale
+        stale = (*["the branch"] * switched, *_killed_try(ledger, request), *look.stale)
         checks = tuple(replace(check, current=check.current and not stale) for check in request.checks)
         return replace(request, stale=bool(stale), stale_paths=stale, checks=checks)
 
@@ -76,6 +76,12 @@ def _branch_of(root: str) -> str | None:
     from ..workspace.git_layout import branch_of
 
     return branch_of(Path(root))
+
+
+def _killed_try(ledger: Ledger, request: Request) -> tuple[str, ...]:
+    draft = request.is_draft and drafts.of_thread(ledger.db, request.thread)
+    begun = draft and drafts.mark_of_try(ledger.home, draft).exists()
+    return ("the draft",) if draft and begun and not locks.is_locked(ledger.home, locks.of_draft(draft)) else ()
 
 
 def _stamp(path: str) -> _Stamp:

@@ -9,10 +9,12 @@ import fcntl
 import marshal
 import os
 import select
+import signal
 import socket
 import stat
 import struct
 import sys
+import time
 from collections.abc import Callable
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -20,6 +22,7 @@ _NEW_MOUNTS, _NEW_USERS, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
 _READ_ONLY, _NO_SUID, _NO_DEVICES, _REMOUNT, _BIND, _RECURSIVE, _SLAVE = 1, 2, 4, 32, 1 << 12, 1 << 14, 1 << 19
 _DETACH, _NO_FOLLOW = 2, 8
 _SYS_PIDFD_OPEN, _SET_INTERFACE_FLAGS, _LOOPBACK_UP = 434, 0x8914, 0x49
+_KILL_S = 10
 
 
 def _check(result: int, what: str) -> None:
@@ -55,6 +58,8 @@ class Holder:
         self._masked: dict[str, int | bytes | None] = {}
         self._covered: set[str] = set()
         self._mounted: dict[str, tuple[int, str]] = {}
+        self.has_user = False
+        """The user's own programs run here. No guard watches those, so they are stopped if the owner dies."""
 
     def start(self, scratch: str) -> None:
         """Mount points and the layer of masks are made under `scratch`, in memory."""
@@ -102,6 +107,12 @@ class Holder:
                 os.close(descriptor)
         self._mounted[point] = flags, work
 
+    def show(self, points: dict[str, str]) -> None:
+        """Puts each of these overlays over the real folder that it is of, for the user's own programs."""
+        self.has_user = True
+        for folder in sorted(points, key=len):
+            _mount(points[folder], folder, "", _BIND)
+
     def refresh(self) -> None:
         """Makes the kernel look up each name again. It would go on showing a file that was replaced below a mount."""
         for point, (flags, _) in self._mounted.items():
@@ -137,6 +148,35 @@ def _clear(work: str) -> None:
         _libc.remove(os.fsencode(path))
 
 
+def _processes_beside(holder: int) -> dict[int, str]:
+    """The name of each other process in the holder's mount namespace."""
+    found, space = dict[int, str](), os.readlink(f"/proc/{holder}/ns/mnt")
+    for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+        try:
+            if pid != holder and os.readlink(f"/proc/{pid}/ns/mnt") == space:
+                with open(f"/proc/{pid}/comm", errors="replace") as file:
+                    found[pid] = file.read().strip()
+        except OSError:  # it has ended, or is someone else's
+            continue
+    return found
+
+
+def stop_processes(holder: int, grace_s: float) -> list[str]:
+    """Ends all that runs beside the holder, as a closing terminal would, and then by force. Returns their names."""
+    left = first = _processes_beside(holder)
+    signals, began = [signal.SIGHUP, signal.SIGTERM, signal.SIGCONT], time.monotonic()
+    while left and time.monotonic() < began + grace_s + _KILL_S:
+        for pid in left:
+            for number in signals:
+                try:
+                    os.kill(pid, number)
+                except OSError:
+                    break
+        time.sleep(0.01)
+        left, signals = _processes_beside(holder), [signal.SIGKILL] * (time.monotonic() > began + grace_s)
+    return sorted({*first.values()})
+
+
 def main(owner: int) -> None:
     holder, replies, requests = Holder(), socket.socket(fileno=1), os.fdopen(0, "rb")
     # A fork of the owner may keep standard input open, so the owner itself is watched too.
@@ -153,6 +193,8 @@ def main(owner: int) -> None:
         socket.send_fds(replies, [b"."], [made.fileno()] if made else [])
         if made:
             made.close()
+    if holder.has_user:
+        stop_processes(os.getpid(), 1)
 
 
 if __name__ == "__main__":

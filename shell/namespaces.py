@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,11 @@ _ANSWER_S = 60
 class Namespaces:
     """They end when this is closed and the last command in them has ended. All of it blocks, and raises `OSError`."""
 
-    def __init__(self, scratch: Path) -> None:
-        """`scratch` is an empty folder. Inside the namespaces it holds the mount points and the masks."""
+    def __init__(self, scratch: Path, locks: Sequence[int] = ()) -> None:
+        """`scratch` is an empty folder. Inside the namespaces it holds the mount points and the masks.
+
+        The holder shares the descriptors in `locks`, which so stay locked while it cleans up after a dead owner.
+        """
         if (nsenter := shutil.which("nsenter", path=f"{os.defpath}:{os.environ.get('PATH', '')}")) is None:
             raise OSError("nsenter, which is part of util-linux, was not found")
         self._nsenter, self._asking = os.path.abspath(nsenter), threading.Lock()
@@ -36,6 +40,7 @@ class Namespaces:
                 stderr=subprocess.DEVNULL,
                 cwd="/",
                 env={},
+                pass_fds=locks,
                 start_new_session=True,
             )
         try:
@@ -73,12 +78,18 @@ class Namespaces:
         """A path inside, as the owner reaches it."""
         return Path(f"/proc/{self._holder.pid}/root{path}")
 
-    def enter(self, *, network: bool) -> list[str]:
+    def enter(self, *, network: bool, cwd: Path | None = None) -> list[str]:
         """What to put before a program's arguments to run it inside. With `network`, it keeps the host's."""
         pid = self._holder.pid
         users = [] if os.path.samefile(f"/proc/{pid}/ns/user", "/proc/self/ns/user") else ["--user"]
-        spaces = [*users, "--mount", *([] if network else ["--net"])]
+        spaces = [*users, "--mount", *([] if network else ["--net"]), *([f"--wd={self.reach(cwd)}"] if cwd else [])]
         return [self._nsenter, f"--target={pid}", *spaces, "--preserve-credentials", "--"]
+
+    def stop_processes(self, grace_s: float) -> list[str]:
+        """Ends all that runs inside, and returns the programs' names."""
+        from .namespace_holder import stop_processes  # it loads only on Linux
+
+        return stop_processes(self._holder.pid, grace_s) if self.alive else []
 
     def close(self) -> None:
         assert self._holder.stdin

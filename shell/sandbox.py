@@ -13,7 +13,7 @@ import stat
 import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
@@ -128,7 +128,7 @@ class Sandbox:
         self._whiteouts, self._late = set[Path](), set[Path]()
         self._written: dict[Path, str] = {}
 
-    def namespaces(self) -> Namespaces:
+    def namespaces(self, locks: Sequence[int] = ()) -> Namespaces:
         """They are started if need be. Raises `OSError`."""
         with self._busy:
             if self._spaces is None or not self._spaces.alive:
@@ -141,7 +141,7 @@ class Sandbox:
                 os.utime(self._top)
                 for folder in (self._scratch, self._private):
                     folder.mkdir(parents=True, exist_ok=True)
-                self._spaces = Namespaces(self._scratch)
+                self._spaces = Namespaces(self._scratch, locks)
                 self._held.callback(self._spaces.close)
             if self._closed:
                 self._held.close()
@@ -160,6 +160,14 @@ class Sandbox:
         except OSError as error:
             raise CallError(f"The command was not started: the sandbox could not be set up ({error}).") from error
         return Launcher([*enter, program, *_OPTIONS, *mounts, "--chdir", str(view.workspace)], view.environment)
+
+    def open_to_user(self, layers: Sequence[Layer], lock: int) -> Namespaces:
+        """Puts the overlays over their real folders, and hides nothing. It then serves no confined command."""
+        with self._busy:
+            spaces = self.namespaces([lock])
+            self._mount(spaces, {layer.path: replace(layer, required=True) for layer in layers}, set(), {})
+            spaces.ask("show", {str(layer.path): str(point) for layer, point in self._points.items()})
+            return spaces
 
     def reach(self, path: Path) -> Path | None:
         """A path of a mounted layer, as the owner reaches it."""

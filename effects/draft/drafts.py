@@ -92,6 +92,8 @@ class Draft:
         self._workspace = workspace
         self._blobs, self._clock = blobs, Attribution(self.root)
         self.state = DraftState()
+        self._saved: tuple[int, int] | None = None
+        """Of the state's file, when this process last read or wrote it."""
         self._is_read = False
         """This process has read the upper folder, and nothing but commands can have changed a pack since."""
 
@@ -100,11 +102,16 @@ class Draft:
         return replace(self._workspace, layer=self.upper)
 
     def load(self) -> bool:
-        """False if it has not been started."""
+        """Reads its state, if another process has saved one since. False if it has not been started."""
         with as_store_error(self.folder), suppress(FileNotFoundError):
-            self.state = DraftState.load((self.folder / _STATE).read_bytes())
+            if (saved := self._state_stamp()) != self._saved:
+                self.state = DraftState.load((self.folder / _STATE).read_bytes())
+                self._saved, self._is_read = saved, False
             return True
         return False
+
+    def _state_stamp(self) -> tuple[int, int]:
+        return (found := (self.folder / _STATE).stat()).st_ino, found.st_mtime_ns
 
     def open(self, repository: Path | None = None) -> None:
         """Loads it, or starts it, which copies nothing. `repository` is the top of the one around the workspace."""
@@ -401,7 +408,7 @@ class Draft:
         folder = os.open(self.folder, os.O_RDONLY)
         sync(folder)
         os.close(folder)
-        self.state = state
+        self.state, self._saved = state, self._state_stamp()
 
 
 def _is_full(error: BaseException | None) -> bool:

@@ -17,9 +17,10 @@ from ...domain.states import Aftermath, CallState, Confinement, RunState
 from ...domain.tasks import in_thread, start_thread
 from ...domain.text import some_of
 from ...effects import edits, progress
+from ...effects.draft import tries
 from ...effects.draft.drafts import Draft, Settled, folder_of
 from ...effects.snapshots import recording
-from ...ledger import calls, changes, drafts, inbox, runs
+from ...ledger import calls, changes, drafts, inbox, locks, runs
 from ...ledger.changes import FileStep
 from ...shell.sandbox import Launcher
 from ...workspace.lock import WorkspaceLock
@@ -43,7 +44,31 @@ async def current(ctx: Context, run: Run) -> LiveDraft:
         draft = Draft(folder_of(ctx.settings.home, name), ctx.bounds(run), ctx.recorder.blobs)
         await start_thread(partial(ctx.sandbox(run).start_draft, draft))
         live = ctx.in_flight.draft = LiveDraft(name, draft)
+    live.draft.load()  # a try may have changed it
     return live
+
+
+async def wait_for_try(ctx: Context, agent: str) -> None:
+    """Waits while the user works in the draft. Records what they changed, if their try was killed before it could."""
+    home, name = ctx.settings.home, ctx.thread.facts().thread.draft
+    if name is None:
+        return
+    attempt = 0
+    while locks.is_locked(home, locks.of_draft(name)):
+        if (attempt := attempt + 1) == 10:
+            ctx.thread.say("Waiting until you leave the draft, which is open in `interlock try`.")
+        if await ctx.thread.until(lambda: ctx.thread.stopped(agent), timeout=0.05):
+            return
+    if attempt:
+        ctx.thread.refresh()
+    if (mark := drafts.mark_of_try(home, name)).exists():
+        async with ctx.recorder.scanning:
+            draft = (await current(ctx, ctx.thread.facts().run)).draft
+            outcome = await start_thread(partial(tries.read, draft, ctx.settings, ctx.recorder.blobs))
+            with ctx.thread.write() as tx:
+                tries.record(tx, mark, outcome)
+        for note in outcome.notes:
+            ctx.thread.say(note)
 
 
 def lock_name(ctx: Context) -> str:

@@ -17,10 +17,12 @@ from ...domain.settings import Settings
 from ...domain.states import Confinement
 from ...domain.tasks import start_thread
 from ...domain.text import some_of
+from ...effects.draft import tries
 from ...effects.draft.drafts import Draft
 from ...effects.snapshots.survey import HEAVY_NAMES
 from ...shell import toolchains
 from ...shell.environment import for_sandbox
+from ...shell.namespaces import Namespaces
 from ...shell.network import Network
 from ...shell.sandbox import Launcher, Layer, Sandbox, View, folder_of
 from ...workspace import layers
@@ -179,7 +181,7 @@ class ThreadSandbox:
                     "\n/" + re.sub(r"([\\*?\[ ])", r"\\\1", str(path)) for path in sorted(inside)
                 )
             else:
-                own = self._draft_layers(layout, draft) if draft else self._read_only_layers(layout)
+                own = self._draft_layers(layout, draft, draft.folder) if draft else self._read_only_layers(layout)
                 own += map(Layer, layout.borrowed_objects())
                 variables["GIT_OPTIONAL_LOCKS"] = "0"  # or `git status` writes an index
             if any(layer.path == self.workspace != layout.root for layer in own):
@@ -192,19 +194,32 @@ class ThreadSandbox:
             view = View(self.workspace, own, hidden, replaced, granted, settings, variables, network)
             return self.sandbox.prepare(view, self._toolchains)
 
+    def open_to_user(self, draft: Draft, lock: int) -> Namespaces:
+        """Mounts the draft for the user's own programs. Raises `OSError` or `CallError`.
+
+        What the model's commands did to git or around the workspace is in no diff, so these programs do not get it.
+        """
+        layout, private = self.layout(), draft.folder / tries.FOLDER
+        draft.set_secrets(self.secret_files(), (self.workspace / path for path in draft.state.unseen))
+        own = self._draft_layers(layout, draft, private)
+        self._private = [layer for layer in own if layer.path != self.workspace]
+        self._told = dict(self._private_files(self._private))
+        return self.sandbox.open_to_user(own, lock)
+
     def _read_only_layers(self, layout: Layout) -> list[Layer]:
         outside = layout.common and not layout.common.is_relative_to(layout.root)
         return [Layer(layout.root), *([Layer(layout.common)] if layout.common and outside else [])]
 
-    def _draft_layers(self, layout: Layout, draft: Draft) -> list[Layer]:
-        if around := draft.upper_around(layout.root):
+    def _draft_layers(self, layout: Layout, draft: Draft, private: Path) -> list[Layer]:
+        """The writes that are never applied go to a folder in `private`."""
+        if private == draft.folder and (around := draft.upper_around(layout.root)):
             own = [Layer(layout.root, around, required=True)]
         else:
-            own = [Layer(layout.root, draft.folder / "around"), Layer(self.workspace, draft.upper, required=True)]
+            own = [Layer(layout.root, private / "around"), Layer(self.workspace, draft.upper, required=True)]
             own = own[layout.root == self.workspace :]
         if layout.common and layout.folder:
-            own.append(Layer(layout.common, draft.folder / "git"))
-            _drop_outdated_index(layout.folder, draft.folder / "git" / layout.folder.relative_to(layout.common))
+            own.append(Layer(layout.common, private / "git"))
+            _drop_outdated_index(layout.folder, private / "git" / layout.folder.relative_to(layout.common))
         return own
 
     def _real_layers(self, layout: Layout, run: str, replaced: Collection[Path]) -> list[Layer]:
@@ -223,15 +238,22 @@ class ThreadSandbox:
 
     def private_writes(self) -> str:
         """Says what commands have changed since it last did, that the model may count on and that never lands."""
+        said = self._private_changes("it")
+        return " ".join(f"{what} stays in the sandbox, and is never applied. {ESCALATE}" for what in said)
+
+    def users_private_writes(self) -> str:
+        return " ".join(f"{what} stays with this draft, and is never applied." for what in self._private_changes("you"))
+
+    def _private_changes(self, who: str) -> list[str]:
         now = dict(self._private_files(self._private))
         changed, self._told = [path for path, at in now.items() if self._told.get(path) != at], now
         common = self.layout().common if changed else None
         outside = [os.path.relpath(p, self.workspace) for p in changed if not (common and p.is_relative_to(common))]
         said = [
-            len(outside) < len(changed) and "What it did to git's commits, branches, stash or settings",
-            outside and f"What it changed outside the workspace ({some_of(sorted(outside), 5)})",
+            len(outside) < len(changed) and f"What {who} did to git's commits, branches, stash or settings",
+            outside and f"What {who} changed outside the workspace ({some_of(sorted(outside), 5)})",
         ]
-        return " ".join(f"{what} stays in the sandbox, and is never applied. {ESCALATE}" for what in said if what)
+        return [what for what in said if what and isinstance(what, str)]
 
     def _private_files(self, private: list[Layer]) -> Iterator[tuple[Path, object]]:
         """What these layers' upper folders change, each with a value that changes with it."""

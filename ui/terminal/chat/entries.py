@@ -3,8 +3,9 @@
 import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
+from pathlib import Path
 
 from ....domain.errors import InterlockError, UsageError
 from ....domain.records import MAIN
@@ -165,15 +166,17 @@ class Entries:
             )
         chat.transcript.entered(text)
         command = self._own_command = OwnCommand()
+        in_draft = internals.draft_shell(chat.harness, chat.thread, Path(chat.workspace))
         try:
-            remark = await command.run(
-                text[1:], chat.workspace, internals.settings(chat.harness), partial(chat.transcript.output, "!")
-            )
+            async with in_draft if chat.status.draft else nullcontext() as draft:
+                show = partial(chat.transcript.output, "!")
+                remark = await command.run(text[1:], chat.workspace, internals.settings(chat.harness), show, draft)
+                chat.transcript.end_output("!")
         finally:
             self._own_command, chat.own_output = None, command.output
             chat.transcript.end_output("!")
-        if remark:
-            chat.transcript.say(("yellow", remark))
+        for said in filter(None, [remark, *(draft.notes if draft else ())]):
+            chat.transcript.say(("yellow", said))
 
     async def _interrupt(self, *, may_leave: bool) -> None:
         chat = self.chat

@@ -1,14 +1,19 @@
-"""Runs a `!command`: the person's own, with no model, approval or record."""
+"""Runs a `!command`: the person's own, with no model or approval. It runs in the draft, if one is open."""
 
 import asyncio
+import shlex
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ....domain.settings import Settings
 from ....domain.tasks import first_of
 from ....shell.commands import Shell
 from ....shell.outcome import Exit
+
+if TYPE_CHECKING:
+    from ....owner.tries import DraftShell
 
 _CALL = "own"
 _KEPT_CHARS = 20_000_000
@@ -23,13 +28,17 @@ class OwnCommand:
         if not self._stop.done():
             self._stop.set_result(None)
 
-    async def run(self, command: str, workspace: str, settings: Settings, show: Callable[[str], None]) -> str | None:
+    async def run(
+        self, command: str, workspace: str, settings: Settings, show: Callable[[str], None], draft: "DraftShell | None"
+    ) -> str | None:
         """Returns once all that it started is gone, with what to say unless it simply succeeded."""
+        if draft:
+            command = shlex.join(["exec", *draft.prefix, "bash", "-c", command])
         with tempfile.TemporaryDirectory(prefix="interlock-") as folder:
             shell = Shell(
                 Path(folder),
                 grace_s=settings.grace_s,
-                environment=settings.command_environment,
+                environment=draft.environment if draft else settings.command_environment,
                 secrets=settings.secrets,
             )
             try:
