@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from ...domain.clock import seconds_of
-from ...domain.records import InboxMessage, Question, Status
+from ...domain.records import InboxMessage, Question, Request, Status
 from ...domain.states import EffectState, MessageState, RequestKind, RequestState, RunState
 
 UserAction = Literal[
@@ -83,3 +83,8 @@ def answer_in(text: str, options: Sequence[str]) -> str:
     """The answer that a typed line gives. A number stands for its option, unless it is an option itself."""
     numbered = {str(number): option for number, option in enumerate(options, 1)}
     return text if text.strip() in options else numbered.get(text.strip(), text)
+
+
+def offers_branch(request: Request) -> bool:
+    """A draft in a repository can go on a branch, unless a command waits to run on it in the workspace."""
+    return request.is_draft and "branch" in request.calls[0].args and "before" not in request.calls[0].args

@@ -1,6 +1,7 @@
 """The choices at an approval, and what each does."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -10,12 +11,14 @@ from ...domain.records import ProposedHunk, Request, Status
 from ...domain.states import ApproveMode
 from ...domain.text import one_line
 from ...harness.api import Harness
+from ..present.actions import offers_branch
 from ..present.diffs import UNCHECKED, judged_hunk
 from ..present.effects import EDIT_TOOLS
 from ..present.grants import always_label
 from ..present.modes import MEANINGS
 from . import views
 from .dialog import Action, Dialog, hint, leads_to, one_of
+from .pager import page
 from .picking import Pick, Walk, list_dialog, reason_in
 
 if TYPE_CHECKING:
@@ -32,11 +35,17 @@ class Approval:
     """Lets the person change the proposed files. None where no editor can be opened."""
     asks_why: bool = False
     """Whether a no without a reason is asked for one."""
+    suspended: Callable[[], AbstractAsyncContextManager[None]] | None = None
+    """Hands the terminal to a pager. None where there is no terminal."""
 
     @cached_property
     def dialog(self) -> Dialog:
         answers: dict[str, Action] = {"yes": self._approve, "no": partial(self._refuse, "")}
         answers = {"preview again": self._preview} | answers if self.request.stale else answers | self._other_choices()
+        if offers_branch(self.request):
+            answers["branch"] = leads_to(self._ask_for_branch)
+        if self.suspended and views.request_files(self.request):
+            answers["view"] = self._view
         answers["later"] = self.later
         return Dialog(
             prompt="Stale. Approve?" if self.request.stale else "Approve?",
@@ -93,6 +102,28 @@ class Approval:
     async def _approve_edited(self) -> Dialog:
         assert self.edit
         return await self._approve(edits=await self.edit())
+
+    def _ask_for_branch(self) -> Dialog:
+        async def commit(name: str) -> Dialog:
+            if name in ("", "b", "back"):
+                return self.dialog
+            await self.harness.approve(self.request.id, branch=name, wait=True, follow=False)
+            return Dialog()
+
+        return Dialog(
+            [[("dim", "The draft is committed on a new branch from HEAD. Your files stay as they are.")]],
+            "Which branch?",
+            ["a new name", "[b]ack"],
+            words=lambda text: partial(commit, text),
+            request=self.request,
+            back=self.dialog,
+        )
+
+    async def _view(self) -> Dialog:
+        assert self.suspended
+        async with self.suspended():
+            await page([*views.request_files(self.request), [], *views.request_lines(self.request, ids=False)])
+        return self.dialog
 
     async def _turn_on_edits(self) -> Dialog:
         await self.harness.configure(self.request.thread, mode=ApproveMode.EDITS)  # first, or the next edit could ask

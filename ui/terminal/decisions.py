@@ -109,8 +109,15 @@ class Decisions:
                 self._printer.show([[]])
             editable = not self._console or self._console.interactive
             edit = partial(self._edit, request) if editable else None
+            suspended = (self._console.suspended if self._console else nullcontext) if editable else None
             self._approval = Approval(
-                self._harness, request, status, later=self._later, edit=edit, asks_why=not self._console
+                self._harness,
+                request,
+                status,
+                later=self._later,
+                edit=edit,
+                asks_why=not self._console,
+                suspended=suspended,
             )
             self._open(self._approval.dialog)
 

@@ -55,7 +55,7 @@ class Screen:
 
     def show(self, lines: Iterable[Line]) -> None:
         self.end_line()
-        self.write("".join(self._rendered(line) + "\n" for line in lines))
+        self.write("".join(self.rendered(line) + "\n" for line in lines))
 
     def show_wrapped(self, lines: Iterable[Line]) -> None:
         """Leaves the wrapping to the terminal."""
@@ -67,7 +67,7 @@ class Screen:
     def stream(self, *spans: Span) -> None:
         """Goes on from where the last text ended."""
         if text := plain_text(spans):
-            self.write(self._rendered(spans))
+            self.write(self.rendered(spans))
             self._mid_line = not text.endswith("\n")
 
     def end_line(self) -> None:
@@ -80,7 +80,7 @@ class Screen:
         if self.output_queue:
             await self.output_queue.drained()
 
-    def _rendered(self, line: Line) -> str:
+    def rendered(self, line: Line) -> str:
         if not self._styled:
             return plain_text(line)
         from rich.style import Style

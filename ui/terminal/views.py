@@ -11,9 +11,9 @@ from ...domain.plain import plain
 from ...domain.records import Call, Check, Effect, ProposedHunk, Request, Run, Status
 from ...domain.states import Action, ApproveMode, EffectChange, RequestKind, RunState
 from ...domain.text import one_line, visible
-from ..present.actions import next_actions, open_questions, undelivered
+from ..present.actions import next_actions, offers_branch, open_questions, undelivered
 from ..present.advice import for_chat
-from ..present.diffs import Diff, judged, parse_diff, stale_words, summary_words, totals
+from ..present.diffs import Diff, FileDiff, judged, parse_diff, stale_words, summary_words, totals
 from ..present.effects import (
     Sentence,
     conflict_words,
@@ -30,6 +30,8 @@ from ..present.receipt import layers
 from ..present.words import MAX_LISTED, dollars, usage_words
 from .screen import Line, Span
 
+LONG_DIFF = 100
+"""A diff of more lines gets a list of its files, and a pager."""
 _STYLES = {
     **dict.fromkeys(("done", "completed", "kept", "approved", "answered", "delivered", "ok"), "green"),
     **dict.fromkeys(("failed", "conflict", "outcome_unknown", "orphaned", "stopping", "misconfigured"), "red"),
@@ -86,6 +88,27 @@ def parsed_lines(diff: Diff, *, with_ids: bool = False) -> Iterator[Line]:
                 yield [(style, line) if (style := _SIGN_STYLES.get(line[0])) else line]
 
 
+def file_list(*diffs: Diff) -> list[Line]:
+    """Each file with its counts. Empty unless the diffs are long."""
+    files = [file for diff in diffs for file in diff.files if file.path]
+    if sum(len(file.header) + sum(len(hunk.lines) + 1 for hunk in file.hunks) for file in files) <= LONG_DIFF:
+        return []
+
+    def row(file: FileDiff) -> Line:
+        signs, remark = [line[0] for hunk in file.hunks for line in hunk.lines], "".join(file.header[:-2][:1])
+        added, removed = (f"{sign}{signs.count(sign):,}" if sign in signs else "" for sign in "+-")
+        name = remark if file.path.endswith(("/", '/"')) else file.title
+        aside = "" if file.hunks or name == remark else f"  {one_line(remark, 80)}"
+        return [("green", added.rjust(7)), ("red", removed.rjust(7)), f"  {one_line(name, 200)}", ("dim", aside)]
+
+    more: list[Line] = [[("dim", f"  … and {len(files) - MAX_LISTED:,} more")]] if files[MAX_LISTED:] else []
+    return [*map(row, files[:MAX_LISTED]), *more]
+
+
+def request_files(request: Request) -> list[Line]:
+    return file_list(*(judged(call) for call in request.calls if call.diff))
+
+
 def place_of(hunk: ProposedHunk) -> str:
     """`:LINE` of its first change. Empty if it is about the whole file."""
     part = next(parts_in(parse_diff(hunk.diff).files[0]))
@@ -133,7 +156,8 @@ def request_lines(request: Request, *, ids: bool = True) -> Iterator[Line]:
             yield from call_lines(call, with_ids=several and ids, named=ids)
         yield from ([], *check_lines(request.checks)) if request.is_draft else ()
         if summed := totals(request):
-            yield from ([], [("bold", one_line(summed))])
+            listed = request_files(request)
+            yield from ([], *listed, [("bold", one_line(summed.partition(": ")[0] if listed else summed))])
         if why := why_first(request):
             yield [("yellow", one_line(why))]
         yield from stale_lines(request)
@@ -235,6 +259,8 @@ def next_steps(status: Status, default: ApproveMode = ApproveMode.ASK) -> Iterat
         steps = [step for step in steps if step[0] != "Later"]
     elif status.pending and sum(len(call.hunks) for call in status.pending.calls) > 1:
         steps.insert(1, ("In part", 'approve {request} --only {request}.1 --reason "…"'))
+    if status.pending and offers_branch(status.pending):
+        steps.insert(1, ("On a branch", "approve {request} --branch NAME"))
     if status.pending and status.pending.options:
         steps.insert(1, ("Pick", "answer {request} --option N"))
     if offers_plan(status):

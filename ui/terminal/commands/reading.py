@@ -1,11 +1,13 @@
 """The commands that only read."""
 
 from collections.abc import Iterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Annotated
 
 import typer
 
+from ....domain.diffs import parse_diff
+from ....domain.errors import UsageError
 from ....domain.events import Event
 from ....domain.text import one_line
 from ....harness import internals
@@ -98,6 +100,14 @@ async def diff(
         lines += [[("bold", "In the folded folders:")], *views.diff_lines(found.draft.folded)]
     if found.pending:
         lines += views.request_lines(found.pending)
+    if invocation.interactive and lines[views.LONG_DIFF :]:
+        from ..pager import page
+
+        texts = [*(effect.diff for effect in shown), found.draft and found.draft.diff]
+        listed = views.file_list(*(parse_diff(text) for text in texts if text))
+        with suppress(UsageError):  # it is printed instead
+            await page([*listed, [], *lines] if listed else lines)
+            return 0
     invocation.report(found, lines or [["The latest run has changed nothing."]])
     return 0
 
