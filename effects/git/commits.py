@@ -24,7 +24,7 @@ from ...workspace.merge import MergeError, merge
 from .patches import beyond_git
 
 _RULE_FILES = (".gitignore", ".gitattributes")
-_SETTINGS = ("core.autocrlf", "core.eol", "core.sharedrepository", "i18n.commitencoding")
+_SETTINGS = ("core.autocrlf", "core.eol", "core.sharedrepository")
 _LFS_VERSION = "version https://git-lfs.github.com/spec/v1\n"
 _LFS_POINTER_BYTES = 1024
 _SYMLINK = "120000"
