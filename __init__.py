@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .domain.causes import Cause, CauseCode
+    from .domain.comments import Comment
     from .domain.errors import (
         BusyError,
         InterlockError,
@@ -33,15 +34,16 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
-    "Allow", "Ask", "BusyError", "Call", "CallState", "Cause", "CauseCode", "Deny", "Effect", "EffectState", "Event",
-    "Failure", "Harness", "Held", "InterlockError", "NotAppliedError", "Operation", "Outcome", "Proposed", "Raw",
-    "Receipt", "Request", "Rewind", "Rule", "Run", "RunFailedError", "RunState", "RunSummary", "ScriptedEndpoint",
-    "ScriptedModel", "Settings", "SpentError", "Status", "StoreError", "UnknownIdError", "UsageError", "call",
-    "calls", "create_graph", "load_settings", "say", "tool",
+    "Allow", "Ask", "BusyError", "Call", "CallState", "Cause", "CauseCode", "Comment", "Deny", "Effect", "EffectState",
+    "Event", "Failure", "Harness", "Held", "InterlockError", "NotAppliedError", "Operation", "Outcome", "Proposed",
+    "Raw", "Receipt", "Request", "Rewind", "Rule", "Run", "RunFailedError", "RunState", "RunSummary",
+    "ScriptedEndpoint", "ScriptedModel", "Settings", "SpentError", "Status", "StoreError", "UnknownIdError",
+    "UsageError", "call", "calls", "create_graph", "load_settings", "say", "tool",
 ]  # fmt: skip
 
 _HOMES = {
     "domain.causes": ("Cause", "CauseCode"),
+    "domain.comments": ("Comment",),
     "domain.errors": (
         "BusyError",
         "InterlockError",

@@ -11,6 +11,8 @@ from .names import unquoted
 
 MODE_CHANGED, ENCODING_CHANGED = "mode changed from ", "encoding changed from "
 """The starts of the two remarks that decide how a file's diff is divided."""
+RENAMED = "renamed from "
+"""Starts the remark on a renamed file."""
 FOLDED = " is folded: "
 """Follows the name of a folder that is shown as one line, and comes before its number of files."""
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
@@ -34,6 +36,8 @@ class FileDiff:
     """The lines before the first hunk: remarks, such as a change of mode, and then `---` and `+++`."""
     path: str = ""
     """Empty if there are only remarks."""
+    old_path: str = ""
+    """Set if the file was renamed."""
     title: str = ""
     hunks: list[Hunk] = field(default_factory=list[Hunk])
     id: str | None = None
@@ -62,7 +66,7 @@ def parse_diff(text: str) -> Diff:
             if file.path or file.hunks:
                 files.append(file := FileDiff())
             if line.startswith("+++ ") and file.header and file.header[-1].startswith("--- "):
-                file.path, file.title = _path_and_title(file.header[-1][4:], line[4:])
+                file.path, file.old_path, file.title = _names(file.header[-1][4:], line[4:])
             file.header.append(line)
     signs = [line[0] for file in files for hunk in file.hunks for line in hunk.lines]
     return Diff(files, added=signs.count("+"), removed=signs.count("-"))
@@ -89,9 +93,12 @@ def size_of(*diffs: Diff) -> Size:
     return Size(len(files) - len(folders) + folded, folded, added, removed)
 
 
-def _path_and_title(old: str, new: str) -> tuple[str, str]:
-    path = re.sub(r'^("?)[ab]/', r"\1", old if new == "/dev/null" else new)
-    return path, path + (" (deleted)" if new == "/dev/null" else " (new)" if old == "/dev/null" else "")
+def _names(old: str, new: str) -> tuple[str, str, str]:
+    """A file's path, its old one if that differs, and its title."""
+    was, now = (re.sub(r'^("?)[ab]/', r"\1", name) for name in (old, new))
+    if "/dev/null" in (old, new):
+        return (now, "", f"{now} (new)") if old == "/dev/null" else (was, "", f"{was} (deleted)")
+    return (now, "", now) if was == now else (now, was, f"{now} ({RENAMED}{was})")
 
 
 class Block(NamedTuple):
@@ -112,6 +119,8 @@ class Part(NamedTuple):
     """Its `@@` line."""
     blocks: tuple[Block, ...] = ()
     only_mode: bool = False
+    old_path: str = ""
+    """A rename is one part, which stands for the deletion of this path too."""
 
 
 @lru_cache(maxsize=4)  # an open prompt reads its request several times a second
@@ -124,22 +133,23 @@ def parts_in(file: FileDiff) -> Iterator[Part]:
         return
     path, remarks, names = unquoted(file.path), file.header[:-2], file.header[-2:]
     one_sided = any(hunk.header.startswith("@@ -0,0 ") or hunk.header.endswith(" +0,0 @@") for hunk in file.hunks)
-    if one_sided or not file.hunks or any(line.startswith(ENCODING_CHANGED) for line in remarks):
-        yield Part(path, _text([*file.header, *(line for hunk in file.hunks for line in (hunk.header, *hunk.lines))]))
+    if one_sided or file.old_path or not file.hunks or any(line.startswith(ENCODING_CHANGED) for line in remarks):
+        lines = (line for hunk in file.hunks for line in (hunk.header, *hunk.lines))
+        yield Part(path, _text([*file.header, *lines]), old_path=unquoted(file.old_path))
         return
     if mode := [line for line in remarks if re.fullmatch(rf"{MODE_CHANGED}\d+ to \d+", line)]:
         yield Part(path, _text([*mode, *names]), only_mode=True)
     header = [line for line in file.header if line not in mode]
     for hunk in file.hunks:
-        yield Part(path, _text([*header, hunk.header, *hunk.lines]), hunk.header, tuple(_blocks(hunk)))
+        yield Part(path, _text([*header, hunk.header, *hunk.lines]), hunk.header, tuple(blocks_of(hunk)))
 
 
 def _text(lines: list[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _blocks(hunk: Hunk) -> Iterator[Block]:
-    old, new = hunk.old_start - 1, hunk.new_start - 1
+def blocks_of(hunk: Hunk) -> Iterator[Block]:
+    old, new = max(hunk.old_start - 1, 0), max(hunk.new_start - 1, 0)
     for same, group in groupby((line[0] for line in hunk.lines if line[0] != "\\"), key=" ".__eq__):
         signs = list(group)
         end, new_end = old + len(signs) - signs.count("+"), new + len(signs) - signs.count("-")

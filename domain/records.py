@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .causes import Cause
+from .comments import Comment
 from .messages import Usage
 from .options import Options
 from .plain import INTERNAL, plain
@@ -229,6 +230,18 @@ class DraftView:
 
 
 @dataclass(frozen=True)
+class Revision:
+    """How a proposal differs from the last one that was rejected, commented on or approved in part."""
+
+    request: str
+    """That last one."""
+    diff: str
+    """From the files that it proposed to those that are proposed now."""
+    comments: tuple[Comment, ...]
+    """Those that were sent with it, at their places in the files that are proposed now."""
+
+
+@dataclass(frozen=True)
 class Request:
     id: str
     kind: RequestKind
@@ -247,6 +260,11 @@ class Request:
     """The hunks that an approval left out."""
     reason: str | None = field(default=None, metadata=INTERNAL)
     """Why it did."""
+    revise: bool = field(default=False, metadata=INTERNAL)
+    """They stay in the draft, for the model to work on."""
+    comments: tuple[Comment, ...] = ()
+    """They go to the model with the decision."""
+    since: Revision | None = None
     narrowed: bool = field(default=False, metadata=INTERNAL)
     """The calls' proposals now hold the chosen hunks alone."""
     checks: tuple[Check, ...] = ()

@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..domain.diffs import folded_files, parse_diff
 from ..domain.errors import CallError
 from ..domain.files import Change
+from ..domain.names import quoted
 from ..domain.text import some_of
 from ..ledger import effects
 from ..ledger.changes import FileStep, Proposal
@@ -17,10 +19,13 @@ from ..workspace.blobs import Blobs
 from ..workspace.diff import render
 from ..workspace.git import GitError
 from ..workspace.previews import Preview, Previewer
+from ..workspace.renames import find_renames
 from ..workspace.syntax import broken_files
 from .git import branches
 from .stale import shared_inode, stale_paths
 from .undo.rewind import ConflictError, rewind
+
+_DIFF_CHARS = 20_000_000
 
 
 @dataclass
@@ -74,9 +79,30 @@ def net_changes(proposal: Proposal) -> dict[str, list[Change]]:
     return dict(sorted(effects.listed(summed).items()))
 
 
-def item_diff(made: Sequence[Change], blobs: Blobs) -> str:
-    """The diff of one of `net_changes`."""
-    return "".join(render(change, blobs) for change in made)
+def diff_of(proposal: Proposal, blobs: Blobs) -> str:
+    """The diff of `net_changes`, with each rename as one file. Past a limit, a file is named without its diff."""
+    items, parts, room = net_changes(proposal), list[str](), _DIFF_CHARS
+    renames = find_renames((its[0] for its in items.values() if len(its) == 1), blobs)
+    old_paths = {old.path for old in renames.values()}
+    for name, made in items.items():
+        if name in old_paths:
+            continue
+        if old := renames.get(name):
+            parts.append(render(Change(name, old.before, made[0].after), blobs, old_path=old.path))
+        elif room > 0:
+            parts.append("".join(render(change, blobs) for change in made))
+        else:
+            parts.append(f"{quoted(name)} changes too; no room to show\n")
+        room -= len(parts[-1])
+    return "".join(parts)
+
+
+def size_of(proposal: Proposal, diff: str) -> str:
+    """Such as `2 files (+3 -1)`. A rename counts once, and a folded folder as the files in it."""
+    shown, folded = parse_diff(diff), (made[0].bundle for made in net_changes(proposal).values())
+    files = sum((bundle and folded_files(bundle.target or "")) or 1 for bundle in folded)
+    files -= sum(bool(file.old_path) for file in shown.files)
+    return f"{files:,} file{'s' * (files != 1)} (+{shown.added:,} -{shown.removed:,})"
 
 
 def changed_lines(diff: str) -> list[str]:

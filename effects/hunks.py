@@ -150,9 +150,11 @@ def _items(call: Call, proposal: Proposal, masked: Callable[[str], str]) -> list
     names = {name: _Item(call.id) for name in net_changes(proposal)}
     shown = {masked(name): item for name, item in names.items()}
     for hunk, part in zip(call.hunks, parts_of(call.diff or ""), strict=True):
-        if part.path not in shown or len(shown) < len(names):
+        paths = {part.path, part.old_path or part.path}
+        if not paths <= shown.keys() or len(shown) < len(names):
             raise CallError(f"Hunk {hunk.id} cannot be told from the rest, so {call.id} goes whole or not at all.")
-        shown[part.path].parts[hunk.id] = part
+        for path in paths:
+            shown[path].parts[hunk.id] = part
     for change in proposal.changes:
         if change.path in names:
             names[change.path].changes.append(change)

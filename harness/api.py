@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
+from ..domain.comments import Comment
 from ..domain.errors import ModelError, SpentError, UsageError
 from ..domain.events import Event
 from ..domain.messages import Model
@@ -34,6 +35,7 @@ from ..ledger import (
     stops,
     threads,
 )
+from ..ledger import comments as saved_comments
 from ..ledger.database import Database
 from ..ledger.store import Ledger, Tx
 from ..owner import drafts, driving, granting, inputs, modes, reviews, stopping, upkeep
@@ -208,6 +210,8 @@ class Harness:
         *,
         only: Sequence[str] | None = None,
         reason: str | None = None,
+        comments: Sequence[Comment | str] = (),
+        revise: bool = False,
         edits: Mapping[str, str] | None = None,
         always: bool = False,
         branch: str | None = None,
@@ -216,8 +220,9 @@ class Harness:
     ) -> Status:
         """Approves exactly what the request showed, or `only` some calls and hunks of it.
 
-        The model is told what was left out, and the `reason`. A command's needs are granted to the thread, and with
-        `always` for the repository too. With `branch`, a draft is committed on that new branch, and no file is written.
+        The model is told what was left out, the `reason` and the `comments`. With `revise`, the rest of a draft stays
+        in it, and the model goes on. A command's needs are granted to the thread, and with `always` for the repository
+        too. With `branch`, a draft is committed on that new branch, and no file is written.
         """
         found, why = (
             requests.get_pending(self._db, request, RequestKind.APPROVAL),
@@ -230,15 +235,23 @@ class Harness:
 
             if edits:
                 raise UsageError("Edit the draft first, and then put it on a branch. Nothing was decided.")
+            if revise or comments or found.comments:
+                raise UsageError("A branch ends the draft, so send comments and revise first. Nothing was decided.")
             commit = partial(on_branch, self._controls.ledger, self._settings, found, branch, left_out or (), why)
             return await self._drive(found.thread, await start_thread(commit), wait, follow, approves=True)
+        said = await self._placed(found, comments)
+        left_out = approving.to_revise(found, only) if revise else left_out
         if left_out:
             if edits:
                 raise UsageError("Choose hunks, or edit the files, but not both. Nothing was decided.")
             approving.check(self._db, self._settings, found, left_out)
-            return await self._drive(
-                found.thread, lambda tx: requests.approve_hunks(tx, found, left_out, why), wait, follow, approves=True
-            )
+
+            def choose(tx: Tx) -> None:
+                saved_comments.change(tx, found, add=said)
+                requests.approve_hunks(tx, found, left_out, why, revise=revise)
+
+            silent = not (why or revise or said or found.comments)
+            return await self._drive(found.thread, choose, wait, follow, approves=silent)
         only = only if left_out is None else None  # naming every hunk approves the whole
         if edits:
             from .amending import amended
@@ -248,11 +261,33 @@ class Harness:
         def record(tx: Tx) -> None:
             for call, (proposal, diff) in proposals.items():
                 changes.propose(tx, call, proposal, diff)
+            saved_comments.change(tx, found, add=said)
             requests.approve(tx, found, only, why)
             if remember:  # last, so that a request that was decided meanwhile grants nothing
                 remember()
 
-        return await self._drive(found.thread, record, wait, follow, approves=True)
+        return await self._drive(found.thread, record, wait, follow, approves=not (said or found.comments))
+
+    async def comment(self, request: str, *comments: Comment | str, remove: bool = False) -> Request:
+        """Saves comments on a pending approval, or removes them. They go to the model with the decision.
+
+        As text, one is `PATH:LINE: TEXT` or `PATH:FIRST-LAST: TEXT`. If the request is withdrawn, as a stale one is,
+        the next approval of those files takes them over.
+        """
+        found = requests.get_pending(self._db, request, RequestKind.APPROVAL)
+        known = [one for one in comments if remove and isinstance(one, Comment)]
+        said = [*known, *await self._placed(found, [one for one in comments if one not in known])]
+        with self._controls.ledger.write(found.thread) as tx:
+            requests.get_pending(tx.db, request, RequestKind.APPROVAL)
+            saved_comments.change(tx, found, add=() if remove else said, remove=said if remove else ())
+        return await self.request(request)
+
+    async def _placed(self, request: Request, comments: Sequence[Comment | str]) -> list[Comment]:
+        if not comments:
+            return []
+        from .commenting import placed
+
+        return await start_thread(partial(placed, self._controls.ledger, self._settings, request, comments))
 
     async def proposed_files(self, request: str) -> dict[str, str]:
         """The text of each file as the request would leave it, to be changed and given to `approve` as `edits`."""
@@ -262,15 +297,24 @@ class Harness:
         return proposed_files(self._controls.ledger, self._settings, found)
 
     async def reject(
-        self, request: str, reason: str | None = None, *, cancel: bool = False, wait: bool = False, follow: bool = True
+        self,
+        request: str,
+        reason: str | None = None,
+        *,
+        comments: Sequence[Comment | str] = (),
+        cancel: bool = False,
+        wait: bool = False,
+        follow: bool = True,
     ) -> Status:
-        """The model gets the reason, and plans again. With `cancel`, the run is cancelled instead."""
+        """The model gets the reason and the comments, and plans again. With `cancel`, the run is cancelled instead."""
         found, why = (
             requests.get_pending(self._db, request, RequestKind.APPROVAL),
             inputs.reason(self._settings, reason),
         )
+        said = await self._placed(found, comments)
 
         def record(tx: Tx) -> None:
+            saved_comments.change(tx, found, add=said)
             requests.reject(tx, found, why)
             if cancel:
                 stops.accept_cancel(tx, found.run, Cause.of(CauseCode.REJECTED_BY_USER, why))

@@ -22,8 +22,20 @@ def hunks_left_out(request: Request, only: Sequence[str]) -> list[str] | None:
             f"{fault}--only must name calls or hunks of request {request.id}, which has: {some_of(calls)}{spanned}. "
             "Nothing was decided."
         )
-    if named <= set(calls):
-        return None
+    return None if named <= set(calls) else _unnamed(request, named)
+
+
+def to_revise(request: Request, only: Sequence[str] | None) -> list[str]:
+    """The hunks that `--revise` hands back to the model."""
+    if only and (rest := _unnamed(request, set(only))):
+        return rest
+    raise UsageError(
+        "--revise needs --only to name the hunks that land, and leave some out. "
+        "To have everything revised, reject the request. Nothing was decided."
+    )
+
+
+def _unnamed(request: Request, named: set[str]) -> list[str]:
     return [hunk.id for call in request.calls if call.id not in named for hunk in call.hunks if hunk.id not in named]
 
 

@@ -182,6 +182,13 @@ ALTER TABLE inbox ADD COLUMN attached TEXT NOT NULL DEFAULT '';
 ALTER TABLE messages ADD COLUMN attached_at INTEGER
 """
 
+_COMMENTS = """
+ALTER TABLE requests ADD COLUMN comments TEXT;
+ALTER TABLE requests ADD COLUMN revise INTEGER;
+ALTER TABLE requests ADD COLUMN reviewed TEXT;
+ALTER TABLE requests ADD COLUMN since TEXT
+"""
+
 MIGRATIONS: dict[str, str] = {
     "001_first_schema": _FIRST,
     "002_images_and_costs": _IMAGES_AND_COSTS,
@@ -196,6 +203,7 @@ MIGRATIONS: dict[str, str] = {
     "011_grants": _GRANTS,
     "012_checkouts": "ALTER TABLE runs ADD COLUMN checkouts TEXT",
     "013_attachments": _ATTACHMENTS,
+    "014_comments": _COMMENTS,
 }
 
 THREAD_TABLES = (

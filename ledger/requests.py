@@ -8,15 +8,16 @@ from typing import NamedTuple
 
 from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
+from ..domain.comments import for_model
 from ..domain.diffs import parts_of
 from ..domain.errors import SpentError, UnknownIdError, UsageError
-from ..domain.events import RequestChanged
+from ..domain.events import Notice, RequestChanged
 from ..domain.messages import ASYNC_QUESTION
 from ..domain.plain import plain
 from ..domain.records import APPLY_DRAFT, MAIN, Call, Check, ProposedHunk, Question, Request
 from ..domain.states import CallState, RequestKind, RequestState
 from ..domain.text import some_of
-from . import calls, grants, inbox, runs
+from . import calls, comments, grants, inbox, runs
 from .database import Database, Row
 from .store import Tx
 
@@ -31,6 +32,9 @@ def _request(db: Database, row: Row) -> Request:
     found = Request(
         **{name: row[name] for name in ("id", "thread", "run", "text", "answer", "reason")},
         left_out=tuple(json.loads(row["left_out"] or "[]")),
+        revise=bool(row["revise"]),
+        comments=comments.comments_from(row["comments"]),
+        since=comments.revision_from(row["since"]),
         narrowed=bool(row["narrowed"]),
         kind=RequestKind(row["kind"]),
         calls=tuple(calls.get(db, call) for call in json.loads(row["calls"])),
@@ -225,7 +229,8 @@ def approve(
         unwanted = [hunk.id for call in request.calls if call.id not in (only or ()) for hunk in call.hunks]
         approve_hunks(tx, request, unwanted, reason)
         return
-    settle(tx, request.id, RequestState.APPROVED, detail=", ".join(call.title for call in chosen)[:400])
+    row = settle(tx, request.id, RequestState.APPROVED, detail=", ".join(call.title for call in chosen)[:400])
+    comments.keep_proposal(tx, request, settled=not _send_comments(tx, row))
     calls.clear(tx, [call.id for call in chosen])
     grants.add(tx, [need for call in chosen for need in call.needs])
     runs.forget_rejection(tx, request.run)
@@ -240,15 +245,34 @@ def approve(
         calls.close(tx, call.id, CallState.REJECTED, text, cause=Cause.of(CauseCode.REJECTED_BY_USER, reason))
 
 
-def approve_hunks(tx: Tx, request: Request, left_out: Sequence[str], reason: str | None) -> None:
+def approve_hunks(
+    tx: Tx, request: Request, left_out: Sequence[str], reason: str | None, *, revise: bool = False
+) -> None:
     """Only records the choice. `write` narrows the proposals to it, since their content is on the workspace's host."""
     unwanted, total = set(left_out), sum(len(call.hunks) for call in request.calls)
-    settle(tx, request.id, RequestState.APPROVED, detail=f"{total - len(unwanted)} of {total} hunks")
-    tx.db.run("UPDATE requests SET left_out = ?, reason = ? WHERE id = ?", json.dumps(left_out), reason, request.id)
+    detail = f"{total - len(unwanted)} of {total} hunks" + ", and the rest is to be revised" * revise
+    row = settle(tx, request.id, RequestState.APPROVED, detail=detail)
+    sql = "UPDATE requests SET left_out = ?, reason = ?, revise = ? WHERE id = ?"
+    tx.db.run(sql, json.dumps(left_out), reason, revise, request.id)
+    comments.keep_proposal(tx, request)
+    if request.is_draft and (reason or revise):  # the model has answered, so only a notice makes it go on
+        told = f"The user chose {total - len(unwanted)} of the draft's {total} hunks"
+        told += ", and wants the rest revised." if revise else "."
+        told += f" Answer or act on their reason: {reason}" if reason else ""
+        inbox.notify(tx, told, run=request.run, agent=row["agent"], wakes=True)
+    _send_comments(tx, row)
     calls.clear(tx, [call.id for call in request.calls])
     runs.forget_rejection(tx, request.run)
     if rejected := [call for call in request.calls if all(hunk.id in unwanted for hunk in call.hunks)]:
         runs.count_rejection(tx, request.run, fingerprint(rejected))
+
+
+def _send_comments(tx: Tx, decided: Row) -> bool:
+    """False if the request has none."""
+    if said := comments.comments_from(decided["comments"]):
+        inbox.notify(tx, for_model(said), run=decided["run"], agent=decided["agent"], wakes=True)
+        tx.emit(Notice(run=decided["run"], text=f"Comments sent on {some_of([one.place for one in said], 8)}."))
+    return bool(said)
 
 
 def set_narrowed(tx: Tx, request: str) -> None:
@@ -267,11 +291,14 @@ def withdraw_stale(tx: Tx, request: Request) -> None:
 
 
 def reject(tx: Tx, request: Request, reason: str | None) -> None:
-    settle(tx, request.id, RequestState.REJECTED, detail=reason or "")
+    row = settle(tx, request.id, RequestState.REJECTED, detail=reason or "")
+    comments.keep_proposal(tx, request)
     runs.count_rejection(tx, request.run, fingerprint(request.calls))
     cause = Cause.of(CauseCode.REJECTED_BY_USER, reason)
-    why = f"Their reason: {reason}" if reason else "They gave no reason."
+    unsaid = "Their comments follow." if comments.comments_from(row["comments"]) else "They gave no reason."
+    why = f"Their reason: {reason}" if reason else unsaid
     reject_calls(tx, request.calls, f"The user rejected this, and it was not carried out. {why}", cause)
+    _send_comments(tx, row)
 
 
 def reject_calls(tx: Tx, proposal: Sequence[Call], text: str, cause: Cause) -> None:

@@ -90,6 +90,7 @@ def needed(ledger: Ledger, others: Iterable[str] = (), *, updated_since: str = "
         open_drafts = drafts.open_ids(db)
         calls = db.all(f"SELECT id, snapshot, proposal FROM calls WHERE {kept}", *given)
         documents = [*others, *(row["proposal"] for row in calls)]
+        documents += [row["reviewed"] for row in db.all(f"SELECT reviewed FROM requests WHERE {kept}", *given)]
         documents += [row["steps"] for row in db.all(f"SELECT steps FROM reverts WHERE {kept}", *given)]
         for row in db.all(f"SELECT before_entry, after_entry FROM changes WHERE {kept}", *given):
             documents += row.values()

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..domain.diffs import ENCODING_CHANGED, MODE_CHANGED, Block
+from ..domain.diffs import ENCODING_CHANGED, MODE_CHANGED, RENAMED, Block
 from ..domain.encoding import UTF8, Encoding, detect
 from ..domain.errors import StoreError
 from ..domain.files import PIPE, Change, Entry
@@ -28,10 +28,13 @@ class _Side:
         return split_lines(self.encoding.decode(self.data, "backslashreplace")) if self.encoding else []
 
 
-def render(change: Change, blobs: Blobs, encoding: Encoding | None = None) -> str:
-    """The diff of a change; empty only if nothing changed. `encoding` is given when the caller knows it."""
+def render(change: Change, blobs: Blobs, encoding: Encoding | None = None, *, old_path: str = "") -> str:
+    """The diff of a change; empty only if nothing changed. `encoding` is given when the caller knows it.
+
+    For a rename, the change's `before` is what stood at `old_path`.
+    """
     before, after = change.before, change.after
-    if before == after:
+    if before == after and not old_path:
         return ""
     if change.bundle:
         return remark_on(change.path, change.bundle.target or "")
@@ -51,7 +54,9 @@ def render(change: Change, blobs: Blobs, encoding: Encoding | None = None) -> st
             hunks = list(_hunks(old_lines, new_lines, *keys))
         if not hunks and not notes:
             notes.append("the bytes changed, but they read as the same text")
-    return _joined([*notes, *_header(change.path, before is not None, after is not None), *hunks])
+    if old_path:
+        notes.insert(0, RENAMED + quoted(old_path))
+    return _joined([*notes, *_header(change.path, before is not None, after is not None, old_path), *hunks])
 
 
 def between(before: str, after: str, path: str) -> str:
@@ -75,9 +80,9 @@ def _joined(lines: list[str]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _header(path: str, existed: bool, exists: bool) -> list[str]:
+def _header(path: str, existed: bool, exists: bool, old_path: str = "") -> list[str]:
     return [
-        f"--- {quoted(f'a/{path}') if existed else '/dev/null'}",
+        f"--- {quoted(f'a/{old_path or path}') if existed else '/dev/null'}",
         f"+++ {quoted(f'b/{path}') if exists else '/dev/null'}",
     ]
 

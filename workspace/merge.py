@@ -3,6 +3,7 @@
 Written by hand because `merge3` is GPL, and a revert must work where git is not installed.
 """
 
+from collections.abc import Callable
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
@@ -31,6 +32,15 @@ def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes:
     """`base` with the changes of both sides, or MergeError."""
     if base in (ours, theirs) or ours == theirs:
         return theirs if base == ours else ours
+    return _by_lines(_merge_lines, base, ours, theirs)
+
+
+def without_overlaps(base: bytes, ours: bytes, theirs: bytes) -> bytes:
+    """`ours` without those of its changes that overlap one of theirs. MergeError if they are not text."""
+    return _by_lines(_fitting_lines, base, ours, theirs)
+
+
+def _by_lines(combine: Callable[..., list[bytes]], base: bytes, ours: bytes, theirs: bytes) -> bytes:
     versions = (base, ours, theirs)
     encoding = detect(base) or UTF8
     # In UTF-16 and UTF-32 a line feed is not one byte, so those are merged as UTF-8.
@@ -39,7 +49,7 @@ def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes:
         if wide:
             versions = [data.decode(encoding.codec).encode() for data in versions]
         if not any(b"\0" in data for data in versions):
-            merged = b"".join(_merge_lines(*(data.splitlines(keepends=True) for data in versions)))
+            merged = b"".join(combine(*(data.splitlines(keepends=True) for data in versions)))
             return merged.decode().encode(encoding.codec) if wide else merged
     except UnicodeError:
         pass
@@ -47,9 +57,20 @@ def merge(base: bytes, ours: bytes, theirs: bytes) -> bytes:
 
 
 def _merge_lines(base: list[bytes], ours: list[bytes], theirs: list[bytes]) -> list[bytes]:
+    return _applied(base, {*_hunks(base, ours, 0, 0), *_hunks(base, theirs, 0, 0)})
+
+
+def _fitting_lines(base: list[bytes], ours: list[bytes], theirs: list[bytes]) -> list[bytes]:
+    others = set(_hunks(base, theirs, 0, 0))
+    taken = {edge for hunk in others for edge in range(hunk.start, hunk.end + 1)}
+    mine = _hunks(base, ours, 0, 0)
+    return _applied(base, {one for one in mine if one in others or taken.isdisjoint(range(one.start, one.end + 1))})
+
+
+def _applied(base: list[bytes], hunks: set[_Hunk]) -> list[bytes]:
     merged: list[bytes] = []
     done = -1
-    for hunk in sorted({*_hunks(base, ours, 0, 0), *_hunks(base, theirs, 0, 0)}):
+    for hunk in sorted(hunks):
         if hunk.start <= done:
             raise MergeError("changed since, at or next to the same lines")
         merged += base[max(done, 0) : hunk.start]

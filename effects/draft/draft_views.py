@@ -24,23 +24,13 @@ from .drafts import Draft, folder_of
 
 MAX_CHECKS = 50
 _OPENED_FILES = 200
-_DIFF_CHARS = 20_000_000
-
-
-def diff_of(proposal: Proposal, blobs: Blobs) -> str:
-    """Past a limit, a file is named without its diff."""
-    parts, room = list[str](), _DIFF_CHARS
-    for name, made in edits.net_changes(proposal).items():
-        parts.append(edits.item_diff(made, blobs) if room > 0 else f"{quoted(name)} changes too; no room to show\n")
-        room -= len(parts[-1])
-    return "".join(parts)
 
 
 def unfolded(change: Change, blobs: Blobs, *, whatever_its_size: bool) -> str:
     """The diff of the files in a bundle. Empty for any other change."""
     if not change.bundle or not (whatever_its_size or folded_files(change.bundle.target or "") <= _OPENED_FILES):
         return ""
-    return diff_of(Proposal(tuple(bundles.unpack(change, blobs)), ""), blobs)
+    return edits.diff_of(Proposal(tuple(bundles.unpack(change, blobs)), ""), blobs)
 
 
 def settle_apply(db: Database, settings: Settings, thread: Thread, call: Call) -> str | None:
@@ -108,7 +98,7 @@ def view_of(db: Database, settings: Settings, thread: Thread, *, unfold: bool = 
             return DraftView(thread.draft, "")
         draft, state = found
         shown = draft.folded(state.changes())
-        diff = diff_of(Proposal(tuple(shown), ""), blobs)
+        diff = edits.diff_of(Proposal(tuple(shown), ""), blobs)
         inside = "".join(unfolded(change, blobs, whatever_its_size=unfold) for change in shown)
     note = spared_note(state)
     return DraftView(

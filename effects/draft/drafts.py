@@ -17,12 +17,13 @@ from ...domain import platform
 from ...domain.advice import Advice, Advised, Do
 from ...domain.caches import is_cache
 from ...domain.errors import CallError, StoreError
-from ...domain.files import Change, Entry
+from ...domain.files import MAX_FILE_BYTES, Change, Entry
 from ...domain.secrets import holds_secrets
 from ...workspace import bundles, disk, layers
 from ...workspace.blobs import Blobs, as_store_error
 from ...workspace.entries import lstat, sync
 from ...workspace.git_layout import branch_of
+from ...workspace.merge import MergeError, merge, without_overlaps
 from ...workspace.paths import Bounds
 from ..snapshots.attribution import Attribution
 from ..undo.revert import plan
@@ -77,11 +78,9 @@ class Settled:
 class MergedDraft:
     changes: list[Change]
     """From the workspace as it is now, in an order that is safe to apply, and then the bundles."""
-    files: int
-    """How many files change, those in bundles included."""
     merged: list[str]
     conflicts: list[Change]
-    """What the draft had done to files that the user changed too. It now has the user's version of those."""
+    """What was taken out of the draft, because the user changed the same lines or files."""
 
 
 class Draft:
@@ -275,13 +274,36 @@ class Draft:
         inverse = [Change(change.path, change.after, change.before) for change in made.values()]
         planned = plan(self.root, self._blobs, inverse, saved=True)
         merged = {change.path: change.after for change in planned.changes if change.path in planned.merged}
+        clean, lost = sorted(merged), list[Change]()
         if differing := sorted(planned.merged | planned.conflicts.keys()):
             with as_store_error(self.folder):
                 theirs = {path: disk.observe(self.root, path, self._blobs) for path in differing}
+                for path in planned.conflicts:
+                    if fitting := self._merged_in_part(made[path], theirs[path]):
+                        merged[path] = fitting[1]
+                    lost.append(replace(made[path], before=fitting[0]) if fitting else made[path])
                 self._take_theirs(state, theirs, merged)
-        files = sum(not change.folder_only for change in planned.changes)
-        return MergedDraft(
-            self.folded(planned.changes), files, sorted(merged), [made[path] for path in planned.conflicts]
+        return MergedDraft(self.folded(planned.changes), clean, lost)
+
+    def _merged_in_part(self, change: Change, theirs: Entry | None) -> tuple[Entry, Entry] | None:
+        """The draft's file without the changes that overlap the user's, and the user's with the others merged in."""
+        before, after = change.before, change.after
+        if not (before and after and theirs) or max(before.size, after.size, theirs.size) > MAX_FILE_BYTES:
+            return None
+        if not (before.digest and after.digest and theirs.digest):
+            return None
+        base, drafted, users = map(self._blobs.get, (before.digest, after.digest, theirs.digest))
+        try:
+            fitting = without_overlaps(base, drafted, users)
+            both = merge(base, fitting, users)
+        except MergeError:
+            return None
+        mode = after.mode if theirs.mode == before.mode else theirs.mode
+        if (both, mode) == (users, theirs.mode):
+            return None
+        return (
+            replace(after, size=len(fitting), digest=self._blobs.put(fitting)),
+            Entry("file", mode, len(both), self._blobs.put(both)),
         )
 
     def folded(self, changes: Sequence[Change]) -> list[Change]:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from ...domain.advice import Advice, Do, worded
 from ...domain.causes import Cause, CauseCode
-from ...domain.diffs import parse_diff
 from ...domain.errors import AbortedError, StoreError
 from ...domain.events import Notice
 from ...domain.files import Change
@@ -21,7 +20,7 @@ from ...domain.text import some_of
 from ...effects import edits
 from ...effects.draft import draft_views
 from ...effects.draft.drafts import Draft, MergedDraft, remove_draft
-from ...ledger import calls, drafts, inbox, lifecycle
+from ...ledger import calls, drafts, inbox, lifecycle, requests
 from ...ledger import facts as ledger_facts
 from ...ledger.changes import Proposal
 from ...ledger.store import Tx
@@ -85,11 +84,9 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
     proposal = Proposal(tuple(offer.changes), "")
     began_on, branch = draft.state.branch, await start_thread(partial(branch_of, draft.root))
     switched = began_on is not None and branch != began_on
-    diff = await start_thread(partial(draft_views.diff_of, proposal, blobs))
+    diff = await start_thread(partial(edits.diff_of, proposal, blobs))
     warnings = await start_thread(partial(_syntax_warnings, ctx, proposal))
-    files, lines = offer.files or len(edits.net_changes(proposal)), parse_diff(diff)
-    summary = f"{files:,} file{'s' * (files != 1)} (+{lines.added:,} -{lines.removed:,})"
-    args: dict[str, object] = {"summary": summary, "draft": _version(draft)}
+    args: dict[str, object] = {"summary": edits.size_of(proposal, diff), "draft": _version(draft)}
     waiting = next((one for one in facts.unanswered[1:]), None)
     args |= {"before": waiting.title} if waiting else {}
     args |= {"branch": branch} if branch else {}
@@ -141,10 +138,15 @@ def _close_unasked(ctx: Context, run: Run, call: Call, offer: MergedDraft) -> No
         calls.skip_unstarted(tx, call.agent, "The draft could not be applied first.")
         told = (
             f"Nothing was applied yet: the user changed {names} meanwhile, in a way that does not merge with your "
-            "changes. The draft now has their version of that, and keeps your other changes. Read it, and redo what is "
-            f"still needed. What you had changed there:\n{lost[:_TOLD_CHARS]}"
+            "changes. The draft now has their version of those lines, and keeps your other changes. Read it, and redo "
+            f"what is still needed. What was taken out of the draft:\n{lost[:_TOLD_CHARS]}"
         )
-        shown = f"You changed {names} too, so the draft now has your version of that. It keeps its other changes."
+        shown = (
+            f"Nothing was applied: you changed {names} where the draft did. "
+            "The draft now has your version of those lines, and keeps its other changes."
+        )
+        if not ctx.thread.fresh_facts(call.agent).reviews_draft:
+            tx.emit(Notice(run=run.id, text=f"{shown} The model goes on from there."))
         _hand_back(ctx, tx, call, ctx.settings.masked(told), shown)
 
 
@@ -183,7 +185,8 @@ def conclude(ctx: Context, tx: Tx, call: Call, state: CallState, text: str) -> N
         for note in call.args.get("commit", {}).get("notes", ()):
             tx.emit(Notice(text=note))
         live = ctx.in_flight.draft
-        if live and _version(live.draft) == call.args["draft"]:  # or another agent has changed it since
+        revised = call.request and requests.get(tx.db, call.request).revise
+        if live and not revised and _version(live.draft) == call.args["draft"]:  # or another agent has changed it since
             _close_if_idle(ctx, tx)
         # In this transaction, so that no shutdown can come between the apply and the end of its run.
         now = ledger_facts.get(tx.db, tx.thread)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ...domain.causes import Cause
+from ...domain.comments import Comment
 from ...domain.errors import AbortedError, CallError, StoreError
 from ...domain.masks import MASK
 from ...domain.names import quoted
-from ...domain.records import Call, Check, Run
+from ...domain.records import Call, Check, Revision, Run
 from ...domain.secrets import holds_secrets, is_judged_by_content
 from ...domain.states import Action, ApproveMode, CallState, Confinement
 from ...domain.steps import Facts
@@ -57,6 +58,9 @@ class Stage:
     hidden: Sequence[str] = ()
     needs: Sequence[str] = ()
     """What approving its command grants. Only a person can."""
+    since: Revision | None = None
+    comments: tuple[Comment, ...] = ()
+    """Those that a withdrawn request left unsent."""
     after_answer: bool = False
     """It is a draft that the model has answered about, so it is shown even if it was just rejected."""
 

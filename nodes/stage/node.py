@@ -8,14 +8,15 @@ from ...domain.errors import AbortedError
 from ...domain.records import APPLY_DRAFT, MAIN, Run
 from ...domain.states import Action, Confinement, RequestKind
 from ...domain.steps import Facts
-from ...ledger import calls, changes, drafts, fences, inbox, requests, runs
+from ...domain.tasks import start_thread
+from ...ledger import calls, changes, comments, drafts, fences, inbox, requests, runs
 from ...tools.builtin import ReadFile
 from ...tools.gate import Allow, Ask, Deny, Policy
 from ...tools.results import bounded
 from .. import endings
 from ..context import Context
 from ..draft import offering
-from . import buffers, gating
+from . import buffers, gating, revisions
 from .grouping import Stage, propose
 
 _INSISTING = 3
@@ -42,6 +43,10 @@ async def _save(ctx: Context, facts: Facts, stage: Stage) -> None:
         looking = ctx.recorder.unsaved_warning(facts.run.workspace)
         if warning := await ctx.thread.run_cancellable(partial(ctx.thread.stopped, facts.agent), looking):
             stage.note(stage.calls[0].id, warning)
+    if stage.asks and stage.proposals and (earlier := comments.earlier(ctx.db, ctx.thread.id, facts.agent)):
+        proposed = [change for proposal, _ in stage.proposals.values() for change in proposal.changes]
+        comparing = partial(revisions.compare, ctx, facts.run, stage.calls[0], proposed, earlier)
+        stage.since, stage.comments = await start_thread(comparing)
     if _record(ctx, facts.run, stage) >= _INSISTING:
         await endings.fail(ctx, facts.run.id, facts.agent, CauseCode.REPEATED_REJECTION)
 
@@ -110,6 +115,10 @@ def _record(ctx: Context, run: Run, stage: Stage) -> int:
             request = requests.add(
                 tx, run.id, RequestKind.APPROVAL, agent=agent, about=ids, checks=stage.checks, hidden=stage.hidden
             )
+            if stage.since:
+                comments.set_revision(tx, request, stage.since)
+            if stage.comments:
+                comments.change(tx, requests.get(tx.db, request), add=stage.comments)
         if stage.confinement is Confinement.DRAFT:
             drafts.open_one(tx)
         calls.stage(tx, ids, stage.action, request=request, confinement=stage.confinement, needs=stage.needs)

@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from ...domain.causes import Cause, CauseCode
-from ...domain.diffs import parts_of
+from ...domain.diffs import Part, parts_of
 from ...domain.errors import CallError
 from ...domain.names import quoted
-from ...domain.records import Call, ProposedHunk, Request, Run
+from ...domain.records import Call, Request, Run
 from ...domain.secrets import holds_private_key
 from ...domain.states import CallState
 from ...domain.tasks import start_thread
@@ -17,7 +17,7 @@ from ...domain.text import some_of
 from ...effects import edits
 from ...effects.hunks import Choice
 from ...effects.stale import shared_inode
-from ...ledger import calls, changes, requests
+from ...ledger import calls, changes, drafts, requests
 from ...ledger.changes import Proposal
 from ...workspace.paths import Bounds
 from ..context import Context
@@ -41,9 +41,9 @@ async def narrow(ctx: Context, run: Run, request: Request, stage: Sequence[Call]
         narrowed, found = choice.narrowed(blobs), dict[str, tuple[Proposal, str]]()
         for call in (call for call in shown if call.id in narrowed):
             proposal, made = proposals[call.id], narrowed[call.id]
-            summary = _summary(bounds, call, proposal, left_out, request.reason)
+            summary = _summary(bounds, call, proposal, request)
             new = replace(proposal, changes=made, summary=summary)
-            found[call.id] = new, "".join(edits.item_diff(its, blobs) for its in edits.net_changes(new).values())
+            found[call.id] = new, edits.diff_of(new, blobs)
         return found
 
     redrawn, fault = dict[str, tuple[Proposal, str]](), None
@@ -54,12 +54,13 @@ async def narrow(ctx: Context, run: Run, request: Request, stage: Sequence[Call]
     with ctx.thread.write() as tx:
         for call, (proposal, diff) in redrawn.items():
             changes.propose(tx, call, proposal, masked(diff))
+            if request.is_draft:
+                drafts.describe_offer(tx, call, {**shown[0].args, "summary": edits.size_of(proposal, diff)})
         for call in (call for call in shown if call.id not in redrawn):
             if fault and not left_out.issuperset(hunk.id for hunk in call.hunks):
                 calls.close(tx, call.id, CallState.STALE, fault)
                 continue
-            told = f"The user rejected this, and approved other parts of the proposal.{_why(request.reason)}"
-            told = f"{told}\nLeft out, and not written:\n{_listed(bounds, call, left_out)}"
+            told = f"The user rejected this, and approved other parts of the proposal.{_rest(bounds, call, request)}"
             calls.close(
                 tx, call.id, CallState.REJECTED, told, cause=Cause.of(CauseCode.REJECTED_BY_USER, request.reason)
             )
@@ -67,17 +68,23 @@ async def narrow(ctx: Context, run: Run, request: Request, stage: Sequence[Call]
     return [call for call in stage if call.id in redrawn]
 
 
-def _why(reason: str | None) -> str:
-    return f" Their reason: {reason}" if reason else ""
+def _rest(bounds: Bounds, call: Call, request: Request) -> str:
+    """Why hunks were left out, and which. The reason for a choice in a draft has gone ahead as a notice."""
+    why = f" Their reason: {request.reason}" if request.reason and not request.is_draft else ""
+    fate = "and not written"
+    if request.revise:
+        fate = "and still in your draft, to be revised" if request.is_draft else "not written, and to be revised"
+    return f"{why}\nLeft out, {fate}:\n{_listed(bounds, call, set(request.left_out))}"
 
 
-def _summary(bounds: Bounds, call: Call, proposal: Proposal, left_out: set[str], reason: str | None) -> str:
+def _summary(bounds: Bounds, call: Call, proposal: Proposal, request: Request) -> str:
+    left_out = set(request.left_out)
     kept = [hunk for hunk in call.hunks if hunk.id not in left_out]
     if len(kept) == len(call.hunks):
         return proposal.summary
     files = some_of(list(dict.fromkeys(quoted(hunk.path) for hunk in kept)))
-    told = f"The user approved only {len(kept)} of {len(call.hunks)} hunks, which changed {files}.{_why(reason)}"
-    return f"{told}\nLeft out, and not written:\n{_listed(bounds, call, left_out)}"
+    told = f"The user approved only {len(kept)} of {len(call.hunks)} hunks, which changed {files}."
+    return told + _rest(bounds, call, request)
 
 
 def _listed(bounds: Bounds, call: Call, left_out: set[str]) -> str:
@@ -86,7 +93,7 @@ def _listed(bounds: Bounds, call: Call, left_out: set[str]) -> str:
     for hunk, part in zip(call.hunks, parts_of(call.diff or ""), strict=True):
         if hunk.id not in left_out:
             continue
-        if len(hunk.diff) <= room and not _is_secret(bounds, hunk):
+        if len(hunk.diff) <= room and not _is_secret(bounds, part):
             room -= len(hunk.diff)
             whole.append(hunk.diff)
         else:
@@ -94,5 +101,5 @@ def _listed(bounds: Bounds, call: Call, left_out: set[str]) -> str:
     return "".join(whole) + (f"Not shown here: {some_of(placed, 500)}\n" if placed else "")
 
 
-def _is_secret(bounds: Bounds, hunk: ProposedHunk) -> bool:
-    return bounds.is_secret(hunk.path) or holds_private_key(hunk.diff)
+def _is_secret(bounds: Bounds, part: Part) -> bool:
+    return any(map(bounds.is_secret, {part.path, part.old_path or part.path})) or holds_private_key(part.diff)

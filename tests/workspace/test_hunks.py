@@ -41,10 +41,7 @@ def blobs(tmp_path):
 def shown(proposals, blobs):
     """The calls of a request for these proposals, as the ledger would give them."""
     blank = dict.fromkeys(Call.__dataclass_fields__) | {"hunks": ()}
-    diffs = {
-        name: masked("".join(edits.item_diff(its, blobs) for its in edits.net_changes(one).values()))
-        for name, one in proposals.items()
-    }
+    diffs = {name: masked(edits.diff_of(one, blobs)) for name, one in proposals.items()}
     made = tuple(Call(**blank | {"id": name, "diff": diff}) for name, diff in diffs.items())
     return with_hunks(Request("q", "approval", made, "pending", "t", "r", None, (), None)).calls
 

@@ -22,6 +22,11 @@ from ..editing import edit_proposal
 from ..invocation import Invocation
 from .flags import Reason, Request, Wait, thread_argument
 
+Comments = Annotated[
+    list[str] | None,
+    typer.Option("--comment", metavar="'PATH:LINE: TEXT'", help="On a proposed line, or on FIRST-LAST. Repeats."),
+]
+
 
 def _text(given: str) -> str:
     if given != "-":
@@ -87,6 +92,8 @@ async def approve(
         list[str] | None, typer.Option(metavar="CALL|HUNK", help="Only this; the rest is left out. Repeats.")
     ] = None,
     reason: Reason = None,
+    comment: Comments = None,
+    revise: Annotated[bool, typer.Option("--revise", help="Have the model revise what --only leaves out.")] = False,
     edit: Annotated[bool, typer.Option("--edit", help="First change the proposed files in $EDITOR.")] = False,
     always: Annotated[bool, typer.Option("--always", help="Also grant its needs for the repository.")] = False,
     branch: Annotated[
@@ -107,6 +114,8 @@ async def approve(
             edits=edits,
             always=always,
             branch=branch,
+            comments=comment or (),
+            revise=revise,
             wait=wait,
             follow=False,
         )
@@ -118,6 +127,7 @@ async def reject(
     invocation: Invocation,
     request: Request = None,
     reason: Reason = None,
+    comment: Comments = None,
     cancel: Annotated[
         bool, typer.Option("--cancel", help="Cancel the run, instead of asking for another plan.")
     ] = False,
@@ -126,7 +136,9 @@ async def reject(
     """Reject a request. The model gets the reason, and plans again."""
     if request is None:
         return await _offer_pending(invocation, "reject", wait=wait)
-    start = partial(Harness.reject, request=request, reason=reason, cancel=cancel, follow=cancel)
+    start = partial(
+        Harness.reject, request=request, reason=reason, comments=comment or (), cancel=cancel, follow=cancel
+    )
     return await _drive(invocation, start, wait=wait)
 
 
