@@ -20,9 +20,9 @@ from ...ledger.changes import FileStep, Proposal
 from ...ledger.store import Tx
 from ...workspace import layers
 from ...workspace.blobs import Blobs
+from ..edits import diff_of
 from ..snapshots.recording import named_files
 from .draft_reading import UnsupportedError
-from .draft_views import diff_of
 from .drafts import Draft, Settled
 
 FOLDER = "try"

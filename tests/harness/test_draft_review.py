@@ -41,13 +41,13 @@ async def test_it_is_approved_and_undone_with_no_model_settings(shop):
 
 async def test_the_model_hears_of_the_chosen_hunks_with_its_next_task(shop, stopped):
     pending = (await stopped.review("t")).pending
-    await stopped.approve(pending.id, only=[pending.calls[0].hunks[0].id], reason="one is enough")
+    await stopped.approve(pending.id, only=[pending.calls[0].hunks[0].id])
     assert shop.confs() == [NEW, OLD, OLD]
     assert not shop.model.requests
     shop.model.will(say("Noted."))
     await stopped.run("next", thread="t")
     assert "as it stood" in heard(shop)
-    assert "one is enough" in heard(shop)
+    assert "only 1 of 2 hunks" in heard(shop)
 
 
 async def test_a_rejection_lets_the_model_go_on_in_the_draft(shop, stopped):
