@@ -6,6 +6,8 @@ import select
 import time
 
 import pytest
+from draft_kit import needs_overlays
+from git_rig import FIRST, sh
 from kit import (
     NEW,
     OLD,
@@ -178,3 +180,24 @@ def test_an_open_prompt_says_that_its_request_went_stale(shop, terminal):
     screen.answers("Approve?", "y\n")
     assert screen.child.wait(60) == 0
     assert shop.read("a.conf") == "mine\n" + NEW
+
+
+@needs_overlays
+def test_a_threads_long_draft_is_listed_paged_and_put_on_a_branch(shop, terminal):
+    sh(shop.ws, f"{FIRST}; git config user.name t; git config user.email t")
+    shop.env["PAGER"] = "cat > ../paged; echo closed"
+    shop.model.will(calls(shell("seq 150 > long; rm a")), say("Done."))
+    request = shop.cli("run", "go", "--thread", "mine", "--approve", "draft", code=3)["pending"]["id"]
+    assert request in shop.cli("approve", "mine", code=2)["error"]
+    terminal("reject", "mine", "--cancel").sees("Name the request")
+    screen = terminal("approve", "mine")
+    assert "  long (new)" in screen.sees("2 files, +150 -1")
+    screen.answers("[v]iew", "v\n")
+    screen.sees("closed")
+    screen.answers("[b]ranch", "b\n")
+    assert "+150" in shop.read("../paged")
+    screen.answers("[b]ack:", "main\n")
+    screen.sees("taken")
+    screen.answers("[b]ack:", "fix\n")
+    screen.sees("on the new branch fix")
+    assert screen.child.wait(60) == 0 and shop.exists("a")

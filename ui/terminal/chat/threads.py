@@ -10,6 +10,7 @@ from ....domain.states import SWITCHABLE_MODES, ApproveMode, RunState
 from ....domain.text import one_line
 from ....harness import internals
 from ....harness.api import Harness
+from ...present.diffs import summary_words
 from ...present.modes import offers_plan
 from .. import views
 from ..screen import Line
@@ -100,7 +101,9 @@ def _state(status: Status) -> str:
 
 def _line(status: Status) -> Line:
     title = one_line(status.title or status.thread, 45)
-    return [("dim", f"{views.when(status.updated_at)}  "), views.state(_state(status), 10), title]
+    words = summary_words(status.draft.summary) if status.draft and status.draft.summary else ()
+    about = one_line("".join(f"  {one}" for one in words if one))
+    return [("dim", f"{views.when(status.updated_at)}  "), views.state(_state(status), 10), title, ("dim", about)]
 
 
 def _waiting_lines(waiting: Sequence[Status]) -> Iterator[Line]:

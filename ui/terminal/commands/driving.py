@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ....domain.encoding import decode
-from ....domain.errors import UsageError
+from ....domain.errors import UnknownIdError, UsageError
 from ....domain.records import Status
 from ....domain.states import RequestKind
 from ....domain.text import one_line
@@ -72,16 +72,32 @@ def _warn_of_kept_model(invocation: Invocation, harness: Harness, status: Status
         invocation.err.say(("yellow", one_line(words)))
 
 
-async def _offer_pending(invocation: Invocation, name: str, *, wait: bool) -> int:
-    """With no id, a person is shown what they would decide. A script could only decide blind, so it is refused."""
+async def _waiting_threads(invocation: Invocation, given: str | None) -> list[Status]:
+    """Those that `given` may stand for, if it is no request's id. Empty if it is one."""
     async with invocation.harness() as harness:
-        listed = {status.thread: status for status in (*await harness.threads(), *await harness.waiting())}
-    found = [one for one in listed.values() if one.pending and one.pending.kind is not RequestKind.REVIEW]
-    if not found:
-        raise UsageError("Nothing in this workspace waits for a decision. To look elsewhere: interlock threads --all")
-    if not invocation.interactive:
+        if given is None:
+            listed = list({one.thread: one for one in (*await harness.threads(), *await harness.waiting())}.values())
+            nothing = "Nothing in this workspace waits for a decision. To look elsewhere: interlock threads --all"
+        else:
+            try:
+                await harness.request(given)
+                return []
+            except UnknownIdError as no_request:
+                try:
+                    listed = [await harness.status(await harness.full_name(given))]
+                except UnknownIdError:
+                    raise no_request from None
+            nothing = f"Thread {listed[0].thread} waits for no approval or answer, so nothing was decided."
+    if found := [one for one in listed if one.pending and one.pending.kind is not RequestKind.REVIEW]:
+        return found
+    raise UsageError(nothing)
+
+
+async def _offer_pending(invocation: Invocation, name: str, found: Sequence[Status], *, wait: bool, flags: bool) -> int:
+    """With no id, a person is shown what they would decide. A script, or `flags`, could only decide blind."""
+    if flags or not invocation.interactive:
         ids = ", ".join(status.pending.id for status in found if status.pending)
-        raise UsageError(f"Name the request, as in `interlock {name} REQUEST`. Pending in this workspace: {ids}")
+        raise UsageError(f"Name the request, as in `interlock {name} REQUEST`. Nothing was decided. Pending: {ids}")
     return await resume(invocation, found[0].thread, wait)
 
 
@@ -102,8 +118,9 @@ async def approve(
     wait: Wait = False,
 ) -> int:
     """Approve exactly what a request showed."""
-    if request is None:
-        return await _offer_pending(invocation, "approve", wait=wait)
+    if (found := await _waiting_threads(invocation, request)) or request is None:
+        flags = bool(only or reason or comment or revise or edit or always or branch is not None)
+        return await _offer_pending(invocation, "approve", found, wait=wait, flags=flags)
 
     async def start(harness: Harness, wait: bool) -> Status:
         edits = await edit_proposal(harness, request, to_stderr=invocation.as_json) if edit else None
@@ -134,8 +151,8 @@ async def reject(
     wait: Wait = False,
 ) -> int:
     """Reject a request. The model gets the reason, and plans again."""
-    if request is None:
-        return await _offer_pending(invocation, "reject", wait=wait)
+    if (found := await _waiting_threads(invocation, request)) or request is None:
+        return await _offer_pending(invocation, "reject", found, wait=wait, flags=bool(reason or comment or cancel))
     start = partial(
         Harness.reject, request=request, reason=reason, comments=comment or (), cancel=cancel, follow=cancel
     )
@@ -152,8 +169,8 @@ async def answer(
     wait: Wait = False,
 ) -> int:
     """Answer the agent's question."""
-    if request is None:
-        return await _offer_pending(invocation, "answer", wait=wait)
+    if (found := await _waiting_threads(invocation, request)) or request is None:
+        return await _offer_pending(invocation, "answer", found, wait=wait, flags=(text, option) != (None, None))
     if text is not None and option is not None:
         raise UsageError("Give your own words or --option, but not both. Nothing was answered.")
     if text is None and option is None:

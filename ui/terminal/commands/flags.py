@@ -37,7 +37,7 @@ def thread_argument(help: str, metavar: str = "[THREAD]") -> Any:
 
 Thread = Annotated[str, thread_argument("A thread's name, or the start of one. `last` is this workspace's latest.")]
 Request = Annotated[
-    str | None, typer.Argument(metavar="[REQUEST]", help="A request's id. A terminal is shown what is pending.")
+    str | None, typer.Argument(metavar="[REQUEST]", help="A request's id. On a terminal, a thread or nothing: it asks.")
 ]
 Call = Annotated[str, typer.Argument(metavar="CALL", help="A call's id, from `interlock ps`.")]
 Reason = Annotated[str | None, typer.Option("--reason", metavar="TEXT", help="Why. The model is told.")]
