@@ -16,6 +16,8 @@ RENAMED = "renamed from "
 FOLDED = " is folded: "
 """Follows the name of a folder that is shown as one line, and comes before its number of files."""
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
+_GUARD = re.compile(r"""diff --git "?a/(.+) "?b/\1|index 0{7}\.\.0{7}|Files "?a/(.+) and "?b/\2 differ""")
+"""The lines that only keep `git apply` from applying a part."""
 _LINES_USED = {" ": 2, "+": 1, "-": 1, "\\": 0}
 
 
@@ -62,7 +64,7 @@ def parse_diff(text: str) -> Diff:
             old_start, old_count, new_start, new_count = map(int, found.groups("1"))
             file.hunks.append(Hunk(line, old_start, new_start))
             remaining = old_count + new_count
-        else:
+        elif not _GUARD.fullmatch(line):
             if file.path or file.hunks:
                 files.append(file := FileDiff())
             if line.startswith("+++ ") and file.header and file.header[-1].startswith("--- "):

@@ -62,7 +62,7 @@ def _render(change: Change, blobs: Blobs) -> str:
     if not change.in_git:
         before, after = change.before, change.after
         has_more = not change.folder_only or (before and after and before.mode != after.mode)
-        return render(change, blobs) if has_more else ""
+        return render(change, blobs, guarded=True) if has_more else ""
     folder, name = git.split(change.path)
     if name == git.INDEX:
         before, after = (index_entries(blobs, entry) for entry in (change.before, change.after))

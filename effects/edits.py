@@ -88,9 +88,9 @@ def diff_of(proposal: Proposal, blobs: Blobs) -> str:
         if name in old_paths:
             continue
         if old := renames.get(name):
-            parts.append(render(Change(name, old.before, made[0].after), blobs, old_path=old.path))
+            parts.append(render(Change(name, old.before, made[0].after), blobs, old_path=old.path, guarded=True))
         elif room > 0:
-            parts.append("".join(render(change, blobs) for change in made))
+            parts.append("".join(render(change, blobs, guarded=True) for change in made))
         else:
             parts.append(f"{quoted(name)} changes too; no room to show\n")
         room -= len(parts[-1])

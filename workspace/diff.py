@@ -24,25 +24,35 @@ class _Side:
     encoding: Encoding | None = None
     hidden: str | None = None
 
+    @property
+    def is_plain(self) -> bool:
+        """Its lines are shown byte for byte."""
+        return self.encoding in (None, UTF8) and b"\r" not in self.data
+
     def lines(self) -> list[str]:
         return split_lines(self.encoding.decode(self.data, "backslashreplace")) if self.encoding else []
 
 
-def render(change: Change, blobs: Blobs, encoding: Encoding | None = None, *, old_path: str = "") -> str:
+def render(
+    change: Change, blobs: Blobs, encoding: Encoding | None = None, *, old_path: str = "", guarded: bool = False
+) -> str:
     """The diff of a change; empty only if nothing changed. `encoding` is given when the caller knows it.
 
-    For a rename, the change's `before` is what stood at `old_path`.
+    For a rename, the change's `before` is what stood at `old_path`. If the lines are not the whole change, a `guarded`
+    diff starts with a header that makes `git apply` fail, where it would pass over the rest in silence.
     """
     before, after = change.before, change.after
     if before == after and not old_path:
         return ""
+    guard = _guard(change.path) if guarded else []
     if change.bundle:
-        return remark_on(change.path, change.bundle.target or "")
+        return "".join(f"{line}\n" for line in guard) + remark_on(change.path, change.bundle.target or "")
     notes = list(_entry_notes(before, after))
-    hunks: list[str] = []
+    hunks, exact = list[str](), True
     if _content(before) != _content(after):
         old, new = _sides(_load(before, blobs), _load(after, blobs), encoding)
         notes += _content_notes(old, new)
+        exact = old.is_plain and new.is_plain
         # Against content that cannot be shown, old lines would look deleted although they may still be there.
         if not new.hidden:
             old_lines, new_lines = old.lines(), new.lines()
@@ -56,7 +66,8 @@ def render(change: Change, blobs: Blobs, encoding: Encoding | None = None, *, ol
             notes.append("the bytes changed, but they read as the same text")
     if old_path:
         notes.insert(0, RENAMED + quoted(old_path))
-    return _joined([*notes, *_header(change.path, before is not None, after is not None, old_path), *hunks])
+    names = _header(change.path, before is not None, after is not None, old_path)
+    return _joined([*(guard if notes or not exact else ()), *notes, *names, *hunks])
 
 
 def between(before: str, after: str, path: str) -> str:
@@ -78,6 +89,12 @@ def counts(diff: str) -> tuple[int, int]:
 
 def _joined(lines: list[str]) -> str:
     return "\n".join(lines) + "\n"
+
+
+def _guard(path: str) -> list[str]:
+    """How git itself says that two files differ in a way that it does not show."""
+    old, new = quoted(f"a/{path}"), quoted(f"b/{path}")
+    return [f"diff --git {old} {new}", "index 0000000..0000000", f"Files {old} and {new} differ"]
 
 
 def _header(path: str, existed: bool, exists: bool, old_path: str = "") -> list[str]:

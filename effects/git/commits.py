@@ -21,6 +21,7 @@ from ...workspace.git import Git, GitError, GitFolder
 from ...workspace.git_layout import Layout, read_text
 from ...workspace.git_scratch import Scratch, Staged, ended, is_storable, scratch
 from ...workspace.merge import MergeError, merge
+from ...workspace.renames import find_renames
 from .patches import beyond_git
 
 _RULE_FILES = (".gitignore", ".gitattributes")
@@ -107,6 +108,9 @@ class _TreeBuilder:
                 wanted[path] = self._onto_head(self._head.get(path), before.get(path), after.get(path))
             except MergeError:
                 mixed.append(path)
+        # A file that was moved out of an ignored place is the user's, and was shown without its content.
+        moved = find_renames(every, self._blobs).items() if ignored else ()
+        mixed += [path for path, old in moved if old.path in ignored and path not in ignored]
         if mixed := mixed or self._fill_index(wanted):
             raise GitError(
                 f"the draft's changes to {_names(mixed)} cannot be told apart from your uncommitted work there. "

@@ -88,7 +88,7 @@ class Recorder:
         def diff(index: int, change: Change) -> str | None:
             if not self._thread.db.shared or change.folder_only or change.in_git or index >= _SHARED_DIFFS:
                 return None
-            text = self._thread.settings.masked(render(change, self.blobs), "[hidden]")
+            text = self._thread.settings.masked(render(change, self.blobs, guarded=True), "[hidden]")
             return (
                 text if len(text) <= _SHARED_DIFF_CHARS else text[:_SHARED_DIFF_CHARS] + "\n(cut: see it on its host)\n"
             )

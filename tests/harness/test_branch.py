@@ -81,6 +81,7 @@ async def test_a_refused_branch_decides_nothing(shop):
     [
         ("echo mine > a", "echo more >> a"),
         ("echo mine >> a", "mv a moved"),
+        ("git rm -q a; git commit -qm x; echo mine > notes; echo notes > .gitignore", "mv notes a"),
         ("rm a", "mkdir a; echo x > a/in"),
     ],
 )

@@ -8,6 +8,7 @@ from git_rig import sh
 from kit import KEY
 
 from interlock import UsageError
+from interlock.domain.diffs import parse_diff
 
 START = r"""
 printf 'a\r\nb\r\n' > crlf; printf 'caf\xe9\n' > latin; printf '\0old' > bin; : > was-empty; echo x > swap
@@ -55,3 +56,15 @@ async def test_a_patch_that_would_show_the_key_is_refused(shop):
         await drafted(shop, harness, "echo x >> keys")
         with pytest.raises(UsageError, match="keys"):
             await harness.patch("t")
+
+
+@pytest.mark.parametrize("work", [": > empty", "chmod +x b.conf", r"printf '\0' > bin", r"printf 'x\r\n' > crlf"])
+async def test_git_refuses_a_shown_diff_rather_than_apply_a_part_of_it(shop, work):
+    async with shop.harness(approve="all") as harness:
+        await drafted(shop, harness, f"echo x >> a.conf; {work}")
+        first, other = (effect.diff for effect in (await harness.diff("t")).effects)
+        await harness.undo("t")
+    with pytest.raises(AssertionError, match="error: "):
+        apply(shop, shop.ws, (first + other).encode())
+    apply(shop, shop.ws, first.encode())
+    assert len(parse_diff(first + other).files) == 2 and "diff --git" not in str(parse_diff(other))
