@@ -46,6 +46,10 @@ class Do(StrEnum):
     START_WORKER = auto()
     FREE_SPACE = auto()
     TRUST = auto()
+    SET_MODEL = auto()
+    SET_EFFORT = auto()
+    SET_API = auto()
+    SET_ENDPOINT = auto()
     CHECK_SETUP = auto()
     DEMO = auto()
 
@@ -83,6 +87,10 @@ _WORDS: dict[Do, tuple[str, str]] = {
     Do.START_WORKER: ("To start a worker there", "interlock worker"),
     Do.FREE_SPACE: ("To free some space", "interlock gc"),
     Do.TRUST: ("To trust it", "interlock trust"),
+    Do.SET_MODEL: ("To choose another model", "add --model {}"),
+    Do.SET_EFFORT: ("To choose another effort", "add --effort {}"),
+    Do.SET_API: ("To name the protocol", "add --api {}"),
+    Do.SET_ENDPOINT: ("To name another endpoint", "add --base-url URL"),
     Do.CHECK_SETUP: ("To check the setup", "interlock doctor"),
     Do.DEMO: ("To see Interlock work without a model", "interlock demo"),
 }

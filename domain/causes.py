@@ -24,6 +24,8 @@ class CauseCode(StrEnum):
     REPEATED_CALL = "repeated_call"
     CALL_AS_TEXT = "call_as_text"
     MODEL_ERROR = "model_error"
+    SAFETY_STOP = "safety_stop"
+    OUTPUT_LIMIT = "output_limit"
     DRAFT_OFFERED = "draft_offered"
     DRAFT_ERROR = "draft_error"
     DRAFT_NOT_APPLIED = "draft_not_applied"
@@ -69,6 +71,8 @@ _TEXTS: dict[CauseCode, tuple[str, str]] = {
         "The model kept writing its calls as text, so none was run.",
     ),
     CauseCode.MODEL_ERROR: ("Model request failed", "The model's endpoint gave no usable reply."),
+    CauseCode.SAFETY_STOP: ("Blocked by the provider", "The provider's safety checks blocked the work."),
+    CauseCode.OUTPUT_LIMIT: ("Output limit reached", "The model reached its output limit before it said anything."),
     CauseCode.DRAFT_OFFERED: ("Stopped for the approval", "A job is stopped when its draft is put up for approval."),
     CauseCode.DRAFT_ERROR: ("The draft could not be read", "The draft could not be put up for approval. It is kept."),
     CauseCode.DRAFT_NOT_APPLIED: ("The draft was not applied", "The draft could not be applied as it stood."),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from .advice import Advice, Advised
+from .causes import CauseCode
 
 
 class InterlockError(RuntimeError):
@@ -49,6 +50,20 @@ class CallError(InterlockError):
 
 class ModelError(InterlockError):
     """The model gave no usable reply, and retries are used up or pointless."""
+
+    cause_code = CauseCode.MODEL_ERROR
+
+
+class SafetyStopError(ModelError):
+    """The provider's safety checks blocked the request or its reply. Nothing may send it again by itself."""
+
+    cause_code = CauseCode.SAFETY_STOP
+
+
+class OutputLimitError(ModelError):
+    """The model kept reaching its output limit before it said anything."""
+
+    cause_code = CauseCode.OUTPUT_LIMIT
 
 
 class ContextOverflowError(ModelError):

@@ -110,6 +110,8 @@ class Prompt:
     tools: Sequence[ToolSpec] = ()
     cache_key: str = ""
     """The same for all requests that share a prefix, so that a provider can route them to one cache."""
+    may_wait: bool = False
+    """The next request may have to wait for a person, so the provider's cache should last."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -78,18 +78,19 @@ async def _endpoint(config: HarnessConfig) -> list[Check]:
         options = config.complete(config.flags)
         async with aclosing(config.endpoint(options)) as endpoint:
             answered = Check("endpoint", "ok", await endpoint.check())
-            shutdown_date, size = (await endpoint.describe()).shutdown_date, await endpoint.context_tokens()
+            shutdown_date, size = (await endpoint.describe()).shutdown_date, await endpoint.window_tokens()
+            filled = await endpoint.context_tokens()
     except InterlockError as error:
         return [_fault("endpoint", error)]
     model, url = options.model or "", options.base_url or ""
     loaded = None if size else await start_thread(lambda: loaded_context_tokens(model, url))
     ends = f"{model} has a shutdown date, {shutdown_date}. Name a newer model with INTERLOCK_MODEL."
     shutdown = [Check("model", "warning", ends)] if shutdown_date else []
-    return [answered, *shutdown, _context(config.settings, listed=size, loaded=loaded)]
+    return [answered, *shutdown, _context(config.settings, listed=size, filled=filled, loaded=loaded)]
 
 
-def _context(settings: Settings, *, listed: int | None, loaded: int | None) -> Check:
-    """A run knows the `listed` size. Ollama's, `loaded`, it knows only from the settings."""
+def _context(settings: Settings, *, listed: int | None, filled: int | None, loaded: int | None) -> Check:
+    """A run knows the `listed` size, and uses `filled` of it. Ollama's, `loaded`, it knows only from the settings."""
     size = listed or loaded
     assumed = listed if listed and not settings.context_tokens_given else settings.context_tokens
     if size and size < _ENOUGH_TOKENS:
@@ -106,6 +107,8 @@ def _context(settings: Settings, *, listed: int | None, loaded: int | None) -> C
         cure = "If the model takes fewer, set INTERLOCK_CONTEXT_TOKENS."
         return Check("context", "warning", f"The endpoint names no size, so {assumed:,} tokens are assumed. {cure}")
     source = "as set" if settings.context_tokens_given else "the model's own"
+    if filled and filled < assumed and not settings.context_tokens_given:
+        source += f"; a thread is compacted before {filled:,}, where the price rises"
     return Check("context", "ok", f"{assumed:,} tokens, {source}")
 
 

@@ -3,17 +3,21 @@
 Providers share no codes for these refusals, so their words are matched. No change can be made twice, so retries end.
 """
 
+import io
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from ..domain.advice import Advice, Advised, Do
 from ..domain.messages import AssistantMessage, Image, Prompt, Reply, UserMessage
 from ..domain.states import Api
 from .failures import OUTPUT_LIMIT, AttemptError, Kind
-from .history import RequestOptions, RequestWriter, is_sent, reasoning_digest, sent_tools
+from .history import Request, RequestOptions, RequestWriter, is_sent, reasoning_digest, sent_tools
 
 _RAISED_LIMIT = 32_000
 _LEAST_LIMIT = 1024
 _HOSTS_LIMITS = (1024, 2048, 4096, 8192)
+_NO_NOTES = "The endpoint refused to send the model's notes between calls, so a call may come with no explanation."
 _MOST_TOOLS = re.compile(
     r"(?:at most|up to|maximum(?: of)?|more than) (\d{1,4}) (?:tools|functions)"
     r"|\btools['\"`: ].{0,80}?(?:maximum (?:length|number of items is)|at most) (\d{1,3})\b(?! char)",
@@ -28,21 +32,23 @@ class Change:
     """For the user, if the change is one that they would notice."""
 
 
-def after_failure(failure: AttemptError, writer: RequestWriter, prompt: Prompt, body: bytes) -> Change | None:
-    """What to change after `writer` wrote `prompt` as `body`, and the endpoint refused it."""
-    options, said = writer.options, failure.said[:2000]
-    if failure.kind is Kind.KEY or failure.status in (0, 402, 429):
+def after_failure(failure: AttemptError, writer: RequestWriter, prompt: Prompt, request: Request) -> Change | None:
+    """What to change after `writer` wrote `prompt` as `request`, and the endpoint refused it."""
+    options, said = writer.options, f"{failure.code} {failure.said[:2000]}"
+    if failure.kind in (Kind.KEY, Kind.NO_CREDIT, Kind.SAFETY) or failure.status in (0, 429):
         return None
     if options.api is Api.CHAT and failure.status < 500 and _says(said, r"/responses\b|responses (api|endpoint)"):
-        notice = f"{options.model} takes tools only over Responses, which is used from now on. --api sets the protocol."
-        return Change(replace(options, api=Api.RESPONSES, refused_fields=frozenset()), notice)
+        notice = f"{options.model} takes tools only over Responses, which is used from now on."
+        switched = replace(options, api=Api.RESPONSES, refused_fields=frozenset())
+        return Change(switched, Advised(notice, Advice(Do.SET_API, Api.RESPONSES)))
     if change := _without_images(failure, options, prompt):
         return change
     if failure.kind not in (Kind.REFUSED, Kind.OVERFLOW):
         return None
     for name, pattern in writer.OPTIONAL.items():
-        if name not in options.refused_fields and _says(said, pattern) and b'"%s":' % name.encode() in body:
-            return Change(replace(options, refused_fields=options.refused_fields | {name}))
+        without = replace(options, refused_fields=options.refused_fields | {name})
+        if _says(said, pattern) and type(writer)(without).request(prompt).body != request.body:
+            return Change(without, _NO_NOTES if name == "updates" else "")
     if change := _without_tools(said, options, prompt):
         return change
     changed = _with_lower_limit(failure, options)
@@ -133,7 +139,8 @@ def _without_images(failure: AttemptError, options: RequestOptions, prompt: Prom
         refused, cause = images[: (len(images) + 1) // 2], "so many images at once, so the oldest are"
         advice = "Attach again any that still matter."
     elif _says(said, r"too (large|big)|exceed|dimension|pixels"):
-        refused, cause = [max(images, key=lambda image: len(image.data))], "an image as too large, so it is"
+        size = _longest_side if _says(said, "dimension|pixels") else _bytes_of
+        refused, cause = [max(images, key=size)], "an image as too large, so it is"
         advice = "Attach a smaller copy."
     elif _says(said, r"(process|decode|load|valid|unsupported) (the )?image\b|corrupt|image (format|data)|media.type"):
         refused, cause = images[-1:], "an image that it cannot read, so it is"
@@ -143,6 +150,18 @@ def _without_images(failure: AttemptError, options: RequestOptions, prompt: Prom
         return Change(replace(options, takes_images=False), notice)
     changed = replace(options, refused_images=options.refused_images | {image.digest for image in refused})
     return Change(changed, f"The endpoint refused {cause} left out. {advice}")
+
+
+def _bytes_of(image: Image) -> int:
+    return len(image.data)
+
+
+def _longest_side(image: Image) -> int:
+    from PIL import Image as Pillow
+
+    with suppress(OSError), Pillow.open(io.BytesIO(image.data)) as picture:
+        return max(picture.size)
+    return 0
 
 
 def _images_in(prompt: Prompt, options: RequestOptions) -> list[Image]:

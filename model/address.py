@@ -4,12 +4,15 @@ import re
 from collections.abc import Mapping
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from ..domain.errors import ContextOverflowError, ModelError, UsageError
+from ..domain.advice import Advice, Advised, Do
+from ..domain.errors import ContextOverflowError, ModelError, OutputLimitError, SafetyStopError, UsageError
 from ..domain.options import ANTHROPIC_ENDPOINT, OPENAI_ENDPOINT, is_web_address
 from ..domain.states import Api
 from .failures import MAX_RETRY_AFTER_S, AttemptError, Kind, asked_wait_s, asks_too_much
 
 _MAX_SAID_CHARS = 300
+_MAX_EXPLANATION_CHARS = 2000
+_ERRORS = {Kind.OVERFLOW: ContextOverflowError, Kind.SAFETY: SafetyStopError, Kind.OUTPUT_LIMIT: OutputLimitError}
 _ISSUERS = {"sk-ant-": "Anthropic", "sk-proj-": "OpenAI", "sk-svcacct-": "OpenAI", "sk-or-": "OpenRouter"}
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 
@@ -20,8 +23,8 @@ class Address:
         if not is_web_address(url) or " " in url:
             variable = "ANTHROPIC_BASE_URL" if api is Api.MESSAGES else "OPENAI_BASE_URL"
             raise UsageError(
-                "The endpoint is not an http or https URL. "
-                f"Set --base-url or {variable} to one such as http://localhost:11434/v1."
+                f"The endpoint is not an http or https URL. Set {variable} to one such as http://localhost:11434/v1.",
+                advice=[Advice(Do.SET_ENDPOINT)],
             )
         parts = urlsplit(url)
         path = re.sub(r"/(chat/completions|responses|messages)$", "", parts.path.rstrip("/"))
@@ -29,17 +32,14 @@ class Address:
         # By the anthropic SDK's custom, a base URL leaves the version out.
         if (api is Api.MESSAGES or self.is_anthropic) and not path.endswith("/v1"):
             path += "/v1"
-        self._parts = parts._replace(path=path, fragment="")
-        self.shown = self._parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
-        self.base = self._parts._replace(query="").geturl()
-        self.query = dict(parse_qsl(parts.query))
+        base = parts._replace(path=path, query="", fragment="")
+        self.shown = base._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+        self.base = base.geturl()
+        self.query = dict(parse_qsl(parts.query, keep_blank_values=True))
         self.secrets = [secret for secret in (unquote(parts.password or ""), parts.query) if secret]
         self.is_openai = self.shown == OPENAI_ENDPOINT
         on_this_machine = re.fullmatch(r"localhost|::1|127(\.\d+){3}", parts.hostname or "")
         self.is_plain_local = parts.scheme == "http" and bool(on_this_machine)
-
-    def url(self, path: str) -> str:
-        return self._parts._replace(path=self._parts.path + path).geturl()
 
 
 class Wording:
@@ -69,6 +69,7 @@ class Wording:
 
     def error(self, failure: AttemptError, attempts: int) -> ModelError:
         sentences = [f"The endpoint {self._address.shown} {self.cause(failure)}."]
+        advice = failure.advice if isinstance(failure.advice, Advised) else Advised(failure.advice)
         if attempts > 1:
             sentences.append(f"Gave up after {attempts} attempts.")
         if asks_too_much(failure):
@@ -79,9 +80,9 @@ class Wording:
         elif failure.kind is Kind.KEY:
             sentences += [self._key_advice(), self._key_note]
         else:
-            sentences.append(failure.advice.replace("OPENAI_BASE_URL", self._url_variable))
-        error_type = ContextOverflowError if failure.kind is Kind.OVERFLOW else ModelError
-        return error_type(self._scrub(" ".join(filter(None, sentences))))
+            sentences.append(advice.cause.replace("OPENAI_BASE_URL", self._url_variable))
+        text = self._scrub(" ".join(filter(None, sentences)))
+        return _ERRORS.get(failure.kind, ModelError)(text, advice=advice.advice)
 
     def _key_advice(self) -> str:
         if not self._key:
@@ -90,14 +91,14 @@ class Wording:
         return f"Check {self._key_name}, and that it may use this model.{whose}"
 
     def cause(self, failure: AttemptError) -> str:
-        said = self.quote(failure.said)
+        said = self.quote(failure.said, _MAX_EXPLANATION_CHARS if failure.kind is Kind.SAFETY else _MAX_SAID_CHARS)
         return f"{failure.cause}: {said}" if said else failure.cause
 
-    def quote(self, said: str) -> str:
+    def quote(self, said: str, most: int = _MAX_SAID_CHARS) -> str:
         """One short printable line. It is scrubbed before it is cut, or half a key could stay."""
-        start = self._scrub(said)[: 10 * _MAX_SAID_CHARS]
+        start = self._scrub(said)[: 10 * most]
         line = " ".join("".join(char if char.isprintable() else " " for char in start).split())
-        return line.rstrip(".") if len(line) <= _MAX_SAID_CHARS else f"{line[:_MAX_SAID_CHARS]}…"
+        return line.rstrip(".") if len(line) <= most else f"{line[:most]}…"
 
     def _scrub(self, text: str) -> str:
         for secret in filter(None, self._secrets):

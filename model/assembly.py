@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ..domain.messages import Listener, ModelCall, Reply, Usage
 from .failures import CHECK_API, AttemptError, Kind, from_chunk, too_large
-from .values import Json, clean
+from .values import Json, as_object, clean
 
 MAX_REPLY_CHARS = 8_000_000
 MAX_CALLS = 1000
@@ -35,13 +35,16 @@ class _Text:
 class Assembly(ABC):
     """One attempt's reply. Every method may raise `AttemptError`."""
 
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: Listener, request: Json) -> None:
+        self._request = request
         self.size = 0
         """The characters of the reply so far. Keep-alives and empty deltas add none."""
+        self.events = 0
         self.done = False
         """Nothing more can follow."""
         self.usage = Usage(requests=1)
         self.cache_write_tokens = 0
+        self._hour_write_tokens: int | None = None
         self._text = _Text(listener.text)
         self._reasoning = _Text(listener.reasoning)
         self._finished = False
@@ -64,11 +67,19 @@ class Assembly(ABC):
         return self._finished or self.done
 
     @property
+    def hour_write_tokens(self) -> int:
+        """How many of `cache_write_tokens` are kept for an hour: as the endpoint says, or else as was asked."""
+        if self._hour_write_tokens is not None:
+            return min(self._hour_write_tokens, self.cache_write_tokens)
+        return self.cache_write_tokens if as_object(self._request.get("cache_control")).get("ttl") == "1h" else 0
+
+    @property
     def patience(self) -> int:
         """The factor by which the stall limit is raised now, since a model may think without sending anything."""
         return _WHILE_REASONING if self._is_reasoning else 1 if self.size else _BEFORE_OUTPUT
 
     def add(self, event: Json) -> None:
+        self.events += 1
         if event.get("error") or "error" in (event.get("object"), event.get("type")):
             raise from_chunk(event)
         if self._add(event):
@@ -95,14 +106,17 @@ class Assembly(ABC):
         return Reply(self._text.close(), calls, self.usage, self._cut_off, extras)
 
 
-def ordered(parts: list[Json]) -> Json:
+def ordered(parts: list[Json], *, has_notes: bool = False) -> Json:
     """The extras that keep the order of a reply's reasoning, texts and calls. `history.in_order` reads them.
 
-    A part is `{"reasoning": BLOCK}`, `{"text": TEXT, ...}` or `{"call": True}`. A lone text is not stored twice.
+    A part is `{"reasoning": BLOCK}`, `{"text": TEXT, ...}` or `{"call": True}`. A lone text is not stored twice,
+    unless the reply's text also holds notes, which go back as reasoning.
     """
     if not any("reasoning" in part or "phase" in part for part in parts):
         return {}
     texts = [part for part in parts if "text" in part]
+    if has_notes:
+        return {"parts": parts if texts else [*parts, {"text": ""}]}
     if len(texts) == 1:
         texts[0]["text"] = None
     return {"parts": parts}

@@ -1,22 +1,27 @@
 """A model's context size, shutdown date and price: from the endpoint's listing, from Ollama, or from genai-prices.
 
 The table of genai-prices comes with that package, and takes a few tenths of a second to import, so call
-`context_tokens` and `cost_usd` in a thread. A local model never needs it.
+`context_tokens`, `price_step_tokens` and `cost_usd` in a thread. A local model never needs it.
 """
 
 import re
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from http.client import HTTPConnection, HTTPException
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from ..domain.messages import Usage
 from .values import Json, as_count, as_list, as_object, as_text, parse_object
 
+if TYPE_CHECKING:
+    from genai_prices import types
+
 _CONTEXT = ("n_ctx", "max_input_tokens", "max_model_len", "context_length", "context_window", "max_context_length")
 _SHUTDOWN = ("shutdown_date", "retires_at", "expiration_date")
-_HOSTED_NAME = re.compile(r"(?:openai/|anthropic/)?(gpt-\d.*|claude-.*)")
+_HOSTED_NAME = re.compile(r"(?:(?:.*[./])?(?:openai|anthropic)[./])?(gpt-\d.*|claude-.*)")
 _GPT_OUTPUT_TOKENS = 128_000
 """From GPT-5 on, this much of the window is set aside for the output, and input cannot use it."""
 
@@ -81,7 +86,24 @@ def loaded_context_tokens(model: str, base_url: str) -> int | None:
 
 
 def context_tokens(model: str, base_url: str) -> int | None:
-    """How many tokens of input the model takes. A GPT or Claude model is also known by its name behind a proxy."""
+    """How many tokens of input the model takes."""
+    for entry in _table_entries(model, base_url):
+        if window := entry.context_window:
+            reserves = window >= 400_000 and re.search(r"gpt-([5-9]|\d\d)", model.lower())
+            return window - _GPT_OUTPUT_TOKENS if reserves else window
+    return None
+
+
+def price_step_tokens(model: str, base_url: str) -> int | None:
+    """The size of input above which the whole request costs more, if the model has one."""
+    for entry in _table_entries(model, base_url):
+        price = entry.get_prices(datetime.now(UTC)).input_mtok
+        return min((tier.start for tier in getattr(price, "tiers", ())), default=None)
+    return None
+
+
+def _table_entries(model: str, base_url: str) -> "Iterator[types.ModelInfo]":
+    """The model at this host. A GPT or Claude model is also known by its name behind a proxy."""
     places: list[tuple[str, str | None, str | None]] = [(model, None, base_url)] if _may_be_listed(base_url) else []
     if hosted := _HOSTED_NAME.fullmatch(model.lower()):
         places.append((hosted[1], "openai" if hosted[1].startswith("gpt") else "anthropic", None))
@@ -89,15 +111,15 @@ def context_tokens(model: str, base_url: str) -> int | None:
         from genai_prices.data_snapshot import get_snapshot
 
         with suppress(LookupError):
-            if window := get_snapshot().find_provider_model(name, None, provider, url)[1].context_window:
-                reserves = window >= 400_000 and re.search(r"gpt-([5-9]|\d\d)", name.lower())
-                return window - _GPT_OUTPUT_TOKENS if reserves else window
-    return None
+            yield get_snapshot().find_provider_model(name, None, provider, url)[1]
 
 
-def cost_usd(model: str, base_url: str, usage: Usage, cache_write_tokens: int = 0) -> float | None:
+def cost_usd(
+    model: str, base_url: str, usage: Usage, cache_write_tokens: int = 0, hour_write_tokens: int = 0
+) -> float | None:
     """The list price of one request. `usage.input_tokens` includes what was read from and written to the cache.
 
+    `hour_write_tokens` are those of `cache_write_tokens` that are kept for an hour.
     None if the table does not list this model at this host, or the endpoint reported no usable token counts.
     """
     if not _may_be_listed(base_url) or not usage.input_tokens:
@@ -109,6 +131,7 @@ def cost_usd(model: str, base_url: str, usage: Usage, cache_write_tokens: int = 
             input_tokens=usage.input_tokens,
             cache_read_tokens=usage.cached_tokens,
             cache_write_tokens=cache_write_tokens,
+            cache_write_1h_tokens=hour_write_tokens,
             output_tokens=usage.output_tokens,
         )
         return float(genai_prices.calc_price(tokens, model, provider_api_url=base_url).total_price)

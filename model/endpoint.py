@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from ..domain.advice import Advice, Advised, Do
 from ..domain.errors import ModelError
 from ..domain.messages import Listener, Prompt, Reply, ToolSpec, Usage, UserMessage
 from ..domain.states import Api
@@ -19,7 +20,7 @@ from .assembly import Assembly
 from .catalog import ModelInfo, entries_in, entry_for, info_of
 from .chat.reply import ChatAssembly
 from .chat.request import ChatWriter
-from .failures import CHECK_TOOLS, AttemptError, Backoff, Kind
+from .failures import CHECK_TOOLS, OTHER_MODEL, AttemptError, Backoff, Kind
 from .history import RequestOptions, RequestWriter
 from .messages.reply import MessagesAssembly
 from .messages.request import MESSAGES_LIMIT, MessagesWriter
@@ -52,7 +53,9 @@ def load_sdk(api: Api) -> Any:
     with suppress(ImportError):
         importlib.import_module("httpx")
     importlib.import_module(".transport", __package__)
-    return importlib.import_module("anthropic" if api is Api.MESSAGES else "openai")
+    sdk = "anthropic" if api is Api.MESSAGES else "openai"
+    importlib.import_module(f"{sdk}.resources.{api}")  # which the client would import at its first request
+    return importlib.import_module(sdk)
 
 
 class Endpoint:
@@ -131,12 +134,13 @@ class Endpoint:
         else:
             if reply.calls:
                 return f"{self._address.shown} answered over {self.api}, and {self._model} called a tool"
-            raise ModelError(f"{self._model} answered with text when it was asked to call a tool. {CHECK_TOOLS}")
+            cause = f"{self._model} answered with text when it was asked to call a tool. {CHECK_TOOLS.cause}"
+            raise ModelError(cause, advice=CHECK_TOOLS.advice)
         entries = entries_in(await self._listing()) if failure.status in (400, 404) else {}
         if entries and not entry_for(self._model, entries):
             nearest = ", ".join(difflib.get_close_matches(self._model, entries, n=3, cutoff=0))
             failure.cause = f"neither lists nor accepts the model {self._model}"
-            failure.advice = f"Set --model to one that it lists, such as {self._wording.quote(nearest)}."
+            failure.advice = Advised(f"It lists others, such as {self._wording.quote(nearest)}.", OTHER_MODEL)
         raise self._wording.error(failure, 1)
 
     async def describe(self) -> ModelInfo:
@@ -153,6 +157,11 @@ class Endpoint:
         return sorted(entries_in(await self._listing()))
 
     async def context_tokens(self) -> int | None:
+        """How much of the model's context a thread fills: all of it, or what costs the lowest price."""
+        step = await asyncio.to_thread(catalog.price_step_tokens, self._model, self._address.shown)
+        return min(filter(None, (await self.window_tokens(), step)), default=None)
+
+    async def window_tokens(self) -> int | None:
         """The model's context size, from the catalog for a well-known host and else from the endpoint."""
         known = await asyncio.to_thread(catalog.context_tokens, self._model, self._address.shown)
         return known or (await self.describe()).context_tokens
@@ -188,12 +197,12 @@ class Endpoint:
         for attempt in itertools.count(2):
             writer, started, delay_s = self._writer, time.monotonic(), 0.0
             request = writer.request(prompt)
-            assembly = _CODECS[writer.options.api][1](listener)
+            assembly = _CODECS[writer.options.api][1](listener, request.body)
             try:
                 transport = await self._connect()
                 listener.admit()
-                await transport.stream(writer.PATH, request.body, assembly, stall_s)
-                reply = await self._priced(assembly.reply(), assembly.cache_write_tokens)
+                await transport.stream(writer.options.api, request, assembly, stall_s)
+                reply = replace(assembly.reply(), usage=await self._priced(assembly))
                 if raised := adapting.after_cut_off(reply, writer.options):
                     discarded.append(reply.usage)
                     self._use(raised)
@@ -207,9 +216,11 @@ class Endpoint:
                     prompt, why = _ask_for_answer(prompt, reply), "sent thinking and no answer"
             except AttemptError as failure:
                 why = self._wording.cause(failure)
-                if change := adapting.after_failure(failure, writer, prompt, request.body):
+                if failure.kind is Kind.SAFETY:
+                    discarded.append(await self._priced(assembly))
+                if change := adapting.after_failure(failure, writer, prompt, request):
                     self._adopt(change, listener, noticed)
-                    if change.notice and not assembly.size:
+                    if not assembly.size:
                         continue
                 elif (delay_s := backoff.delay_after(failure, time.monotonic() - started)) is None:
                     raise
@@ -226,15 +237,13 @@ class Endpoint:
         if self.api is not before:
             listener.switched(self.api)
 
-    async def _priced(self, reply: Reply, cache_write_tokens: int) -> Reply:
-        usage = reply.usage
+    async def _priced(self, assembly: Assembly) -> Usage:
+        usage, writes = assembly.usage, (assembly.cache_write_tokens, assembly.hour_write_tokens)
         if usage.cost_usd is not None or not usage.input_tokens or not self._is_priced:
-            return reply
-        cost_usd = await asyncio.to_thread(
-            catalog.cost_usd, self._model, self._address.shown, usage, cache_write_tokens
-        )
+            return usage
+        cost_usd = await asyncio.to_thread(catalog.cost_usd, self._model, self._address.shown, usage, *writes)
         self._is_priced = cost_usd is not None
-        return replace(reply, usage=replace(usage, cost_usd=cost_usd))
+        return replace(usage, cost_usd=cost_usd)
 
 
 def _has_answer(text: str) -> bool:
@@ -245,11 +254,11 @@ def _has_answer(text: str) -> bool:
 def _ask_for_answer(prompt: Prompt, empty: Reply) -> Prompt:
     """The prompt that follows a reply with neither an answer nor calls. Only thinking gets one, and only once."""
     if not (empty.cut_off or empty.extras or empty.text.strip()):
-        raise AttemptError(Kind.PASSING, "sent an empty reply", "Try again, or choose another model.")
+        raise AttemptError(Kind.PASSING, "sent an empty reply", Advised("Try again.", OTHER_MODEL))
     if prompt.messages and prompt.messages[-1] is _ANSWER_NOW:
         cause = "reached its output limit before it said anything" if empty.cut_off else "sent thinking and no answer"
-        advice = "Lower --effort, raise INTERLOCK_MAX_OUTPUT_TOKENS, or choose another model."
-        raise AttemptError(Kind.FINAL, f"{cause}, twice", advice)
+        advice = Advised("Raise INTERLOCK_MAX_OUTPUT_TOKENS.", Advice(Do.SET_EFFORT, "low"), OTHER_MODEL)
+        raise AttemptError(Kind.OUTPUT_LIMIT if empty.cut_off else Kind.FINAL, f"{cause}, twice", advice)
     return replace(prompt, messages=[*prompt.messages, _ANSWER_NOW])
 
 

@@ -1,13 +1,14 @@
 """Reads a response's body as events.
 
-The decoder is that of the SDKs' HTTP library, since their typed streams lose what a reply needs. That of openai hides
-`[DONE]`, which for some providers is the only sign that a reply is whole. That of anthropic skips events with no name.
-Neither limits an event's size, and both take a web page or a reply that was not streamed for an empty stream.
+The SDKs' streams decode Responses and Messages. They take a web page or a reply that was not streamed for an empty
+stream, drop a last event that no blank line follows, and do not limit an event's size, so the body is checked first.
+Chat Completions is decoded by their HTTP library: the stream of openai hides `[DONE]` and an event's name, which for
+some providers are the only signs that a reply is whole or has failed. Tests: test_sdk_facts.py.
 """
 
 import codecs
 import io
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 
 import httpx2
 
@@ -21,7 +22,10 @@ _KEEP_ALIVE = ("", "ping", "keep-alive", "keepalive", "null")
 _REQUEST = httpx2.Request("POST", "/")
 
 
-async def read_events(pieces: AsyncIterator[bytes], assembly: Assembly) -> None:
+Decode = Callable[[httpx2.Response, Assembly], Awaitable[None]]
+
+
+async def read_events(pieces: AsyncIterator[bytes], assembly: Assembly, decode: Decode) -> None:
     """Gives `assembly` each event. The first bytes tell a stream from a document, as the content type often lies."""
     decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
     texts, start = (decoder.decode(piece) async for piece in pieces), ""
@@ -29,27 +33,30 @@ async def read_events(pieces: AsyncIterator[bytes], assembly: Assembly) -> None:
         if len(start := (start + text).lstrip()) >= max(map(len, _FIELDS)):
             break
     if start.startswith(_FIELDS):
-        await _read_stream(start, texts, assembly)
+        content, headers = _limited(start, texts, assembly), {"content-type": "text/event-stream"}
+        await decode(httpx2.Response(200, headers=headers, content=content, request=_REQUEST), assembly)
     elif start:
         await _read_document(start, texts, assembly)
 
 
-async def _read_stream(start: str, texts: AsyncIterator[str], assembly: Assembly) -> None:
-    async def content() -> AsyncGenerator[bytes, None]:
-        yield start.encode()
-        async for text in texts:
-            yield text.encode()
-        yield b"\n\n"  # some servers leave out the blank line after their last event
+async def _limited(start: str, texts: AsyncIterator[str], assembly: Assembly) -> AsyncGenerator[bytes, None]:
+    yield start.encode()
+    events, size = 0, 0
+    async for text in texts:
+        piece = text.encode()
+        events, size = assembly.events, len(piece) + (size if events == assembly.events else 0)
+        if size > MAX_EVENT_BYTES:
+            raise too_large(f"{MAX_EVENT_BYTES:,} bytes in one event")
+        yield piece
+    yield b"\n\n"  # some servers leave out the blank line after their last event
 
-    response = httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=content(), request=_REQUEST)
-    try:
-        async for event in httpx2.EventSource(response, MAX_EVENT_BYTES):
-            if event.event == "error":
-                raise from_chunk(parse_object(event.data) or {"message": event.data})
-            if event.event != "ping":
-                _add(event.data.strip(), assembly)
-    except httpx2.SSEError:
-        raise too_large(f"{MAX_EVENT_BYTES:,} bytes in one event") from None
+
+async def decode_chat(response: httpx2.Response, assembly: Assembly) -> None:
+    async for event in httpx2.EventSource(response, None):
+        if event.event == "error":
+            raise from_chunk(parse_object(event.data) or {"message": event.data})
+        if event.event != "ping":
+            _add(event.data.strip(), assembly)
 
 
 def _add(data: str, assembly: Assembly) -> None:

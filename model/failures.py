@@ -13,17 +13,39 @@ from enum import Enum, auto
 from typing import Any
 
 from ..domain.advice import Advice, Advised, Do
+from ..domain.options import DEFAULT_EFFORT
 from .values import Json, as_count, as_list, as_object, as_text, parse_object
 
 TRY_AGAIN = "Try again, or check the provider's status."
-CHECK_URL = "Check --base-url or OPENAI_BASE_URL; it usually ends in /v1."
-CHECK_API = "Set --api to the protocol that it speaks: chat, responses or messages."
-CHECK_TOOLS = (
+OTHER_MODEL = Advice(Do.SET_MODEL, "NAME")
+_OTHER_API = Advice(Do.SET_API, "PROTOCOL")
+CHECK_URL = Advised("Check OPENAI_BASE_URL; it usually ends in /v1.", Advice(Do.SET_ENDPOINT))
+CHECK_API = Advised("It may speak chat, responses or messages.", _OTHER_API)
+CHECK_TOOLS = Advised(
     "Choose a model that supports tool calls, or turn them on in the server "
-    "(llama.cpp: --jinja; vLLM: --enable-auto-tool-choice)."
+    "(llama.cpp: --jinja; vLLM: --enable-auto-tool-choice).",
+    OTHER_MODEL,
+)
+SAFETY_CODES = (
+    "misalignment_policy_violation",
+    "cyber_policy",
+    "bio_policy",
+    "content_filter",
+    "content_policy_violation",
+    "image_content_policy_violation",
+)
+AFTER_SAFETY_STOP = (
+    "It was not sent again. Compare what the run did with what you asked for before you give another task. "
+    "If the block is a mistake, tell the provider."
 )
 OUTPUT_LIMIT = re.compile(r"max_(completion_|output_|new_)?tokens|output (token|limit)", re.IGNORECASE)
 
+_UNEXPLAINED = Advised(
+    "If the thread is long, set INTERLOCK_CONTEXT_TOKENS to the model's context size. "
+    "Otherwise the endpoint may speak another protocol.",
+    _OTHER_API,
+    Advice(Do.CHECK_SETUP),
+)
 _OVERFLOW = re.compile(
     r"context[_ ](length|size|window)[_ ](has been |was )?exceeded|exceed_context_size"
     r"|maximum (context|prompt|model) length|(prompt|input)( \(.{0,40}\))?( is)? too long"
@@ -42,6 +64,7 @@ _LIKE_OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _EFFORT = re.compile(r"effort|thinking level|not support (thinking|reasoning)", re.IGNORECASE)
+_ALWAYS_THINKS = re.compile(r"between_tools|thinking\.type\.disabled")
 _NO_TOOLS = re.compile(
     r"not support (tool|function)|no endpoints found that support tool|--jinja|--enable-auto-tool-choice"
     r"|(tools|tool use|(tool|function) call(s|ing)) (is|are) not (supported|enabled)",
@@ -82,7 +105,16 @@ _STATUS_OF = {
     "request_too_large": 413,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
+    "slow_down": 429,
+    "too_many_requests": 429,
 }
+_PASSES = re.compile(
+    r"server|api_error|internal|upstream|provider|overload|capacity|busy|unavailable|time.?out|timed out|temporar"
+    r"|connect|interrupt|terminated|try again|retry",
+    re.IGNORECASE,
+)
+"""What an error inside a stream, which has no status, says if another attempt may succeed."""
+_SPEND_LIMIT = re.compile(r"spend(ing)?[_ ](limit|cap)|billing_(error|hard_limit)|API usage limits", re.IGNORECASE)
 _NO_CREDIT = re.compile(r"insufficient[_ ](quota|balance|credits)|credit balance is too low", re.IGNORECASE)
 _BAD_KEY = re.compile(r"invalid_api_key|authentication_error|API key not valid|incorrect API key", re.IGNORECASE)
 FIRST_DELAY_S = 0.5
@@ -101,10 +133,15 @@ class Kind(Enum):
     """The endpoint did not accept something in the request."""
     KEY = auto()
     OVERFLOW = auto()
+    NO_CREDIT = auto()
+    SAFETY = auto()
+    """The provider's safety checks blocked it. It is never sent again, changed or not."""
+    OUTPUT_LIMIT = auto()
     FINAL = auto()
 
 
 _RETRIED = (Kind.PASSING, Kind.STALLED, Kind.UNREACHABLE)
+_NEVER_RETRIED = (Kind.SAFETY, Kind.NO_CREDIT, Kind.OVERFLOW)
 
 
 @dataclass(eq=False)
@@ -121,6 +158,18 @@ class AttemptError(Exception):
     retry_after_s: float | None = None
     least_wait_s: float = 0
     """The wait that a rate limit's words call for, where no header names one."""
+    code: str = ""
+    """The provider's name for the error."""
+    should_retry: bool | None = None
+    """The endpoint's own word on that, as in the header `x-should-retry`. Without it, the kind decides."""
+
+    def heed(self, headers: Mapping[str, str]) -> None:
+        """Takes what the response's headers say about this failure."""
+        self.retry_after_s = retry_after(headers)
+        if (verdict := headers.get("x-should-retry", "").lower()) in ("true", "false"):
+            self.should_retry = verdict == "true"
+        if self.kind is Kind.SAFETY and (request_id := headers.get("x-request-id") or headers.get("request-id")):
+            self.said += f" (request {request_id})"
 
 
 def not_a_stream(content: str) -> AttemptError:
@@ -128,13 +177,14 @@ def not_a_stream(content: str) -> AttemptError:
     return AttemptError(Kind.FINAL, f"sent {what} in place of a model's reply", CHECK_URL, _words_of(content))
 
 
-def filtered() -> AttemptError:
-    advice = "Reword the task, or choose another model."
-    return AttemptError(Kind.FINAL, "stopped the reply with its content filter", advice)
+def safety_stop(explanation: str, *labels: str) -> AttemptError:
+    """`labels` are the provider's code and category."""
+    said = ": ".join(filter(None, (", ".join(filter(None, labels)), explanation)))
+    return AttemptError(Kind.SAFETY, "blocked the work with its safety checks", AFTER_SAFETY_STOP, said)
 
 
 def too_large(limit: str) -> AttemptError:
-    advice = "Ask for the work in smaller parts, or choose another model."
+    advice = Advised("Ask for the work in smaller parts.", OTHER_MODEL)
     return AttemptError(Kind.FINAL, f"sent a reply over the limit of {limit}", advice)
 
 
@@ -147,7 +197,7 @@ def from_response(status: int, headers: Mapping[str, str], content: str) -> Atte
     body = parse_object(content.strip().removeprefix("[").removesuffix("]"))
     error = _classify(status, body or {}, _message_in(body) if body else _words_of(content))
     error.cause += f" (HTTP {status})"
-    error.retry_after_s = retry_after(headers)
+    error.heed(headers)
     return error
 
 
@@ -156,15 +206,30 @@ def from_chunk(chunk: Json) -> AttemptError:
     details = as_object(chunk.get("error")) or chunk
     code = str(details.get("code"))
     status = int(code) if re.fullmatch(r"[45]\d\d", code) else as_count(details.get("status_code"))
-    fallback = _STATUS_OF.get(code) or _STATUS_OF.get(str(details.get("type")), 500)
-    return _classify(status or fallback, chunk, _message_in(chunk))
+    status, said = status or _STATUS_OF.get(code) or _STATUS_OF.get(str(details.get("type"))), _message_in(chunk)
+    if status:
+        return _classify(status, chunk, said)
+    error = _classify(400, chunk, said)
+    if error.kind is Kind.REFUSED and error.advice is _UNEXPLAINED:
+        error.cause, error.advice = "reported an error in its reply", TRY_AGAIN
+        # It stays a refusal, so that a request that can be mended is mended first.
+        error.should_retry = bool(_PASSES.search(f"{code} {details.get('type')} {said[:2000]}"))
+    return error
 
 
 def _classify(status: int, body: Json, said: str) -> AttemptError:
     details = as_object(body.get("error")) or body
-    clues = f"{details.get('code')} {details.get('type')} {said[:2000]}"
-    if status == 402 or _NO_CREDIT.search(clues):
-        verdict = Kind.FINAL, "reports no credit or quota left", "Check the account's billing and limits."
+    code = as_text(as_object(details.get("details")).get("error_code") or details.get("code"))
+    clues = f"{code} {details.get('type')} {said[:2000]}"
+    # A gateway may pass the provider's error on inside its own message.
+    if blocked := next((one for one in SAFETY_CODES if re.search(rf"\b{one}\b", clues)), None):
+        more = as_object(details.get("misalignment"))
+        explanation = f"{said} {as_text(more.get('detailed_explanation'))}".strip()
+        return safety_stop(explanation, blocked, as_text(more.get("error_type")))
+    if _SPEND_LIMIT.search(clues):
+        verdict = Kind.NO_CREDIT, "reports that a spend limit is reached", "Raise the account's limit, or wait for it."
+    elif status == 402 or _NO_CREDIT.search(clues):
+        verdict = Kind.NO_CREDIT, "reports no credit or quota left", "Check the account's billing and limits."
     elif status in (401, 403) or _BAD_KEY.search(clues):
         verdict = Kind.KEY, "refused access", ""
     elif status == 429 and "request too large" not in clues.lower():
@@ -179,10 +244,11 @@ def _classify(status: int, body: Json, said: str) -> AttemptError:
     elif status in (408, 409) or (status >= 500 and status != 501):
         verdict = Kind.PASSING, "failed", TRY_AGAIN
     elif status in (404, 405, 501):
-        verdict = Kind.FINAL, "has no such model or path", f"Check the model's name. {CHECK_URL} {CHECK_API}"
+        advice = Advised(f"Check the model's name. {CHECK_URL.cause}", OTHER_MODEL, *CHECK_URL.advice, _OTHER_API)
+        verdict = Kind.FINAL, "has no such model or path", advice
     else:
         verdict = Kind.REFUSED, "refused the request", _advice_on_refusal(clues)
-    return AttemptError(*verdict, said=said, status=status)
+    return AttemptError(*verdict, said=said, status=status, code=code)
 
 
 def _is_like_overflow(clues: str) -> bool:
@@ -191,19 +257,15 @@ def _is_like_overflow(clues: str) -> bool:
 
 
 def _advice_on_refusal(clues: str) -> str:
+    if _ALWAYS_THINKS.search(clues):
+        return Advised("This model cannot turn its thinking off.", Advice(Do.SET_EFFORT, "low"))
     if _EFFORT.search(clues):
-        return "Set --effort to a level that this model takes, or give --effort default."
+        return Advised("This model does not take that effort.", Advice(Do.SET_EFFORT, DEFAULT_EFFORT))
     if OUTPUT_LIMIT.search(clues):
         return "Set INTERLOCK_MAX_OUTPUT_TOKENS to a limit that this model takes."
     if _NO_MODEL.search(clues):
-        return "Check the model's name, and give a current one with --model."
-    if _OTHER_PROTOCOL.search(clues):
-        return CHECK_API
-    return Advised(
-        "If the thread is long, set INTERLOCK_CONTEXT_TOKENS to the model's context size. "
-        "Otherwise check that --api names the endpoint's protocol.",
-        Advice(Do.CHECK_SETUP),
-    )
+        return Advised("Check the model's name, and that it is still offered.", OTHER_MODEL)
+    return CHECK_API if _OTHER_PROTOCOL.search(clues) else _UNEXPLAINED
 
 
 def _wait_in(words: str) -> float:
@@ -266,7 +328,7 @@ class Backoff:
     def delay_after(self, failure: AttemptError, took_s: float) -> float | None:
         """The seconds until the next attempt, or None to give up. `took_s` is how long the failed attempt lasted."""
         self.failures += 1
-        if self.failures >= self._attempts or failure.kind not in _RETRIED or asks_too_much(failure):
+        if self.failures >= self._attempts or not _may_pass(failure) or asks_too_much(failure):
             return None
         if failure.kind is Kind.STALLED:
             # A request that is given up may be billed in full, so it is repeated only once.
@@ -285,8 +347,14 @@ class Backoff:
         return delay_s if self._unreachable_s + took_s <= UNREACHABLE_S else None
 
 
+def _may_pass(failure: AttemptError) -> bool:
+    if failure.should_retry is None:
+        return failure.kind in _RETRIED
+    return failure.should_retry and failure.kind not in _NEVER_RETRIED
+
+
 def asks_too_much(failure: AttemptError) -> bool:
-    return failure.kind is Kind.PASSING and asked_wait_s(failure) > MAX_RETRY_AFTER_S
+    return _may_pass(failure) and asked_wait_s(failure) > MAX_RETRY_AFTER_S
 
 
 def asked_wait_s(failure: AttemptError) -> float:

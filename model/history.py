@@ -1,6 +1,6 @@
-"""What the three protocols share in writing a prompt as the bytes of a request.
+"""What the three protocols share in writing a prompt as the fields of a request.
 
-A message's bytes depend only on that message and those before it, so a provider's cache hits,
+How a message is written depends only on that message and those before it, so a provider's cache hits,
 and so each message of a long thread is written once. The SDKs' parameter types check what is written; they are
 imported for the type checker only, since a process loads one SDK at most.
 """
@@ -11,7 +11,7 @@ import json
 import re
 import string
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -19,14 +19,16 @@ from ..domain.messages import AnsweredCall, AssistantMessage, Image, Message, Pr
 from ..domain.states import Api
 from .values import Json, as_list, as_object, as_text, clean, dump, parse_object, plain
 
+REFUSES_TTL = r"\bttl\b|\b1h\b|(1|one).hour|extended.cach|cache_control"
+
 _REMEMBERED_THREADS = 16
 _ALPHABET = string.ascii_letters + string.digits
 _LEFT_OUT = "[An image was left out here, because the model's endpoint refused it.]"
 
-Piece = tuple[str, bytes]
-"""JSON, and the role of the message that it is part of. With no role, it is one or more whole messages."""
 Fields = Mapping[str, object]
 """A value of any of the SDKs' parameter types."""
+Piece = tuple[str, Sequence[Fields]]
+"""The role of a message, and parts of its content. With no role, they are whole messages."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +70,9 @@ class RequestOptions:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    body: bytes
+    body: Json
+    betas: tuple[str, ...] = ()
+    """For the header `anthropic-beta`."""
     stamp: Json = field(default_factory=dict[str, Any])
     """Fields to store beside the reply's reasoning."""
 
@@ -100,9 +104,8 @@ class WrittenThread:
 
 
 class RequestWriter(ABC):
-    PATH: ClassVar[str]
     OPTIONAL: ClassVar[Mapping[str, str]]
-    """The fields that a request can do without, each with a pattern for the words that refuse it."""
+    """The fields and values that a request can do without, each with a pattern for the words that refuse it."""
 
     def __init__(self, options: RequestOptions) -> None:
         self.options = options
@@ -125,21 +128,18 @@ class RequestWriter(ABC):
         refused = self.options.refused_fields
         return {name: value for name, value in fields.items() if value is not None and name not in refused}
 
-    def _tools_field(self, prompt: Prompt) -> bytes:
-        """The `tools` field with its leading comma, or nothing."""
-        tools = sent_tools(prompt, self.options)
-        listed = [self._tool(tool_name(spec.name), clean(spec.description), spec) for spec in tools]
-        return b',"tools":' + dump(listed) if tools else b""
+    def _cache_mark(self, prompt: Prompt) -> Json:
+        """Claude's `cache_control`. An hour makes a write cost twice the input price, and five minutes 1.25 times."""
+        return self._accepted({"type": "ephemeral", "ttl": "1h" if prompt.may_wait else None})
 
-    def _body(self, prompt: Prompt, head: Json, name: str, items: Iterable[bytes]) -> bytes:
-        """The request's bytes, with `items` under `name`. Extra fields override `head`, and a null removes a field."""
-        fields = _overlaid(head, self.options.extra_body)
-        fields.pop(name, None)
-        tools = b"" if "tools" in self.options.extra_body else self._tools_field(prompt)
-        parts = list(items) or [b""]  # joined only once, since a long thread's body takes megabytes
-        parts[0] = b'%s%s,"%s":[%s' % (dump(fields)[:-1], tools, name.encode(), parts[0])
-        parts[-1] += b"]}"
-        return b",".join(parts)
+    def _tools(self, prompt: Prompt) -> list[Fields]:
+        tools = sent_tools(prompt, self.options)
+        return plain([self._tool(tool_name(spec.name), spec.description, spec) for spec in tools])
+
+    def _body(self, head: Json, tools: list[Fields], **conversation: list[Fields]) -> Json:
+        """The user's extra fields override all but the conversation, and a null removes a field."""
+        fields = head | {"tools": tools} if tools else head
+        return _overlaid(fields, plain(dict(self.options.extra_body))) | conversation
 
     def _write(self, messages: Sequence[Message], seed: str = "") -> WrittenThread:
         # Threads that open alike share an entry. That costs time only, since every message is compared.
@@ -156,7 +156,7 @@ class RequestWriter(ABC):
             thread.messages.append(message)
             thread.pieces += pieces
             if seed:
-                thread.digest = digest_of(thread.digest.encode(), *(content for _, content in pieces))
+                thread.digest = digest_of(thread.digest.encode(), *(dump(content) for _, content in pieces))
         return thread
 
     def _with_images(self, text: str, images: Sequence[Image], empty: str) -> tuple[str, list[Image]]:

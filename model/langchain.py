@@ -11,9 +11,10 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.runnables.config import ensure_config, merge_configs
 
-from ..domain.errors import ContextOverflowError, ModelError
+from ..domain.errors import ContextOverflowError, ModelError, SafetyStopError
 from ..domain.messages import Image, Listener, Message, ModelCall, Prompt, Reply, Usage, UserMessage
 from ..domain.tasks import on_callers_loop
+from .failures import AFTER_SAFETY_STOP, SAFETY_CODES
 from .history import encoded
 from .values import parse_object
 
@@ -54,7 +55,10 @@ class LangChainModel:
         except NotImplementedError as error:
             raise ModelError(f"{type(self._model).__name__} cannot call tools. Choose a model that can.") from error
         except Exception as error:
-            raise ModelError(f"{type(error).__name__}: {error!s:.2000}") from error
+            said = f"{type(error).__name__}: {error!s:.2000}"
+            if getattr(error, "code", None) in SAFETY_CODES:
+                raise SafetyStopError(f"{said.rstrip('.')}. {AFTER_SAFETY_STOP}") from error
+            raise ModelError(said) from error
 
     def _converted(self, message: Message) -> Iterator[BaseMessage]:
         if isinstance(message, UserMessage):

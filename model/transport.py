@@ -1,25 +1,28 @@
-"""Sends single requests with either SDK.
+"""Sends single requests with either SDK's typed call.
 
-A reply is asked for with `post`. The SDKs' `create` takes no bytes, so it encodes the whole history again for each
-request, which at least doubles the CPU time of one with 1,000 messages. `responses.create` also imports its event types
-at first use, which takes 0.2 s. `events` says why the SDKs' streams are not used. Tests: test_sdk_facts.py.
+The fields go in as `extra_body`, which takes the user's own fields too, and spares the SDK a walk through the history.
 """
 
 import asyncio
 import contextlib
+import json
 import os
 import ssl
 from collections.abc import AsyncGenerator, Callable, Generator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import httpx2
 
+from ..domain.advice import Advised
+from ..domain.states import Api
 from .address import Address
 from .assembly import Assembly
-from .events import read_events
-from .failures import CHECK_URL, AttemptError, Kind, from_response
+from .events import decode_chat, read_events
+from .failures import CHECK_URL, AttemptError, Kind, from_chunk, from_response
+from .history import Request
+from .values import as_object
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
@@ -38,41 +41,77 @@ class Transport:
     """Keeps connections for reuse. A failure is an `AttemptError`."""
 
     address: Address
-    sdk: "AsyncOpenAI | AsyncAnthropic"
-    sdk_error: type[Exception]
+    sdk: Any
+    """The module `openai` or `anthropic`."""
+    client: "AsyncOpenAI | AsyncAnthropic"
     headers: dict[str, Any]
 
     async def aclose(self) -> None:
-        await self.sdk.close()
+        await self.client.close()
 
     async def listing(self, model: str | None, limit_s: float) -> str:
         """The JSON of all models or of one. It is read here, because the SDKs would read it without a limit."""
-        models = self.sdk.models.with_streaming_response
+        models = self.client.models.with_streaming_response
         options: dict[str, Any] = {"extra_headers": self.headers, "extra_query": self.address.query}
         request = models.retrieve(model, **options) if model else models.list(**options)
-        with _translated(self.sdk_error, lambda: limit_s):
+        with _translated(self.sdk, lambda: limit_s):
             async with asyncio.timeout(limit_s), request as response:
                 return await _read(response.http_response, _MAX_LISTING_BYTES)
 
-    async def stream(self, path: str, body: bytes, assembly: Assembly, stall_s: float) -> None:
-        """Posts `body`, and gives the response's events to `assembly`."""
+    async def stream(self, api: Api, request: Request, assembly: Assembly, stall_s: float) -> None:
+        """Sends `request`, and gives the response's events to `assembly`."""
+        response, decode = None, decode_chat if api is Api.CHAT else self._decode
         try:
-            with _translated(self.sdk_error, lambda: stall_s * assembly.patience):
+            with _translated(self.sdk, lambda: stall_s * assembly.patience):
                 async with asyncio.timeout(stall_s * assembly.patience) as deadline:
-                    response = await self.sdk.post(
-                        self.address.url(path),
-                        cast_to=httpx2.Response,
-                        content=body,
-                        options={"headers": self.headers, "timeout": TIMEOUT},
-                        stream=True,
-                    )
+                    response = await self._create(api, request)
                     # Reading on to the end of the body is what lets the connection be used again.
                     async with _pieces(response) as pieces:
-                        await read_events(_timed(pieces, assembly, deadline, stall_s), assembly)
+                        await read_events(_timed(pieces, assembly, deadline, stall_s), assembly, decode)
         except AttemptError as failure:
+            if response is not None:
+                failure.heed(response.headers)
             # A connection that breaks or lingers after the reply's end has lost nothing but the usage.
-            if not (assembly.whole and isinstance(failure.__cause__, TimeoutError | httpx2.RequestError)):
+            broke = isinstance(failure.__cause__, (TimeoutError, httpx2.RequestError, self.sdk.APIConnectionError))
+            if not (assembly.whole and broke):
                 raise
+
+    async def _create(self, api: Api, request: Request) -> httpx2.Response:
+        headers, body = dict(self.headers), request.body
+        if request.betas:
+            name = next((name for name in headers if name.lower() == "anthropic-beta"), "anthropic-beta")
+            own = [headers[name]] if isinstance(headers.get(name), str) else []
+            headers[name] = ",".join([*own, *request.betas])
+        options: dict[str, Any] = {"extra_body": body, "extra_headers": headers, "extra_query": self.address.query}
+        # The user's extra fields may have removed even these.
+        model, limit = body.get("model", self.sdk.omit), body.get("max_tokens", self.sdk.omit)
+        openai, anthropic = cast("AsyncOpenAI", self.client), cast("AsyncAnthropic", self.client)
+        match api:
+            case Api.CHAT:
+                stream = await openai.chat.completions.create(model=model, messages=(), stream=True, **options)
+            case Api.RESPONSES:
+                stream = await openai.responses.create(model=model, stream=True, **options)
+            case Api.MESSAGES:
+                stream = await anthropic.messages.create(
+                    model=model, messages=(), max_tokens=limit, stream=True, **options
+                )
+        return stream.response
+
+    async def _decode(self, response: httpx2.Response, assembly: Assembly) -> None:
+        """Reads the SDK's stream as plain JSON, since what a provider sent has to go back to it unchanged."""
+        try:
+            async with self.sdk.AsyncStream(cast_to=object, response=response, client=self.client) as events:
+                async for event in events:
+                    if not assembly.done:
+                        assembly.add(as_object(event))
+        except self.sdk.APIConnectionError:
+            raise
+        except self.sdk.APIError as error:
+            body = getattr(error, "body", None)
+            raise from_chunk(as_object(body) or {"message": body}) from None
+        except (json.JSONDecodeError, RecursionError) as error:
+            if not assembly.done:
+                raise AttemptError(Kind.PASSING, "sent a chunk that is not JSON", said=str(error)) from None
 
 
 async def _timed(
@@ -104,10 +143,9 @@ def connect(sdk: Any, address: Address, key: str, extra_headers: dict[str, str])
         ambient = {"openai-organization", "openai-project", *headers_named_in("OPENAI_CUSTOM_HEADERS")}
         headers = {} if address.is_openai else dict.fromkeys(ambient - {"authorization"}, sdk.omit)
         headers["Authorization"] = bearer
-    headers["content-type"] = "application/json"
     http = http_client(address)
     client = make(api_key=key or "unused", max_retries=0, timeout=TIMEOUT, http_client=http)
-    return Transport(address, client, sdk.APIConnectionError, headers | extra_headers)
+    return Transport(address, sdk, client, headers | extra_headers)
 
 
 def headers_named_in(variable: str) -> list[str]:
@@ -162,7 +200,7 @@ async def _read(response: httpx2.Response, limit: int) -> str:
 
 
 @contextlib.contextmanager
-def _translated(sdk_error: type[Exception], limit_s: Callable[[], float]) -> Generator[None]:
+def _translated(sdk: Any, limit_s: Callable[[], float]) -> Generator[None]:
     try:
         yield
     except TimeoutError as error:
@@ -170,7 +208,7 @@ def _translated(sdk_error: type[Exception], limit_s: Callable[[], float]) -> Gen
         raise AttemptError(Kind.STALLED, f"made no progress for {limit_s():g} s", advice) from error
     except httpx2.InvalidURL as error:
         raise AttemptError(Kind.FINAL, "is not a usable address", CHECK_URL, str(error)) from None
-    except (sdk_error, httpx2.RequestError, ssl.SSLError) as error:
+    except (sdk.APIConnectionError, httpx2.RequestError, ssl.SSLError) as error:
         raise _connection_failure(error) from error
 
 
@@ -184,7 +222,7 @@ def _connection_failure(error: BaseException) -> AttemptError:
     if any(isinstance(link, ssl.SSLCertVerificationError) for link in chain):
         advice = "Check the URL; for a private certificate authority, set SSL_CERT_FILE."
         return AttemptError(Kind.FINAL, "has a certificate that cannot be verified", advice, said)
-    advice = f"Is the server running? {CHECK_URL}"
+    advice = Advised(f"Is the server running? {CHECK_URL.cause}", *CHECK_URL.advice)
     if any(isinstance(link, httpx2.ConnectTimeout) for link in chain):
         return AttemptError(Kind.UNREACHABLE, f"accepted no connection in {CONNECT_S:g} s", advice)
     if any(isinstance(link, httpx2.ConnectError | httpx2.ProxyError) for link in chain):

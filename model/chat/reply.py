@@ -2,18 +2,18 @@
 
 from ...domain.messages import Listener, ModelCall, Usage
 from ..assembly import Assembly
-from ..failures import AttemptError, Kind, filtered, from_chunk
+from ..failures import AttemptError, Kind, from_chunk, safety_stop
 from ..values import Json, as_cost, as_count, as_list, as_object, as_text
 from .deltas import CallAssembly, Extras
 
 _CUT_OFF = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
-_FILTERED = ("content_filter", "safety", "recitation", "sensitive")
+_FILTERED = ("content_filter", "safety", "recitation", "sensitive", "refusal", "prohibited_content")
 _BROKEN = ("error", "abort", "insufficient_system_resource", "network_error")
 
 
 class ChatAssembly(Assembly):
-    def __init__(self, listener: Listener) -> None:
-        super().__init__(listener)
+    def __init__(self, listener: Listener, request: Json) -> None:
+        super().__init__(listener, request)
         self._calls = CallAssembly()
         self._extras = Extras()
 
@@ -39,11 +39,14 @@ class ChatAssembly(Assembly):
         details, before = as_object(usage.get("prompt_tokens_details")), self.usage
         cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
         self.cache_write_tokens = as_count(details.get("cache_write_tokens")) or self.cache_write_tokens
+        prompt, total = as_count(usage.get("prompt_tokens")), as_count(usage.get("total_tokens"))
+        # Gemini and xAI bill thinking as output, but count it only in the total.
+        output = max(as_count(usage.get("completion_tokens")), total - prompt if prompt else 0)
         self.usage = Usage(
             requests=1,
-            input_tokens=as_count(usage.get("prompt_tokens")) or before.input_tokens,
+            input_tokens=prompt or before.input_tokens,
             cached_tokens=as_count(cached) or before.cached_tokens,
-            output_tokens=as_count(usage.get("completion_tokens")) or before.output_tokens,
+            output_tokens=output or before.output_tokens,
             cost_usd=as_cost(usage.get("cost"), before.cost_usd),
         )
 
@@ -62,7 +65,7 @@ class ChatAssembly(Assembly):
 
     def _finish(self, reason: str) -> None:
         if reason in _FILTERED:
-            raise filtered()
+            raise safety_stop(f"content filter ({reason})")
         if reason in _BROKEN:
             raise AttemptError(Kind.PASSING, "gave up in the middle of its reply", said=reason)
         self._finished = True

@@ -7,17 +7,27 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from ...domain.messages import AssistantMessage, Image, Prompt, ToolSpec, UserMessage
 from ...domain.options import OPENAI_ENDPOINT
-from ..history import Fields, Piece, Request, RequestWriter, WrittenThread, cache_key, data_url, sorted_copy
-from ..values import Json, clean, dump
+from ..history import (
+    REFUSES_TTL,
+    Fields,
+    Piece,
+    Request,
+    RequestWriter,
+    WrittenThread,
+    cache_key,
+    data_url,
+    sorted_copy,
+)
+from ..values import Json, clean
 
 if TYPE_CHECKING:
     from openai.types import chat
 
 
 class ChatWriter(RequestWriter):
-    PATH = "/chat/completions"
     OPTIONAL: ClassVar[Mapping[str, str]] = {
         "stream_options": "stream_options|include_usage",
+        "ttl": REFUSES_TTL,
         "cache_control": "cache_control",
         "prompt_cache_key": "prompt_cache_key",
         "max_tokens": "max_tokens.{0,80}(not supported|unsupported|max_completion_tokens. instead)",
@@ -38,9 +48,9 @@ class ChatWriter(RequestWriter):
         params["max_completion_tokens" if newer else "max_tokens"] = options.output_limit
         # Gateways such as OpenRouter name Claude so, and cache it only when asked.
         is_claude = options.model.lstrip("~").startswith("anthropic/")
-        head = self._accepted({**params, "cache_control": {"type": "ephemeral"} if is_claude else None})
+        head = self._accepted({**params, "cache_control": self._cache_mark(prompt) if is_claude else None})
         messages = _messages(prompt.system, self._write(prompt.messages).pieces)
-        return Request(self._body(prompt, head, "messages", messages))
+        return Request(self._body(head, self._tools(prompt), messages=list(messages)))
 
     def _tool(self, name: str, description: str, spec: ToolSpec) -> "chat.ChatCompletionFunctionToolParam":
         return {
@@ -78,7 +88,7 @@ class ChatWriter(RequestWriter):
             said.setdefault("reasoning_content", "")
         if calls:
             said["tool_calls"] = calls
-        return [("", dump([said, *results])[1:-1]), *pictures]
+        return [("", [said, *results]), *pictures]
 
     def _plain_reasoning(self, message: AssistantMessage) -> Json:
         """The reasoning to send back as plain text. DeepSeek wants it also from its other models."""
@@ -88,23 +98,21 @@ class ChatWriter(RequestWriter):
 
 
 def _user_pieces(text: str, images: list[Image]) -> list[Piece]:
-    """A JSON string, and a part for each image."""
     parts: list[chat.ChatCompletionContentPartImageParam] = [
         {"type": "image_url", "image_url": {"url": data_url(image)}} for image in images
     ]
-    return [("user", dump(each)) for each in (text, *parts)]
+    return [("user", [{"type": "text", "text": text}, *parts])]
 
 
-def _messages(system: str, pieces: list[Piece]) -> Iterator[bytes]:
+def _messages(system: str, pieces: list[Piece]) -> Iterator[Fields]:
     """The request's messages, with neighbouring user messages joined."""
     if system.strip():
-        yield dump({"role": "system", "content": clean(system)})
+        yield {"role": "system", "content": clean(system)}
     for role, group in groupby(pieces, itemgetter(0)):
-        contents = [content for _, content in group]
+        parts = [part for _, content in group for part in content]
         if not role:
-            yield from contents
-        elif all(content.startswith(b'"') for content in contents):
-            yield b'{"role":"user","content":"%s"}' % rb"\n\n".join(content[1:-1] for content in contents)
+            yield from parts
+        elif all("text" in part for part in parts):
+            yield {"role": role, "content": "\n\n".join(str(part["text"]) for part in parts)}
         else:
-            parts = (b'{"type":"text","text":%s}' % each if each.startswith(b'"') else each for each in contents)
-            yield b'{"role":"user","content":[%s]}' % b",".join(parts)
+            yield {"role": role, "content": parts}

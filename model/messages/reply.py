@@ -1,11 +1,11 @@
 """Puts one reply together from Messages events."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from ...domain.messages import Listener, ModelCall, Usage
+from ...domain.messages import Listener, ModelCall, Reply, Usage
 from ..assembly import Assembly, ordered
-from ..failures import AttemptError, Kind, filtered
+from ..failures import AttemptError, Kind, safety_stop
 from ..values import Json, as_cost, as_count, as_list, as_object, as_text, clean, mend, plain
 
 _GROWING = ("text", "thinking", "signature", "partial_json")
@@ -22,11 +22,21 @@ class _Block:
 
 
 class MessagesAssembly(Assembly):
-    def __init__(self, listener: Listener) -> None:
-        super().__init__(listener)
+    def __init__(self, listener: Listener, request: Json) -> None:
+        super().__init__(listener, request)
         self._blocks: list[_Block] = []
         self._by_index: dict[int, _Block] = {}
         self._counts: Json = {}
+        thinking = as_object(request.get("thinking"))
+        self._thinking_is_notes = thinking.get("display") == "updates" or thinking.get("type") == "between_tools"
+        """Thinking that has text is then a note for the user on the next call, and is shown as the reply's text."""
+        self._has_notes = False
+
+    def reply(self) -> Reply:
+        reply = super().reply()
+        if self._has_notes and not reply.calls:  # a note on a call that never came is no answer
+            return replace(reply, text=clean("".join(block.joined("text") for block in self._blocks)))
+        return reply
 
     def _add(self, event: Json) -> bool:
         index, delta = as_count(event.get("index")), as_object(event.get("delta"))
@@ -41,14 +51,14 @@ class MessagesAssembly(Assembly):
                 self._count(as_object(event.get("message")))
             case "message_delta":
                 self._count(event)
-                self._stop(as_text(delta.get("stop_reason")))
+                self._stop(delta)
             case "message_stop":
                 self.done = True
             case "message":  # not streamed
                 for block in as_list(event.get("content")):
                     self._begin(as_object(block))
                 self._count(event)
-                self._stop(as_text(event.get("stop_reason")))
+                self._stop(event)
             case other:
                 return other in ("content_block_stop", "ping")
         return True
@@ -63,17 +73,22 @@ class MessagesAssembly(Assembly):
     def _grow(self, block: _Block, delta: Json) -> None:
         for name in _GROWING:
             if piece := as_text(delta.get(name)):
-                block.pieces.setdefault(name, []).append(piece)
-                self.size += len(piece)
-                if name == "text":
+                if name == "text" or (name == "thinking" and self._thinking_is_notes):
+                    self._has_notes |= name == "thinking"
+                    if self._has_notes and self._text.shown and name not in block.pieces:
+                        self._text.add("\n\n")
                     self._text.add(piece)
                 elif name == "thinking":
                     self._reasoning.add(piece)
+                block.pieces.setdefault(name, []).append(piece)
+                self.size += len(piece)
 
     def _count(self, holder: Json) -> None:
         self._counts |= {name: count for name, count in as_object(holder.get("usage")).items() if count}
         cached = as_count(self._counts.get("cache_read_input_tokens"))
         self.cache_write_tokens = as_count(self._counts.get("cache_creation_input_tokens"))
+        if by_lifetime := as_object(self._counts.get("cache_creation")):
+            self._hour_write_tokens = as_count(by_lifetime.get("ephemeral_1h_input_tokens"))
         self.usage = Usage(
             requests=1,
             # This protocol's `input_tokens` leaves out what the cache read or wrote.
@@ -83,9 +98,10 @@ class MessagesAssembly(Assembly):
             cost_usd=as_cost(self._counts.get("cost")),
         )
 
-    def _stop(self, reason: str) -> None:
+    def _stop(self, holder: Json) -> None:
+        reason, details = as_text(holder.get("stop_reason")), as_object(holder.get("stop_details"))
         if reason == "refusal":
-            raise filtered()
+            raise safety_stop(as_text(details.get("explanation")), reason, as_text(details.get("category")))
         if reason == "schema_enforcement_failed":
             raise AttemptError(Kind.PASSING, "gave up in the middle of its reply", said=reason)
         self._finished |= bool(reason)
@@ -110,7 +126,7 @@ class MessagesAssembly(Assembly):
                     pass  # such as a tool that the server ran
         if self._cut_off and parts and parts[-1].get("reasoning", {}).get("signature") == "":
             parts.pop()  # cut off before it was signed
-        return tuple(calls), plain(ordered(parts))
+        return tuple(calls), plain(ordered(parts, has_notes=self._has_notes))
 
 
 def _call(block: _Block, *, cut: bool) -> ModelCall:

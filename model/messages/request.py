@@ -9,47 +9,62 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from ...domain.messages import AnsweredCall, AssistantMessage, Image, Prompt, ToolSpec, UserMessage
 from ...domain.states import CallState
-from ..history import Fields, Piece, Request, RequestWriter, WrittenThread, digest_of, encoded, in_order
-from ..values import clean, dump
+from ..history import REFUSES_TTL, Fields, Piece, Request, RequestWriter, WrittenThread, digest_of, encoded, in_order
+from ..values import Json, as_object, clean, dump
 
 if TYPE_CHECKING:
     from anthropic import types
 
 MESSAGES_LIMIT = 64_000
-_CACHED: "types.CacheControlEphemeralParam" = {"type": "ephemeral"}
+_NOTES_BETA = "thinking-display-updates-2026-08-18"
+_WRITES_NOTES = re.compile(r"claude-((fable|mythos)-\d|[a-z]+-(5[-.][5-9]|[6-9])(?!\d))", re.IGNORECASE)
+"""The models whose notes between calls are thinking blocks, which are empty unless they are asked for."""
 _NOT_FAILED = (CallState.PROPOSED, CallState.RUNNING, CallState.DONE)
 _FAILED = tuple(f"[{state}]" for state in CallState if state not in _NOT_FAILED)
 _ID = re.compile(r"[A-Za-z0-9_-]+")
 
 
 class MessagesWriter(RequestWriter):
-    PATH = "/messages"
     OPTIONAL: ClassVar[Mapping[str, str]] = {
+        "ttl": REFUSES_TTL,
         "cache_control": "cache_control",
         "eager_input_streaming": "eager_input_streaming",
-        "thinking": r"adaptive|thinking\.(type|display)",
+        "updates": r"\bbetas?\b|_beta|\bdisplay\b|\bupdates\b",
+        "disabled": r"\bdisabled\b|between_tools",
+        "thinking": r"adaptive|thinking\.(type|display)|\bthinking\W{0,3} (extra|is not|not )|\bdisplay\b",
     }
 
     def request(self, prompt: Prompt) -> Request:
-        options = self.options
-        system: types.TextBlockParam = {"type": "text", "text": clean(prompt.system), "cache_control": _CACHED}
-        start = {"system": [self._accepted(system)]} if prompt.system.strip() else {}
+        options, mark, tools = self.options, cast(Any, self._cache_mark(prompt)), self._tools(prompt)
+        system: types.TextBlockParam = {"type": "text", "text": clean(prompt.system), "cache_control": mark}
         params: types.message_create_params.MessageCreateParamsStreaming = {
             "model": clean(options.model),
             "messages": (),
             "stream": True,
             "max_tokens": options.output_limit or MESSAGES_LIMIT,
-            "cache_control": _CACHED,
+            "cache_control": mark,
         }
         if options.effort and options.effort != "none":
             params["output_config"] = {"effort": cast(Any, options.effort)}
-            params["thinking"] = {"type": "adaptive", "display": "summarized"}
-        head = self._accepted(params) | start
-        if options.effort == "none":  # kept if it is refused, or the model would think against the user's wish
-            head["thinking"] = {"type": "disabled"}
-        thread = self._write(prompt.messages, seed=digest_of(dump(clean(prompt.system)), self._tools_field(prompt)))
-        stamp = {"prefix": thread.digest}
-        return Request(self._body(prompt, head, "messages", _messages(thread.pieces)), stamp)
+        head = self._accepted(params)
+        if prompt.system.strip():
+            head["system"] = [self._accepted(system)]
+        if thinking := self._thinking():
+            head["thinking"] = thinking
+        thread = self._write(prompt.messages, seed=digest_of(dump(system["text"]), dump(tools)))
+        body = self._body(head, tools, messages=list(_messages(thread.pieces)))
+        betas = (_NOTES_BETA,) if as_object(body.get("thinking")).get("display") == "updates" else ()
+        return Request(body, betas, {"prefix": thread.digest})
+
+    def _thinking(self) -> Json | None:
+        options, refused = self.options, self.options.refused_fields
+        if options.effort == "none":  # never left out, or the model would think against the user's wish
+            return {"type": "between_tools" if "disabled" in refused else "disabled"}
+        if "thinking" in refused:
+            return None
+        if _WRITES_NOTES.search(options.model) and "updates" not in refused:
+            return {"type": "adaptive", "display": "updates"}
+        return {"type": "adaptive", "display": "summarized"} if options.effort else None
 
     def _tool(self, name: str, description: str, spec: ToolSpec) -> Fields:
         tool: types.ToolParam = {"name": name, "description": description, "input_schema": dict(spec.parameters)}
@@ -58,7 +73,7 @@ class MessagesWriter(RequestWriter):
         return self._accepted(tool)
 
     def _user(self, message: UserMessage, thread: WrittenThread) -> list[Piece]:
-        return [("user", dump(self._blocks(message.text, message.images, "(empty message)"))[1:-1])]
+        return [("user", self._blocks(message.text, message.images, "(empty message)"))]
 
     def _assistant(self, message: AssistantMessage, thread: WrittenThread) -> list[Piece]:
         if not message.text.strip() and not message.calls:
@@ -75,7 +90,7 @@ class MessagesWriter(RequestWriter):
                 results.append(self._result(call_id, part))
             else:
                 blocks.append(part.get("reasoning") or {"type": "text", "text": part["text"]})
-        return [(role, dump(each)[1:-1]) for role, each in (("assistant", blocks), ("user", results)) if each]
+        return [(role, each) for role, each in (("assistant", blocks), ("user", results)) if each]
 
     def _result(self, call_id: str, answered: AnsweredCall) -> "types.ToolResultBlockParam":
         text, *images = self._blocks(answered.result, answered.images, "(no output)")
@@ -97,9 +112,9 @@ def _image(image: Image) -> "types.ImageBlockParam":
     return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": encoded(image)}}
 
 
-def _messages(pieces: list[Piece]) -> Iterator[bytes]:
+def _messages(pieces: list[Piece]) -> Iterator[Fields]:
     """The request's messages, with alternating roles and the user first."""
     if pieces and pieces[0][0] != "user":
-        yield dump({"role": "user", "content": "(empty message)"})
+        yield {"role": "user", "content": "(empty message)"}
     for role, group in groupby(pieces, itemgetter(0)):
-        yield b'{"role":"%s","content":[%s]}' % (role.encode(), b",".join([content for _, content in group]))
+        yield {"role": role, "content": [block for _, content in group for block in content]}

@@ -2,15 +2,15 @@
 
 from ...domain.messages import Listener, ModelCall, Usage
 from ..assembly import Assembly, ordered
-from ..failures import AttemptError, Kind, filtered, from_chunk
+from ..failures import AttemptError, Kind, from_chunk, safety_stop
 from ..values import Json, as_cost, as_count, as_list, as_object, as_text, clean, mend, plain
 
 
 class ResponsesAssembly(Assembly):
     """Builds the reply from finished items. Deltas are only shown, since they may differ from the item."""
 
-    def __init__(self, listener: Listener) -> None:
-        super().__init__(listener)
+    def __init__(self, listener: Listener, request: Json) -> None:
+        super().__init__(listener, request)
         self._items: list[Json] = []
         self._unfinished: dict[str, Json] = {}
         """Calls that have begun, by `call_id`: llama.cpp sends no `output_index`."""
@@ -47,11 +47,6 @@ class ResponsesAssembly(Assembly):
             self._text.add("\n\n")
 
     def _finish(self, response: Json, status: str) -> None:
-        if status == "failed" or response.get("error"):
-            raise from_chunk({"error": response.get("error") or {"message": "no reason was given"}})
-        reason = as_text(as_object(response.get("incomplete_details")).get("reason"))
-        if reason == "content_filter":
-            raise filtered()
         self._cut_off = "incomplete" in (status, response.get("status"))
         if len(output := as_list(response.get("output"))) > len(self._items):
             self._items = [as_object(item) for item in output]
@@ -65,6 +60,10 @@ class ResponsesAssembly(Assembly):
             output_tokens=as_count(usage.get("output_tokens")),
             cost_usd=as_cost(usage.get("cost")),
         )
+        if status == "failed" or response.get("error"):
+            raise from_chunk({"error": response.get("error") or {"code": "server_error", "message": "no reason given"}})
+        if as_object(response.get("incomplete_details")).get("reason") == "content_filter":
+            raise safety_stop("content filter")
         self.done = True
 
     def _collect(self) -> tuple[tuple[ModelCall, ...], Json]:

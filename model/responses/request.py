@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from ...domain.messages import AnsweredCall, AssistantMessage, Image, Prompt, ToolSpec, UserMessage
 from ..history import Fields, Piece, Request, RequestWriter, WrittenThread, cache_key, data_url, in_order
-from ..values import Json, clean, dump
+from ..values import Json, clean
 
 if TYPE_CHECKING:
     from openai.types import responses
 
 
 class ResponsesWriter(RequestWriter):
-    PATH = "/responses"
     OPTIONAL: ClassVar[Mapping[str, str]] = {
         "include": r"\binclude\b|encrypted content is not supported",
         "prompt_cache_key": "prompt_cache_key",
@@ -35,8 +34,8 @@ class ResponsesWriter(RequestWriter):
             params["reasoning"] = {"effort": cast(Any, options.effort)}
             if options.effort != "none" and "summary" not in options.refused_fields:
                 params["reasoning"]["summary"] = "auto"
-        items = [content for _, content in self._write(prompt.messages).pieces]
-        return Request(self._body(prompt, self._accepted(params), "input", items))
+        items = [item for _, content in self._write(prompt.messages).pieces for item in content]
+        return Request(self._body(self._accepted(params), self._tools(prompt), input=items))
 
     def _tool(self, name: str, description: str, spec: ToolSpec) -> Fields:
         tool: responses.FunctionToolParam = {
@@ -53,8 +52,8 @@ class ResponsesWriter(RequestWriter):
     def _user(self, message: UserMessage, thread: WrittenThread) -> list[Piece]:
         content = self._content(message.text, message.images, "(empty message)")
         if call_id := thread.open_calls.pop(message.answers or "", None):
-            return [("", dump(_output(call_id, content)))]
-        return [("", dump({"role": "user", "content": content}))]
+            return [("", [_output(call_id, content)])]
+        return [("", [{"role": "user", "content": content}])]
 
     def _assistant(self, message: AssistantMessage, thread: WrittenThread) -> list[Piece]:
         ours = message.origin == self.options.origin
@@ -88,7 +87,7 @@ class ResponsesWriter(RequestWriter):
                 items.append(part["reasoning"])
         while items and items[-1]["type"] == "reasoning":  # refused unless something follows it
             items.pop()
-        return [("", dump([*items, *outputs, *acknowledgements])[1:-1])] if items else []
+        return [("", [*items, *outputs, *acknowledgements])] if items else []
 
     def _content(self, text: str, images: Sequence[Image], empty: str) -> str | list[Any]:
         text, kept = self._with_images(text, images, empty)

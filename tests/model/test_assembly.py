@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from interlock.domain.messages import Listener, Usage
 from interlock.model.assembly import MAX_REPLY_CHARS
 from interlock.model.chat.reply import ChatAssembly
-from interlock.model.events import read_events
+from interlock.model.events import decode_chat, read_events
 from interlock.model.failures import AttemptError, Kind
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
@@ -29,8 +29,8 @@ def assemble(*pieces, **listen):
         for piece in pieces:
             yield piece
 
-    assembly = ChatAssembly(Listener(**listen))
-    asyncio.run(read_events(arriving(), assembly))
+    assembly = ChatAssembly(Listener(**listen), {})
+    asyncio.run(read_events(arriving(), assembly, decode_chat))
     return assembly.reply()
 
 

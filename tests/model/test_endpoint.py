@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -41,7 +42,8 @@ async def chunked(start, *, then=None, repeat=None):
         connections.append(asyncio.current_task())
         with contextlib.closing(writer), contextlib.suppress(ConnectionError, asyncio.IncompleteReadError):
             while True:
-                await reader.readuntil(b"]}")
+                head = await reader.readuntil(b"\r\n\r\n")
+                await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
                 writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n" % (len(start), start))
                 while repeat:
                     writer.write(b"%x\r\n%s\r\n" % (len(repeat), repeat))
@@ -89,26 +91,25 @@ async def test_a_passing_failure_is_retried_and_announced(server, connect, step)
         (Failure(401, f"wrong key {KEY}"), "wrong key [hidden]. Check OPENAI_API_KEY"),
         (Failure(403, "x" * 290 + KEY), "A note."),
         (Failure(404, "no model m"), "Check the model's name"),
-        (Failure(404, "no such path"), "Set --api"),
-        (Raw(b'data: {"type":"message_start"}\n\n'), "another protocol. Set --api"),
-        (Failure(400, "'reasoning_effort' does not support 'max'"), "Set --effort"),
+        (Failure(404, "no such path"), "add --api PROTOCOL"),
+        (Raw(b'data: {"type":"message_start"}\n\n'), "another protocol. It may speak chat"),
+        (Failure(400, "'reasoning_effort' does not support 'max'"), "add --effort default"),
         (Failure(400, '"m" does not support thinking'), "--effort default"),
         (Failure(400, "m does not support tools"), "Choose a model that supports tool calls"),
         (Failure(404, "No endpoints found that support tool use."), "Choose a model that supports tool calls"),
         (Failure(500, "tools param requires --jinja flag"), "turn them on in the server"),
-        (Failure(400, "The model m has been shut down"), "a current one with --model"),
-        (Failure(400, "Missing required parameter: 'input'."), "Set --api"),
+        (Failure(400, "The model m has been shut down"), "add --model NAME"),
+        (Failure(400, "Missing required parameter: 'input'."), "add --api"),
         (Failure(400, "Invalid 'tools[3].description': string too long"), "refused the request (HTTP 400)"),
         (Failure(400, "E1042"), "INTERLOCK_CONTEXT_TOKENS"),
         (Failure(429, "Please try again in 7m12.5s."), "432 s, over the limit of 120 s"),
         (Failure(400, "bad\x1b[2J\nthing " * 999), "refused the request"),
         (Failure(429, headers={"Retry-After": "3600"}), "3,600 s, over the limit of 120 s"),
         (Raw(b'{"error":{"message":"no","code":"insufficient_quota"}}', 429), "billing"),
-        (Raw(PAGE, 200, "text/html"), "a web page in place of a model's reply: Sign in. Check --base-url"),
+        (Raw(PAGE, 200, "text/html"), "a web page in place of a model's reply: Sign in. Check OPENAI_BASE_URL"),
         (Raw(PAGE, 404, "text/html"), "(HTTP 404): Sign in. Check"),
-        (Raw(b"It works", 200, "text/plain"), "Check --base-url"),
-        (Raw(b'{"status":"ok"}', 200, "application/json"), "Check --base-url"),
-        (Raw(TEXT + STOP.replace(b"stop", b"content_filter")), "content filter"),
+        (Raw(b"It works", 200, "text/plain"), "add --base-url"),
+        (Raw(b'{"status":"ok"}', 200, "application/json"), "add --base-url"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

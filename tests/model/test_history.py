@@ -32,7 +32,7 @@ each_api = pytest.mark.parametrize("api", Api)
 def writer(api=Api.CHAT, **options):
     kind = {Api.CHAT: ChatWriter, Api.RESPONSES: ResponsesWriter, Api.MESSAGES: MessagesWriter}[api]
     made = kind(RequestOptions("m", "u", api, max_output_tokens=99, **options))
-    return lambda prompt: made.request(prompt).body
+    return lambda prompt: json.dumps(made.request(prompt).body, ensure_ascii=False, allow_nan=False).encode()
 
 
 def sent(*messages, **options):

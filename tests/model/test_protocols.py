@@ -295,8 +295,8 @@ async def test_the_users_output_limit_is_never_changed(server, connect):
         (Api.RESPONSES, {"type": "response.failed", "response": {"error": {"code": "invalid_prompt"}}}, "refused"),
         (Api.MESSAGES, {"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}}, "Busy. Try again"),
         (Api.MESSAGES, {"type": "message_start"}, "stopped in the middle"),
-        (Api.MESSAGES, {"type": "response.created"}, "Set --api"),
-        (Api.RESPONSES, {"type": "message_start"}, "Set --api"),
+        (Api.MESSAGES, {"type": "response.created"}, "add --api"),
+        (Api.RESPONSES, {"type": "message_start"}, "add --api"),
     ],
 )
 async def test_a_stream_that_fails_under_status_200_names_its_cause(server, connect, api, event, words):

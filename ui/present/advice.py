@@ -24,6 +24,7 @@ _CHAT = {
     Do.DISCARD: "/discard",
     Do.REWIND_FILES: "/rewind",
     Do.REWIND_CONVERSATION: "/rewind",
+    Do.SET_MODEL: "/model {}",
 }
 _EDITOR = {
     Do.SEE_DIFF: "/diff",
@@ -32,7 +33,8 @@ _EDITOR = {
     Do.UNDO: "/undo",
     Do.DISCARD: "/discard",
 }
-_WITHOUT_BUTTON = (Do.START_WORKER, Do.FREE_SPACE, Do.TRUST, Do.CHECK_SETUP, Do.DEMO)
+_SETTINGS = (Do.SET_MODEL, Do.SET_EFFORT, Do.SET_API, Do.SET_ENDPOINT)
+_WITHOUT_BUTTON = (*_SETTINGS, Do.START_WORKER, Do.FREE_SPACE, Do.TRUST, Do.CHECK_SETUP, Do.DEMO)
 
 
 def for_chat(said: Said, thread: str) -> str:
