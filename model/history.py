@@ -138,8 +138,8 @@ class RequestWriter(ABC):
 
     def _body(self, head: Json, tools: list[Fields], **conversation: list[Fields]) -> Json:
         """The user's extra fields override all but the conversation, and a null removes a field."""
-        fields = head | {"tools": tools} if tools else head
-        return _overlaid(fields, plain(dict(self.options.extra_body))) | conversation
+        fields = _overlaid(head | {"tools": tools} if tools else head, plain(dict(self.options.extra_body)))
+        return {name: value for name, value in fields.items() if name not in conversation} | conversation
 
     def _write(self, messages: Sequence[Message], seed: str = "") -> WrittenThread:
         # Threads that open alike share an entry. That costs time only, since every message is compared.
