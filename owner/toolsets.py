@@ -49,7 +49,7 @@ def server_configs(
     _refuse_if_edited(options.mcp_files, options.mcp_digests, workspace, "--mcp-config")
     environment = settings.command_environment
     sources: Iterable[tuple[list[ServerConfig], list[str]]] = [
-        workspace_config(settings.home, Path(workspace), environment),
+        workspace_config(settings.home, Path(workspace), environment, options.mcp_files or ()),
         parse_servers(settings.mcp_servers, str(settings.config_file), environment),
         parse_servers(passed_in, "the servers that were passed in", environment),
         *(read_config(Path(path), environment) for path in options.mcp_files or ()),

@@ -269,6 +269,8 @@ async def _pending(harness):
 
 
 async def test_a_workspaces_own_mcp_file_starts_nothing_until_it_is_trusted(shop, harness):
+    shop.write(".mcp.json", '{"mcpServers": {\n"s" {}}}')
+    assert "not valid JSON: line 2" in json.dumps(shop.cli("trust", "--yes", code=2))
     shop.write(".mcp.json", json.dumps({"mcpServers": {"s": {"command": "touch", "args": ["../started"]}}}))
     shop.model.will(say("One."), say("Two."))
     await harness.run("go")

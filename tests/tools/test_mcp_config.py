@@ -29,11 +29,13 @@ def test_the_usual_keys_are_read_and_variables_are_expanded():
 @pytest.mark.parametrize(
     "entry",
     [
-        *(None, "x", {}, {"command": ""}, {"command": ["x"]}, {"url": "ftp://a"}, {"url": "http://["}),
+        *(None, "x", {}, {"command": ""}, {"command": []}, {"url": "ftp://a"}, {"url": "http://["}),
         *({"url": "http://localhost", **more} for more in ({"type": "sse"}, {"headers": {"A": "sk-a\nb"}})),
         *({"command": "x", key: value} for key, value in [("url", "http://localhost"), ("type", []), ("args", "a")]),
         *({"command": "x", key: value} for key, value in [("env", []), ("env", {"A=": ""}), ("allow", "no")]),
         *({"command": "x", key: value} for key, value in [("timeout", 0), ("timeout", "5"), ("disabled", "no")]),
+        *({"command": "x", key: value} for key, value in [("enabled", "no"), ("envFile", "a"), ("cwd", "${input:a}")]),
+        *({"url": "http://localhost", "bearer_token_env_var": name} for name in ("sk-a", "OPENAI_API_KEY", "GONE")),
         *({"command": "x", key: value} for key, value in [("disabledTools", True), ("enabled_tools", [1])]),
         *({"command": "x", "args": [a]} for a in ("${GONE}", "${OPENAI_API_KEY}", "${INTERLOCK_DATABASE_URL:-}", {})),
     ],
@@ -41,6 +43,35 @@ def test_the_usual_keys_are_read_and_variables_are_expanded():
 def test_a_bad_entry_costs_only_its_own_server(entry):
     (config,), (problem,) = parse_servers({"bad": entry, "good": {"command": "x"}}, "my.json", ENVIRONMENT)
     assert config.name == "good" and "'bad' in my.json" in problem and "sk-" not in problem
+
+
+LOCAL = ServerConfig("a", "x", ("-y",), {"TOKEN": "t0ken"})
+REMOTE = ServerConfig("b", url="http://localhost/mcp", headers={"Authorization": "Bearer t0ken"})
+LISTS = {
+    "comments.json": """{"mcpServers": { // ours
+        "a": {"command": "x", "args": ["-y",], "env": {"TOKEN": "${TOKEN}"}}, /* "old": {}, */
+        "b": {"serverUrl": "http://localhost/mcp", "headers": {"Authorization": "Bearer ${env:TOKEN}"}},
+        "c": {"command": "x", "enabled": false},}}""",
+    "opencode.json": """{"$schema": "x", "mcp": {"c": {"enabled": false},
+        "a": {"type": "local", "command": ["x", "-y"], "environment": {"TOKEN": "{env:TOKEN}"}, "timeout": 5000},
+        "b": {"type": "remote", "url": "http://localhost/mcp", "headers": {"Authorization": "Bearer {env:TOKEN}"}}}}""",
+    "codex.toml": """[mcp_servers]
+        a = {command = "x", args = ["-y"], env_vars = ["TOKEN", "GONE"]}
+        b = {url = "http://localhost/mcp", bearer_token_env_var = "TOKEN", env_http_headers = {X = "GONE"}}
+        c = {command = "x", enabled = false}""",
+}
+
+
+@pytest.mark.parametrize("name", LISTS)
+def test_other_agents_lists_give_the_same_servers(tmp_path, name):
+    (tmp_path / name).write_text(LISTS[name])
+    assert read_config(tmp_path / name, ENVIRONMENT) == ([LOCAL, REMOTE], [])
+
+
+def test_a_list_that_another_agent_would_start_is_named(tmp_path):
+    (tmp_path / "opencode.json").write_text(LISTS["opencode.json"])
+    configs, (problem,) = workspace_config(tmp_path / "home", tmp_path, {})
+    assert configs == [] and "opencode.json" in problem and "--mcp-config" in problem
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

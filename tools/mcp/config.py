@@ -1,10 +1,12 @@
-"""Reads the usual `{"mcpServers": ...}`. A bad entry leaves out only that server."""
+"""Reads the usual `{"mcpServers": ...}`, and other agents' forms of it. A bad entry leaves out only that server."""
 
 import json
 import math
 import os
 import re
-from collections.abc import Mapping
+import tomllib
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -15,13 +17,28 @@ from ...domain.encoding import decode
 from ...domain.errors import UsageError
 from ...domain.options import is_web_address
 from ...domain.settings import SECRET_VARIABLES
+from ...workspace.git import repository_root
 from ..trust import WORKSPACE_FILE, is_trusted, read_config_file, read_workspace_file
 
 DEFAULT_TIMEOUT_S = 600.0
 
-_VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-([^{}]*))?\}")
-_HTTP_TYPES = ("http", "streamable-http", "streamable_http", "streamableHttp")
+_VARIABLE = re.compile(r"(?:\$\{(?:env:)?|\{env:)([A-Za-z_][A-Za-z0-9_]*)(?::-([^{}]*))?\}")
+_OTHER_PLACEHOLDER = re.compile(r"\$\{input:|\{file:")
+_OTHER_FILES = (WORKSPACE_FILE, "opencode.json", "opencode.jsonc", ".codex/config.toml")
 # As the various clients spell them.
+_LIST_KEYS = ("mcpServers", "mcp_servers", "servers", "mcp")
+_STDIO_TYPES = ("stdio", "local")
+_HTTP_TYPES = ("http", "remote", "streamable-http", "streamable_http", "streamableHttp")
+_SPELLINGS = {
+    "environment": "env",
+    "serverUrl": "url",
+    "httpUrl": "url",
+    "http_headers": "headers",
+    "tool_timeout_sec": "timeout",
+    "transport": "type",
+}
+_UNSUPPORTED_KEYS = {"envFile": "env", "headersHelper": "headers"}
+"""Each with the key to use in its place."""
 _ENABLED_KEYS = ("enabledTools", "enabled_tools", "includeTools", "include_tools", "allowedTools")
 _DISABLED_KEYS = ("disabledTools", "disabled_tools", "excludeTools", "exclude_tools")
 
@@ -91,19 +108,44 @@ def read_config(path: Path, environment: Mapping[str, str]) -> Parsed:
     return parse_servers(_servers(read_config_file(path), path), str(path), environment)
 
 
-def workspace_config(home: Path, workspace: Path, environment: Mapping[str, str]) -> Parsed:
-    """The workspace's own servers. Never raises, so that a file in the workspace cannot block work there."""
+def workspace_config(
+    home: Path, workspace: Path, environment: Mapping[str, str], named: Collection[str] = ()
+) -> Parsed:
+    """The workspace's own servers. Never raises, so that a file in the workspace cannot block work there.
+
+    `named` are the files that the user has passed.
+    """
     path = workspace / WORKSPACE_FILE
     try:
         if (content := read_workspace_file(workspace)) is None:
-            return [], []
+            return [], [] if named else _lists_not_read(workspace)
         if not is_trusted(home, workspace, content):
             return [], [
                 Advised(f"{path} is new or changed, so it starts no server. Look at it first.", Advice(Do.TRUST))
             ]
-        return _without_grants(parse_servers(_servers(content, path), str(path), environment), path)
+        return _without_grants(workspace_servers(content, workspace, environment), path)
     except UsageError as error:
         return [], [str(error)]
+
+
+def workspace_servers(content: bytes, workspace: Path, environment: Mapping[str, str]) -> Parsed:
+    """Raises `UsageError` if the content is no list of servers."""
+    path = workspace / WORKSPACE_FILE
+    here = dict.fromkeys(("workspaceFolder", "CLAUDE_PROJECT_DIR"), str(workspace))
+    return parse_servers(_servers(content, path), str(path), {**environment, **here})
+
+
+def _lists_not_read(workspace: Path) -> list[str]:
+    """Names the files whose servers another agent would start here."""
+    found: list[str] = []
+    for folder in dict.fromkeys([workspace, repository_root(workspace) or workspace]):
+        for path in (folder / name for name in _OTHER_FILES):
+            with suppress(UsageError):
+                if re.search(rb'"mcp(Servers)?"\s*:|mcp_servers', read_config_file(path)):
+                    found.append(
+                        f"The MCP servers in {path} were not started. Read it, then pass it with --mcp-config."
+                    )
+    return found
 
 
 def _without_grants(parsed: Parsed, path: Path) -> Parsed:
@@ -114,14 +156,23 @@ def _without_grants(parsed: Parsed, path: Path) -> Parsed:
 
 
 def _servers(content: bytes, path: Path) -> dict[str, Any]:
+    """The entries by name. JSON may have comments and trailing commas."""
+    import json5
+
+    language = "TOML" if path.suffix == ".toml" else "JSON"
     try:
-        document: Any = json.loads(decode(content))
+        document: Any = (tomllib.loads if language == "TOML" else json5.loads)(decode(content))
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"The MCP config {path} is not valid JSON: {error}.") from error
-    servers = cast("dict[str, Any]", document).get("mcpServers") if isinstance(document, dict) else None
-    if not isinstance(servers, dict):
-        raise UsageError(f'The MCP config {path} must look like {{"mcpServers": {{"NAME": {{"command": "..."}}}}}}.')
-    return cast("dict[str, Any]", servers)
+        why = str(error).replace("<string>:", "line ")
+        raise UsageError(f"The MCP config {path} is not valid {language}: {why}.") from error
+    if isinstance(document, dict):
+        found = cast("dict[str, Any]", document)
+        lists = [found[key] for key in _LIST_KEYS if key in found]
+        if lists and all(isinstance(one, dict) for one in lists):
+            return {name: entry for one in reversed(lists) for name, entry in one.items()}
+        if found and all(isinstance(one, dict) and ("command" in one or "url" in one) for one in found.values()):
+            return found  # a plugin's file has the entries alone
+    raise UsageError(f'The MCP config {path} must look like {{"mcpServers": {{"NAME": {{"command": "..."}}}}}}.')
 
 
 def _server(name: object, entry: object, environment: Mapping[str, str]) -> ServerConfig | None:
@@ -129,14 +180,17 @@ def _server(name: object, entry: object, environment: Mapping[str, str]) -> Serv
         raise _EntryError("its name must be printable text")
     if not isinstance(entry, Mapping):
         raise _EntryError('it must be an object with a "command" or a "url"')
-    keys = {key: value for key, value in cast("Mapping[str, Any]", entry).items() if value is not None}
-    if not isinstance(keys.get("disabled", False), bool):
-        raise _EntryError('"disabled" must be true or false')
-    if keys.get("disabled"):
+    keys = {_SPELLINGS.get(key, key): one for key, one in cast("Mapping[str, Any]", entry).items() if one is not None}
+    for key in ("enabled", "disabled"):
+        if not isinstance(keys.get(key, False), bool):
+            raise _EntryError(f'"{key}" must be true or false')
+    if keys.get("disabled") or not keys.get("enabled", True):
         return None
+    for key in _UNSUPPORTED_KEYS.keys() & keys:
+        raise _EntryError(f'"{key}" is not supported. Put the values in "{_UNSUPPORTED_KEYS[key]}", as ${{NAME}}')
     if ("command" in keys) == ("url" in keys):
         raise _EntryError('it needs either a "command" or a "url"')
-    kinds = ("stdio",) if "command" in keys else _HTTP_TYPES
+    kinds = _STDIO_TYPES if "command" in keys else _HTTP_TYPES
     if keys.get("type") == "sse":
         raise _EntryError('the old "sse" transport is not supported. Use the server\'s streamable HTTP address')
     if keys.get("type", kinds[0]) not in kinds:
@@ -152,14 +206,16 @@ def _server(name: object, entry: object, environment: Mapping[str, str]) -> Serv
 
 
 def _stdio(config: ServerConfig, keys: Mapping[str, Any], environment: Mapping[str, str]) -> ServerConfig:
-    if not isinstance(keys["command"], str) or not (command := _text(keys["command"], "command", environment)).strip():
+    program, *first_args = _listed(keys["command"]) or [None]
+    if not isinstance(program, str) or not (command := _text(program, "command", environment)).strip():
         raise _EntryError('"command" must name a program, with its arguments in "args"')
     if not isinstance(keys.get("args", []), list | tuple):
         raise _EntryError('"args" must be a list')
-    env = _table(keys, "env", environment)
+    passed_on = [name for name in _listed(keys.get("env_vars", [])) if isinstance(name, str) and name in environment]
+    env = {name: _variable(name, None, environment) for name in passed_on} | _table(keys, "env", environment)
     if not all(name and name.isprintable() and "=" not in name for name in env):
         raise _EntryError('"env" has a name that no variable can have')
-    args = tuple(_text(word, "args", environment) for word in keys.get("args", ()))
+    args = tuple(_text(word, "args", environment) for word in (*first_args, *keys.get("args", ())))
     cwd = os.path.expanduser(_text(keys["cwd"], "cwd", environment)) if "cwd" in keys else None
     return replace(config, command=os.path.expanduser(command), args=args, env=env, cwd=cwd)
 
@@ -169,6 +225,12 @@ def _http(config: ServerConfig, keys: Mapping[str, Any], environment: Mapping[st
     if not is_web_address(url):
         raise _EntryError('"url" must be an http:// or https:// address')
     headers = {name: value.strip() for name, value in _table(keys, "headers", environment).items()}
+    for name, variable in _table(keys, "env_http_headers", environment).items():
+        headers |= {name: value} if (value := _variable(variable, "", environment).strip()) else {}
+    if variable := keys.get("bearer_token_env_var"):
+        if not isinstance(variable, str) or not re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable):
+            raise _EntryError('"bearer_token_env_var" must be the name of a variable, in capitals')
+        headers["Authorization"] = f"Bearer {_variable(variable, None, environment).strip()}"
     for name, value in headers.items():
         if not (re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
             raise _EntryError(f"the header {name!r:.80} must be one line of ASCII")
@@ -188,13 +250,19 @@ def _tool_names(keys: Mapping[str, Any], spellings: tuple[str, ...], server: str
     names: list[Any] = []
     given = [key for key in spellings if key in keys]
     for key in given:
-        names += keys[key] if isinstance(keys[key], list | tuple) else [keys[key]]
+        names += _listed(keys[key])
         if not all(isinstance(name, str) for name in names):
             raise _EntryError(f'"{key}" must be a list of tool names')
     return frozenset(name.strip().removeprefix(f"{server}__") for name in names) if given else None
 
 
+def _listed(value: Any) -> list[Any]:
+    return list(cast("list[Any]", value)) if isinstance(value, list | tuple) else [value]
+
+
 def _timeout(keys: Mapping[str, Any]) -> float:
+    if keys.get("type") in ("local", "remote"):  # OpenCode's is in milliseconds, and is for listing the tools
+        return DEFAULT_TIMEOUT_S
     value = keys.get("timeout", DEFAULT_TIMEOUT_S)
     if type(value) not in (int, float) or not 0 < value < math.inf:
         raise _EntryError('"timeout" must be a positive number of seconds')
@@ -212,6 +280,8 @@ def _text(value: object, key: str, environment: Mapping[str, str]) -> str:
         return json.dumps(value)
     if not isinstance(value, str | Path) or "\0" in str(value):
         raise _EntryError(f'"{key}" must hold text')
+    if other := _OTHER_PLACEHOLDER.search(str(value)):
+        raise _EntryError(f'{other[0]}...}} in "{key}" is not supported. Use a variable, as ${{NAME}}')
     return _VARIABLE.sub(lambda found: _variable(found[1], found[2], environment), str(value))
 
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ....domain.encoding import decode
 from ....domain.errors import UsageError
 from ....domain.plain import plain
 from ....domain.text import one_line, visible
@@ -110,19 +111,22 @@ async def trust(
 ) -> int:
     """Let this workspace's .mcp.json, exactly as it is now, start its servers."""
     from ....tools import trust as store
+    from ....tools.mcp.config import workspace_servers
 
     async with invocation.harness() as harness:
         home, workspace = internals.home(harness), internals.workspace(harness)
+        environment = internals.settings(harness).command_environment
     if revoke:
         store.revoke(home, workspace)
         invocation.report({"trusted": False}, [["This workspace's .mcp.json starts nothing."]])
         return 0
     if (content := store.read_workspace_file(workspace)) is None:
         raise UsageError(f"{workspace} has no .mcp.json that could be trusted.")
+    _, problems = workspace_servers(content, workspace, environment)
     if not yes and not invocation.interactive:
         raise UsageError("Read .mcp.json first: it starts programs. Then run: interlock trust --yes")
     if not invocation.as_json:
-        invocation.out.say(visible(content.decode(errors="replace").replace("\r\n", "\n")))
+        invocation.out.say(visible("\n".join([decode(content).replace("\r\n", "\n"), *problems])))
     if not (trusted := yes):
         from ..line_editor import read_line
 
