@@ -1,4 +1,4 @@
-"""The questions that a tool asks with LangGraph's `interrupt()`. Each answer lets the call start once more."""
+"""What a tool asks with LangGraph's `interrupt()` or MCP's `input_required`. An answer calls it again."""
 
 import json
 from contextlib import suppress
@@ -11,12 +11,13 @@ from .database import Database
 from .store import Tx
 
 
-def add(tx: Tx, call: Call, generation: int, value: str, schema: str) -> bool:
+def add(tx: Tx, call: Call, generation: int, value: str, schema: str, *, restarts: bool) -> bool:
     """Makes a running call wait for an answer. `value` and `schema` are JSON. False if a stop came first."""
     if not fences.is_live(tx.db, call.run, call.agent, generation):
         return False
     shown = parsed if isinstance(parsed := json.loads(value), str) else value
-    text = f"{shown}\n\n(The tool {call.tool} asks this. It runs again from its start with your answer.)"
+    then = "runs again from its start" if restarts else "goes on"
+    text = f"{shown}\n\n(The tool {call.tool} asks this. It {then} with your answer.)"
     request = requests.add(tx, call.run, RequestKind.QUESTION, agent=call.agent, about=[call.id], text=text)
     seen.add(tx, f"interrupt of {request}", f"[{value}, {schema}]")
     sql = "UPDATE calls SET state = 'proposed', in_flight = 0, cleared = 0, snapshot = NULL, request = ? WHERE id = ?"
@@ -40,7 +41,7 @@ def resume(tx: Tx, request: Request, value: str) -> None:
 
 
 def answers(db: Database, call: Call) -> list[Any]:
-    """What the call's `interrupt()`s return, in order."""
+    """The answers to the call's questions, in order."""
     if call.started_at is None:
         return []
     sql = "SELECT id, answer FROM requests WHERE thread = ? AND kind = 'question' AND calls = ? ORDER BY seq"

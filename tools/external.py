@@ -18,11 +18,11 @@ class NoReplyError(Exception):
 
 
 class ToolQuestion(Exception):
-    """The tool has called LangGraph's `interrupt()`. Its value and response schema are here as JSON."""
+    """The tool has called `interrupt()`, or its server needs input. The value and response schema are JSON."""
 
-    def __init__(self, value: str, schema: str) -> None:
+    def __init__(self, value: str, schema: str, *, restarts: bool = True) -> None:
         super().__init__("it had asked a question")
-        self.value, self.schema = value, schema
+        self.value, self.schema, self.restarts = value, schema, restarts
 
 
 @dataclass
@@ -41,6 +41,8 @@ class Operation:
     persist: Callable[["Operation"], None] = field(default=lambda operation: None, repr=False)
     stops_processes: bool = field(default=False, repr=False)
     """A cancel makes the tool stop processes, so it gets as long to return as a command gets to end."""
+    answers: list[Any] = field(default_factory=list[Any], repr=False)
+    """What the person has answered to this call's questions, in order."""
 
     def record(self, *, remote_id: str | None = None, **saved: Any) -> None:
         """Stores the service's own id, and any JSON values that the hooks will need, before it returns."""

@@ -6,7 +6,7 @@ An operation is recorded before it is sent. Only a reply or a lookup settles it,
 import asyncio
 import json
 from collections.abc import Awaitable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ...domain.causes import Cause, CauseCode
 from ...domain.errors import CallError, InterlockError
@@ -65,7 +65,7 @@ async def tool_for(ctx: Context, call: Call) -> External | None:
     return (await ctx.provider.externals(runs.get(ctx.db, call.run).workspace)).get(call.tool)
 
 
-async def launch(ctx: Context, run: Run, call: Call) -> None:
+async def launch(ctx: Context, run: Run, call: Call, answers: list[Any]) -> None:
     tool = await tool_for(ctx, call)
     if tool is None:
         raise CallError(f"The tool {call.tool} is no longer offered, so the call was not made.")
@@ -87,6 +87,7 @@ async def launch(ctx: Context, run: Run, call: Call) -> None:
         except BaseException:
             lock.release()
             raise
+    operation.answers = answers
     task = asyncio.create_task(tool.call(operation))
     task.add_done_callback(ctx.thread.wakeup.notify)
     ctx.in_flight.tools[call.id] = LiveTool(tool, operation, task, lock, asyncio.get_running_loop().time())
@@ -131,7 +132,9 @@ async def wait_for_result(ctx: Context, call: Call) -> None:
 async def _wait_for_answer(ctx: Context, call: Call, asked: ToolQuestion) -> None:
     await ctx.recorder.record()
     with ctx.thread.write() as tx:
-        waits = tool_questions.add(tx, call, ctx.thread.generation, ctx.settings.masked(asked.value), asked.schema)
+        waits = tool_questions.add(
+            tx, call, ctx.thread.generation, ctx.settings.masked(asked.value), asked.schema, restarts=asked.restarts
+        )
     if waits:
         ctx.in_flight.release(call.id)
 

@@ -14,8 +14,9 @@ async def remote(ctx: Context, facts: Facts) -> None:
     call = facts.stage[0]
     try:
         if call.state is CallState.PROPOSED:  # a call that was dispatched starts again only after an answer
-            with resumed_with(tool_questions.answers(ctx.db, call)):
-                await launch(ctx, facts.run, call)
+            answers = tool_questions.answers(ctx.db, call)
+            with resumed_with([*answers]):
+                await launch(ctx, facts.run, call, answers)
     except CallError as error:
         commands.fail_to_start(ctx, call, error)
     if ctx.thread.call(call).in_flight:

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 MAX_NAME_CHARS = 64
 MAX_DESCRIPTION_CHARS = 4000
 MAX_INSTRUCTIONS_CHARS = 4000
+_MAX_ROUNDS, _ROUND_S = 100, 0.25
+"""For a server that wants a call again, and asks nothing."""
 
 
 class Servers:
@@ -142,6 +144,8 @@ class _Server:
         self._previous: Connection | None = None
         self._replacing = asyncio.Lock()
         self._closed = False
+        self._asks = False
+        """Whether it has shown that it has questions. Until then it gets the protocol that most servers know best."""
 
     @property
     def _latest(self) -> "Connection | None":
@@ -178,12 +182,53 @@ class _Server:
 
         if self._connection is None:
             transport = Http(self.config) if self.config.url else Stdio(self.config, *self._place)
-            self._connection = Connection(self.config.name, transport, self._start_s)
+            self._connection = Connection(self.config.name, transport, self._start_s, questions=self._asks)
         return self._connection
 
-    async def call(self, tool: str, args: Mapping[str, Any]) -> str:
+    async def call(self, tool: str, args: Mapping[str, Any], operation: Operation) -> str:
+        """Sends the call, and again only when the server asks for that. Raises `ToolQuestion` if it needs a person."""
+        from . import questions
+        from .connection import NeedsNewProtocolError, StateRefusedError
+
+        saved, started_over = operation.saved, False
+        self._asks |= saved.get("asks", False)
+        for _ in range(_MAX_ROUNDS):
+            forms, answers = saved.get("forms", {}), iter(operation.answers[saved.get("used", 0) :])
+            responses, given, reusable = dict[str, Any](), dict(saved.get("given", {})), dict(saved.get("reusable", {}))
+            for key, form in forms.items():
+                text = json.dumps(form, sort_keys=True)
+                given[text] = reusable.pop(text, None) or questions.response(self.config.name, form, answers)
+                responses[key] = given[text]
+            progress: dict[str, Any] = {
+                "given": given,
+                "reusable": reusable,
+                "used": len(operation.answers),
+                "asks": self._asks,
+            }
+            try:
+                result = await (await self._started()).call(tool, args, responses or None, saved.get("state"))
+            except NeedsNewProtocolError as error:
+                self._asks = True
+                if not error.refused:
+                    raise
+                continue
+            except StateRefusedError:
+                if started_over:
+                    raise
+                started_over = True
+                operation.record(forms={}, state=None, **progress | {"reusable": given})  # nothing is asked twice
+                continue
+            if isinstance(result, str):
+                return result
+            asked = questions.forms(result)
+            operation.record(forms=asked, state=result.request_state, **progress)
+            if not asked:
+                await asyncio.sleep(_ROUND_S)
+        raise CallError(f"the server wanted the call again {_MAX_ROUNDS} times, and gave no result")
+
+    async def _started(self) -> "Connection":
         async with self._replacing:
-            if (old := self._connection) and not (old.usable or old.starting):
+            if (old := self._connection) and not ((old.usable or old.starting) and old.questions == self._asks):
                 await old.aclose()
                 self._previous, self._connection = self._latest, None
             if self._closed:
@@ -191,7 +236,7 @@ class _Server:
             connection = self.connection()
         if failure := await connection.started():
             raise NotAppliedError(f"The call was not sent: the MCP server {self.config.name} is down, and {failure}")
-        return await connection.call(tool, args)
+        return connection
 
     async def aclose(self) -> None:
         self._closed = True
@@ -232,4 +277,4 @@ class _ServerTool(External):
     async def call(self, operation: Operation) -> str:
         args = {self._real_names.get(key, key): value for key, value in operation.args.items()}
         operation.stops_processes = not self._server.config.url
-        return await self._server.call(self._name, args)
+        return await self._server.call(self._name, args, operation)

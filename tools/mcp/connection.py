@@ -12,6 +12,7 @@ import httpx2
 from mcp import ClientSession, types
 from mcp.client.subscriptions import listen
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 from pydantic import ValidationError
 
 from ...domain.errors import CallError
@@ -30,10 +31,25 @@ for _name in ("mcp", "client"):
     logging.getLogger(_name).addHandler(logging.NullHandler())
 
 
+class NeedsNewProtocolError(CallError):
+    """The call failed on the old protocol, over which the server cannot ask its questions."""
+
+    def __init__(self, text: str, *, refused: bool) -> None:
+        super().__init__(text)
+        self.refused = refused
+        """The server says that it did not take the call."""
+
+
+class StateRefusedError(CallError):
+    """The server did not take up a call where it had left it, as after its restart or a long wait."""
+
+
 class Connection:
     """A session with one server. It has its own task, since the SDK's contexts must end where they began."""
 
-    def __init__(self, name: str, transport: Stdio | Http, start_s: float) -> None:
+    def __init__(self, name: str, transport: Stdio | Http, start_s: float, *, questions: bool) -> None:
+        """With `questions`, it prefers the protocol's 2026 version, and says that a person can be asked."""
+        self.questions = questions
         self.tools: list[types.Tool] | None = None
         """None until it has started. A new list replaces this one, which is never changed."""
         self.instructions = ""
@@ -103,14 +119,20 @@ class Connection:
                     async for _ in changes:
                         self._changed = True
 
-    async def call(self, tool: str, args: Mapping[str, Any]) -> str:
+    async def call(
+        self, tool: str, args: Mapping[str, Any], responses: types.InputResponses | None, state: str | None
+    ) -> str | types.InputRequiredResult:
         if self._session is None or not self.usable:
             raise NotAppliedError(f"The MCP server {self._name} has stopped, so the call was not sent.")
         if all(tool != listed.name for listed in self.tools or ()):
             raise NotAppliedError(f"The MCP server {self._name} no longer has this tool, so the call was not sent.")
         sent_before = self._transport.traffic.sent
         # The session's own method sends once. The SDK's `Client` would send again after some errors.
-        request = asyncio.create_task(self._session.call_tool(tool, dict(args)))
+        request = asyncio.create_task(
+            self._session.call_tool(
+                tool, dict(args), input_responses=responses, request_state=state, allow_input_required=True
+            )
+        )
         request.add_done_callback(lambda done: done.cancelled() or done.exception())
         try:
             await asyncio.wait([request])
@@ -127,7 +149,9 @@ class Connection:
         try:
             result = request.result()
         except Exception as error:
-            raise await self._translated(error, sent_before) from error
+            raise await self._translated(error, sent_before, resumed=state is not None) from error
+        if isinstance(result, types.InputRequiredResult):
+            return result
         text = await _read(result)
         if result.is_error:
             raise CallError(text or "the server reported an error, and gave no reason")
@@ -154,10 +178,11 @@ class Connection:
             outgoing,
             client_info=identity,
             message_handler=self._on_message,
+            elicitation_callback=_refuse_question if self.questions else None,
             middleware=[repair_entries],
             validate_tool_results=False,
         ) as session:
-            await _handshake(session)
+            await _handshake(session, new_first=self.questions)
             tools = await list_tools(session)
             if not self._scope.cancel_called:
                 self._scope.deadline = math.inf
@@ -167,34 +192,58 @@ class Connection:
             await self._subscribe(session)
             await anyio.sleep_forever()
 
-    async def _translated(self, error: Exception, sent_before: int) -> Exception:
+    async def _translated(self, error: Exception, sent_before: int, *, resumed: bool) -> Exception:
         server, traffic = f"the MCP server {self._name}", self._transport.traffic
         if isinstance(error, SessionNotFoundError):
             await self.aclose()
             return NotAppliedError(f"{server} had dropped the connection, and refused the call. Send it again.")
         if isinstance(error, MCPError) and (error.code, error.message) in traffic.errors:
-            return CallError(bounded(f"{error.message} (error {error.code} from {server})", 4000))
+            text = bounded(f"{error.message} (error {error.code} from {server})", 4000)
+            if resumed and error.code == types.INVALID_PARAMS:
+                return StateRefusedError(text)
+            if not self.questions and error.code == types.MISSING_REQUIRED_CLIENT_CAPABILITY:
+                return NeedsNewProtocolError(text, refused=True)
+            if not self.questions and error.code == types.INTERNAL_ERROR and await self._also_speaks_new_protocol():
+                advice = "The tool may have tried to ask the user a question. It can if you send the call again."
+                return NeedsNewProtocolError(f"{text}\n{advice}", refused=False)
+            return CallError(text)
         if not self.usable:
             await self.aclose()  # after this, nothing that is queued can leave
         if traffic.sent == sent_before and not traffic.sending:
             return NotAppliedError(self._with_evidence(f"The call to {server} was not sent: {_reason(error)}"))
         return NoReplyError(self._with_evidence(f"{server} gave no usable reply: {_reason(error)}"))
 
+    async def _also_speaks_new_protocol(self) -> bool:
+        """A server of both versions knows `server/discover`, though it may refuse it after a handshake."""
+        if self._session is None or self._session.protocol_version != LATEST_HANDSHAKE_VERSION:
+            return False
+        try:
+            async with asyncio.timeout(RELIST_S):
+                return "supportedVersions" in await self._session.send_discover(LATEST_MODERN_VERSION)
+        except (MCPError, TimeoutError) as error:
+            return isinstance(error, MCPError) and error.code == types.INVALID_REQUEST
+
     def _with_evidence(self, text: str) -> str:
         return f"{text.rstrip('.')}. {self._transport.evidence()}".strip()
 
 
-async def _handshake(session: ClientSession) -> None:
-    """Does the handshake first, since older servers hang or exit on a request that they do not know."""
+async def _handshake(session: ClientSession, *, new_first: bool) -> None:
+    """Usually does the handshake first, since older servers hang or exit on a request that they do not know."""
+    first, second = (session.discover, session.initialize) if new_first else (session.initialize, session.discover)
     try:
-        await session.initialize()
+        await first()
     except ConnectionClosedError:
         raise
     except MCPError as refusal:
         try:
-            await session.discover()
+            await second()
         except (MCPError, ValidationError):
             raise refusal from None
+
+
+async def _refuse_question(context: object, params: object) -> types.ErrorData:
+    """A question in the middle of a request cannot wait for a person, who may answer in another process."""
+    return types.ErrorData(code=types.INVALID_REQUEST, message="Interlock takes questions only as input_required")
 
 
 async def _read(result: types.CallToolResult) -> str:
