@@ -67,7 +67,8 @@ class Context:
         return self.thread.facts().thread.options
 
     def bounds(self, run: Run) -> Bounds:
-        return Bounds(Path(run.workspace), self.settings.home, hide=self.settings.hidden_paths)
+        settings = self.settings
+        return Bounds(Path(run.workspace), settings.home, hide=settings.hidden_paths, environment=settings.environment)
 
     def view(self, run: Run) -> Bounds:
         """The workspace as the model's tools see it, which is through the draft if there is one."""

@@ -11,6 +11,7 @@ from ..shell.toolchains import credential_paths
 from ..workspace.paths import Bounds, as_written
 from .builtin import JobInput, JobOutput, JobStop, ListFiles, ReadFile, Search, Shell, Tool
 from .external import External
+from .skills import is_in_a_skill
 
 
 def asks(tool: Tool | External, mode: ApproveMode, bounds: Bounds, always_allowed: Callable[[str], bool]) -> bool:
@@ -47,9 +48,9 @@ def refuse_in_plan(tool: Tool | External, has_sandbox: Callable[[], bool]) -> No
         raise CallError("Nothing may be changed in plan mode, so this was not done. Make it a step of the plan.")
 
 
-def reading_bounds(bounds: Bounds, home: str | None = None) -> Bounds:
-    """Bounds for the reading tools, which exclude this user's credential folders and those under `home`."""
-    homes = {os.path.expanduser("~"), home}
+def reading_bounds(bounds: Bounds) -> Bounds:
+    """Bounds for the reading tools, which exclude the user's credential folders."""
+    homes = {os.path.expanduser("~"), bounds.environment.get("HOME")}
     return bounds.with_outside([place for one in homes if one for place in credential_paths(Path(one))])
 
 
@@ -66,4 +67,4 @@ def read_asks(tool: ReadFile | ListFiles | Search, mode: ApproveMode, bounds: Bo
         raise CallError(f"{quoted(path)} leads through a symlink to {quoted(real)}. To read that, give that path.")
     if not os.path.lexists(real):
         raise CallError(f"{quoted(real)} does not exist, or cannot be reached.")
-    return True
+    return bounds.is_secret(path) or not is_in_a_skill(bounds, Path(real))

@@ -1,105 +1,163 @@
-"""Skills: instructions in the workspace that the model knows by name and description, and reads when one fits."""
+"""Skills and commands: Markdown files that a person sends by name. The model knows the skills by their descriptions."""
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import cast
 
-from ..domain.errors import CallError
 from ..domain.names import quoted
-from ..workspace.paths import Bounds, open_regular
-from ..workspace.reading import TextReader
+from ..domain.text import some_of
+from ..workspace.agent_files import BrokenError, Scope, user_folders
+from ..workspace.paths import Bounds
+from . import front_matter
+from .front_matter import flag, line
 
-FOLDERS = (".agents/skills", ".claude/skills")
-"""Of two skills with one name, the earlier folder's counts."""
-MAX_SKILLS = 100
-MAX_FRONT_MATTER_BYTES = 16_384
-MAX_NAME_CHARS = 64
-MAX_DESCRIPTION_CHARS = 1024
-_MAX_DEPTH = 20
-
-FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
+FOLDERS = (".agents", ".claude", ".codex", ".opencode")
+SKILLS, COMMANDS = ("skills", "skill"), ("commands", "command", "prompts")
+MAX_FILES, MAX_CHARACTERS = 200, 100_000
+INLINE_COMMAND = re.compile(r"(?<!\S)!`[^`\n]+`|^```!", re.MULTILINE)
+_UNUSED_FIELDS = ("allowed-tools", "disallowed-tools", "hooks", "model", "effort", "agent", "context", "subtask")
 _INTRODUCTION = (
-    "The workspace has skills: instructions for particular tasks. When a description fits your task, "
+    "There are skills: instructions for particular tasks. When a description fits your task, "
     "read that skill's file with read_file before you start. Paths in a skill are relative to its folder."
 )
 
 
-class BrokenError(Exception):
-    """The text completes "The skill ... was left out: "."""
+@dataclass(frozen=True)
+class Source:
+    """A skill's or a command's file, not yet read."""
+
+    name: str
+    """That of a skill's folder, or of a command's file: `git/push.md` is `git:push`."""
+    path: Path
+    scope: Scope
+    is_skill: bool
+
+    @property
+    def shown(self) -> str:
+        """Where the file tools find it. Outside the workspace they follow no symlink."""
+        real, root = Path(os.path.realpath(self.path)), self.scope.workspace.root
+        return self.scope.shown(self.path if real.is_relative_to(root) and self.path.is_relative_to(root) else real)
+
+    @property
+    def folder(self) -> Path:
+        return Path(os.path.realpath(self.path.parent))
 
 
-def skills_section(bounds: Bounds) -> tuple[str, list[str]]:
-    """The list for the system prompt, and what to tell the user about skills that were left out."""
-    problems: list[str] = []
-    files: dict[str, str] = {}  # by real path, since one folder is often a symlink to the other
-    for folder in FOLDERS:
-        try:
-            names = os.listdir(bounds.root / bounds.resolve(folder)) if os.path.lexists(bounds.root / folder) else []
-        except (CallError, OSError):
-            problems.append(f"No skills were loaded from {folder}: it is not a readable folder inside the workspace.")
-            continue
-        for name in sorted(names):
-            if os.path.lexists(bounds.root / (path := f"{folder}/{name}/SKILL.md")):
-                files.setdefault(os.path.realpath(bounds.root / path), path)
-    skills: list[tuple[str, str, str]] = []
-    for path in list(files.values())[:MAX_SKILLS]:
-        try:
-            name, description = _name_and_description(path, front_matter_fields(_front_matter(bounds, path)))
-        except BrokenError as error:
-            problems.append(f"The skill {quoted(path)} was left out: {error}.")
-            continue
-        if not any(name == taken and other.split("/")[0] != path.split("/")[0] for taken, _, other in skills):
-            skills.append((name, description, path))
-    if len(files) > MAX_SKILLS:
-        problems.append(f"The workspace has {len(files)} skills, and only the first {MAX_SKILLS} were read.")
-    lines = [f"- {name}: {description} ({quoted(path)})" for name, description, path in sorted(skills)]
-    return "\n".join([_INTRODUCTION, *lines]) if lines else "", problems
+@dataclass(frozen=True)
+class Skill:
+    source: Source
+    name: str
+    description: str
+    text: str
+    fields: dict[str, object]
+    for_model: bool
+    for_people: bool
+
+    @property
+    def unused(self) -> list[str]:
+        """What the file asks for that only a person can choose here."""
+        inline = ["inline !`commands`"] if INLINE_COMMAND.search(self.text) else []
+        return [key for key in _UNUSED_FIELDS if self.fields.get(key)] + inline
 
 
-def _front_matter(bounds: Bounds, path: str) -> str:
-    try:
-        with open_regular(bounds.root / bounds.resolve(path)) as file:
-            text = next(TextReader(file).blocks(), "")[:MAX_FRONT_MATTER_BYTES]
-    except CallError:
-        raise BrokenError("it does not lead to a file inside the workspace") from None
-    except OSError as error:
-        raise BrokenError(f"it cannot be read ({error.strerror})") from None
-    if found := FRONT_MATTER.match(text):
-        return found[1]
-    raise BrokenError(
-        f"it must start with a name and a description between two --- lines, within {MAX_FRONT_MATTER_BYTES >> 10} KB"
+def find(bounds: Bounds, kind: tuple[str, ...]) -> list[Source]:
+    """The `SKILLS` or the `COMMANDS`: the workspace's, those above it in the repository, then the user's own."""
+    repository, user, own = Scope.repository(bounds), Scope.user(bounds), user_folders(bounds)
+    tops = [(repository.at(level), level / name) for level in repository.levels() for name in FOLDERS]
+    found: dict[str, Source] = {}  # by real path, since one folder is often a symlink to another
+    for scope, top in [*(one for one in tops if one[1] not in own), *((user, top) for top in own)]:
+        for source in _sources(scope, top, kind):
+            real = os.path.realpath(source.path)
+            if real not in found or (scope is user and not Path(real).is_relative_to(found[real].scope.root)):
+                found[real] = source
+    # A repository's symlink to the user's own is no fault, and adds nothing.
+    linked = {str(above) for real, one in found.items() if one.scope is user for above in Path(real).parents}
+    return [source for real, source in found.items() if real not in linked]
+
+
+def _sources(scope: Scope, top: Path, kind: tuple[str, ...]) -> Iterator[Source]:
+    for folder in (top / name for name in kind):
+        for path in scope.walk(folder, "skill.md" if kind is SKILLS else ""):
+            if kind is SKILLS:
+                yield Source((path.parent if path.name.lower() == "skill.md" else path).name, path, scope, True)
+            else:
+                yield Source(re.sub(r"(?i)\.md$", "", str(path.relative_to(folder))), path, scope, False)
+
+
+def load(source: Source) -> Skill:
+    """Raises `BrokenError`."""
+    whole = source.scope.read(source.path, MAX_CHARACTERS)
+    fields, text = front_matter.split(whole)
+    if len(whole) > MAX_CHARACTERS:
+        if not source.is_skill:
+            raise BrokenError(f"it is larger than {MAX_CHARACTERS // 1000} KB")
+        text += f"\n[Cut here. Read {quoted(source.shown)} for the rest.]"
+    description = line([line(fields.get(key)) for key in ("description", "when-to-use")])
+    if not text and not (source.is_skill and description):
+        raise BrokenError("it has no text")
+    return Skill(
+        source,
+        name=(source.is_skill and line(fields.get("name"), 64)) or line(source.name, 200),
+        description=description or line(text.partition("\n")[0].lstrip("# ")),
+        text=text or description,
+        fields=fields,
+        for_model=not flag(fields, "disable-model-invocation", default=False) and _codex_offers(source),
+        for_people=flag(fields, "user-invocable", default=True),
     )
 
 
-def front_matter_fields(text: str) -> dict[str, object]:
-    import yaml
-
-    try:
-        depth = 0
-        # The scanner's time grows with the square of the depth, so look before building anything.
-        for event in yaml.parse(text, yaml.BaseLoader):  # pyright: ignore[reportUnknownMemberType, reportUnknownVariableType]
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > _MAX_DEPTH:
-                raise BrokenError("its front matter is nested too deeply")
-        # This loader makes only text, lists and mappings. It shares an alias's value, and merges nothing.
-        fields: object = yaml.load(text, yaml.BaseLoader)
-    except (yaml.YAMLError, ValueError, OverflowError) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f" at line {mark.line + 2}" if mark else ""
-        raise BrokenError(f"its front matter is not valid YAML{where} (put quotes around text with a colon)") from None
-    if not isinstance(fields, dict):
-        raise BrokenError("its front matter needs the lines 'name: ...' and 'description: ...'")
-    return cast("dict[str, object]", fields)
+def _codex_offers(source: Source) -> bool:
+    """Codex keeps its form of `disable-model-invocation` in a file beside the skill."""
+    if not source.is_skill or not os.path.lexists(path := source.path.parent / "agents/openai.yaml"):
+        return True
+    if (fields := front_matter.mapping(source.scope.read(path, front_matter.MAX_CHARACTERS))) is None:
+        raise BrokenError("its agents/openai.yaml is not valid YAML")
+    policy = cast("dict[str, object]", fields["policy"] if isinstance(fields.get("policy"), dict) else {})
+    return flag(policy, "allow_implicit_invocation", default=True)
 
 
-def _name_and_description(path: str, fields: dict[str, object]) -> tuple[str, str]:
-    name = _line(fields.get("name") or path.split("/")[-2], MAX_NAME_CHARS)
-    description = _line(fields.get("description"), MAX_DESCRIPTION_CHARS)
-    if not name or not description:
-        raise BrokenError(f"its front matter needs a {'description' if name else 'name'}, as text")
-    return name, description
+def skills_section(bounds: Bounds) -> tuple[str, list[str]]:
+    """The list for the model, and what to tell the user about skills that do not count as they are written."""
+    sources, skills, problems = find(bounds, SKILLS), dict[str, Skill](), list[str]()
+    for source in sources[:MAX_FILES]:
+        which = f"The skill {quoted(source.scope.shown(source.path))}"
+        try:
+            skill = load(source)
+        except BrokenError as error:
+            problems.append(f"{which} was left out: {error}.")
+            continue
+        if (first := skills.setdefault(skill.name, skill).source) is not source:
+            if first.path.parent.parent == source.path.parent.parent:
+                problems.append(f"{which} was left out: {quoted(first.shown)} has the same name.")
+        elif skill.for_model and not line(skill.fields.get("description")):
+            problems.append(f"{which} has no description, so the model knows it by its first line.")
+    if len(sources) > MAX_FILES:
+        problems.append(f"There are {len(sources)} skills, and only the first {MAX_FILES} were read.")
+    offered = [skill for _, skill in sorted(skills.items()) if skill.for_model]
+    if asking := [skill for skill in offered if skill.unused]:
+        names, unused = [one.name for one in asking], [key for one in asking for key in one.unused]
+        problems.append(not_applied(f"the skill{'s' * (len(names) > 1)} {some_of(names, 5)}", unused))
+    lines = [f"- {skill.name}: {skill.description} ({quoted(skill.source.shown)})" for skill in offered]
+    return "\n".join([_INTRODUCTION, *lines]) if lines else "", problems
 
 
-def _line(value: object, limit: int) -> str:
-    text = "".join(filter(str.isprintable, " ".join(value.split()))) if isinstance(value, str) else ""
-    return text if len(text) <= limit else text[: limit - 3] + "..."
+def not_applied(where: str, unused: list[str]) -> str:
+    listed = ", ".join(dict.fromkeys(unused))
+    return f"Not applied in {where}: {listed}. A file grants no permission, runs nothing and changes no setting."
+
+
+def is_in_a_skill(bounds: Bounds, real: Path) -> bool:
+    """Whether a real path is a skill's file, or in its folder."""
+    # A skill that is a symlink to the home folder or to the repository's root does not open all of that.
+    wide = [bounds.root, *(Path(os.path.realpath(folder)) for folder in user_folders(bounds))]
+    for source in find(bounds, SKILLS)[:MAX_FILES]:
+        beside = real.is_relative_to(source.folder) and not any(one.is_relative_to(source.folder) for one in wide)
+        if (beside or str(real) == os.path.realpath(source.path)) and real.is_relative_to(source.scope.root):
+            with suppress(BrokenError):
+                load(source)
+                return True
+    return False

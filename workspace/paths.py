@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -48,6 +48,8 @@ class Bounds:
     """A draft's upper folder. The workspace is then seen through it."""
     hide: Callable[[Path], Collection[Path]] = field(default=lambda _: (), compare=False)
     """Gives the real paths that the user has named as secret, for a workspace."""
+    environment: Mapping[str, str] = field(default_factory=dict[str, str], compare=False, repr=False)
+    """The user's variables, which say where their home folder and their own skills are."""
 
     def sides(self, real: str) -> list[Path]:
         """The folders from which a resolved path is to be read: one, or two for a folder that a draft adds to."""

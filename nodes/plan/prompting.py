@@ -46,7 +46,9 @@ async def prepare(ctx: Context, run: Run, agent: str, history: History, tool_ins
         history.conditions = conditions
     replies = _RECENT_REPLIES if is_first else int(_just_used_files(history))
     if paths := replies and prompts.recent_paths(ctx.db, ctx.thread.id, agent, _FILE_TOOLS, replies=replies):
-        found = await in_thread(lambda _: folder_instructions(ctx.bounds(run), paths))
+        problems: list[str] = []
+        found = await in_thread(lambda _: folder_instructions(ctx.bounds(run), paths, problems.append))
+        ctx.thread.say_once(*problems)
         _tell(ctx, run, agent, history, {folder: NOTICE_MARK + text for folder, text in found.items()}, {})
     history.prepared_for = run.id
     parts = (*history.sections.values(), ctx.thread.masked(tool_instructions), prompt.SUB_AGENT * (agent != MAIN))
@@ -60,8 +62,8 @@ def _update(subject: str, text: str) -> str:
 async def _read_workspace(ctx: Context, run: Run) -> dict[str, str]:
     bounds, config_folder = ctx.bounds(run), ctx.settings.config_file.parent
     skills, problems = await in_thread(lambda _: skills_section(bounds))
+    instructions = await in_thread(lambda _: workspace_instructions(bounds, config_folder, problems.append))
     ctx.thread.say_once(*problems)
-    instructions = await in_thread(lambda _: workspace_instructions(bounds, config_folder))
     date = await in_thread(lambda _: date_and_branch(_git(ctx, run)))
     return {_SKILLS: skills, _INSTRUCTIONS: "\n\n".join(instructions), _DATE: date}
 

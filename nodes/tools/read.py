@@ -56,7 +56,7 @@ def _look(ctx: Context, run: Run, call: Call, unwanted: Callable[[], bool]) -> t
     tool = arguments(call)
     if not isinstance(tool, ReadFile | ListFiles | Search):
         raise CallError(f"{call.tool} is not a read.")
-    bounds = reading_bounds(ctx.view(run), ctx.settings.environment.get("HOME"))
+    bounds = reading_bounds(ctx.view(run))
     # Files and symlinks may have changed since the call was staged or approved.
     bounds = replace(bounds, only=bounds.resolve(tool.path or "."))
     if read_asks(tool, ctx.approve_mode(run), bounds) and not (call.request or call.note):

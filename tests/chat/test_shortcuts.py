@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -9,7 +10,6 @@ from kit import KEY, is_alive, shell, wait_until
 from PIL import Image
 
 from interlock import call, calls, say
-from interlock.domain.errors import UsageError
 from interlock.ui.terminal.chat import project_commands
 from interlock.ui.terminal.chat.mentions import attachments
 from interlock.workspace.paths import Bounds
@@ -97,12 +97,11 @@ def test_a_file_that_should_not_be_sent_is_not_attached(shop, name, data, why):
 
 @pytest.mark.parametrize(
     ("text", "why"),
-    [("---\na: [\n---\nGo", "not valid YAML"), ("---\na: b\nGo", "no closing"), (" ", "no text"), ("\0", "not text")],
+    [("---\n- a\n---\nGo", "needs lines"), ("---\na: b\nGo", "no closing"), (" ", "no text"), ("\0", "not text")],
 )
 def test_a_broken_command_file_is_named(shop, text, why):
     shop.write(".claude/commands/x.md", text)
-    with pytest.raises(UsageError, match=f"commands/x.md.*{why}"):
-        project_commands.load(Bounds(shop.ws, shop.home), ".claude/commands/x.md")
+    assert re.search(f"commands/x.md.*{why}", str(project_commands.find(Bounds(shop.ws, shop.home))["/x"]))
 
 
 def test_the_projects_commands_and_the_reporting_commands(shop):

@@ -287,6 +287,23 @@ async def test_skills_are_listed_and_a_broken_one_is_named(shop, harness):
     assert any("broken" in event.text for event in await harness.log() if event.type == "notice")
 
 
+@pytest.mark.parametrize("other", ["diary.md", "kit/ship/.env"])
+async def test_a_users_own_skill_is_read_unasked_and_the_rest_of_their_home_is_not(shop, harness, other):
+    for name in ("kit/ship/SKILL.md", "SKILL.md"):
+        shop.write(f"../user/{name}", "---\ndescription: Ships it.\n---\nSee steps.md")
+    shop.write("../user/kit/ship/steps.md", "THE STEPS")
+    shop.write(f"../user/{other}", "PRIVATE")
+    shop.write("CLAUDE.md", "@docs/gone.md")
+    (skills := (home := shop.root / "user") / ".claude/skills").mkdir(parents=True)
+    (skills / "ship").symlink_to(home / "kit/ship")
+    (skills / "all").symlink_to(home)
+    shop.model.will(*(calls(call("read_file", path=str(home / name))) for name in ("kit/ship/steps.md", other)))
+    assert (await harness.run("go")).pending.calls[0].args["path"] == str(home / other)
+    assert str(home / "kit/ship/SKILL.md") in shop.model.heard()
+    assert "THE STEPS" in shop.model.heard()
+    assert any("@docs/gone.md" in event.text for event in await harness.log() if event.type == "notice")
+
+
 async def test_a_pause_also_holds_back_an_answer_and_what_is_queued(shop, free):
     answer = Held(say("One."))
     shop.model.will(answer, say("Two."))

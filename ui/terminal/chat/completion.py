@@ -29,7 +29,7 @@ def word_before(document: Document) -> str:
 
 
 def names_command(document: Document) -> bool:
-    return bool(re.fullmatch(r"/[\w:-]*", document.text))
+    return bool(re.fullmatch(r"/[\w:.-]*", document.text))
 
 
 def mention_before(document: Document) -> str | None:

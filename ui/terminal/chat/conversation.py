@@ -83,7 +83,7 @@ class Conversation:
     @property
     def bounds(self) -> Bounds:
         settings = internals.settings(self.harness)
-        return Bounds(Path(self.workspace), settings.home, hide=settings.hidden_paths)
+        return Bounds(Path(self.workspace), settings.home, hide=settings.hidden_paths, environment=settings.environment)
 
     @property
     def active(self) -> bool:

@@ -1,85 +1,130 @@
-"""The workspace's own slash commands: Markdown files whose text is sent as a message."""
+"""Slash commands that come from files: a command's or a skill's text is sent as a message, with the arguments in it."""
 
-import os
 import re
-from dataclasses import dataclass
-from itertools import islice
+import shlex
+from contextlib import suppress
 
-from ....domain.errors import CallError, UsageError
+from ....domain.errors import UsageError
+from ....domain.names import quoted
 from ....domain.text import one_line
-from ....tools.skills import FRONT_MATTER, BrokenError, front_matter_fields
+from ....tools import skills
+from ....tools.front_matter import line
+from ....tools.skills import Skill, Source
+from ....workspace.agent_files import BrokenError
 from ....workspace.paths import Bounds
-from ....workspace.reading import TextReader
 
-FOLDERS = (".agents/commands", ".claude/commands")
-"""Of two commands with one name, the earlier folder's counts."""
-MAX_BYTES, MAX_COMMANDS, _MAX_FOLDERS = 100_000, 200, 100
-_PLACEHOLDER = re.compile(r"\$(ARGUMENTS|[1-9](?!\d))")
-_HINT = re.compile(r"^argument-hint:.*$", re.MULTILINE)  # often `[a] [b]`, which is not YAML
-
-
-@dataclass(frozen=True)
-class ProjectCommand:
-    description: str
-    text: str
-
-    def message(self, arguments: str) -> str:
-        """Arguments for which the text has no place go after it."""
-        values = {str(number): word for number, word in enumerate(arguments.split(), 1)} | {"ARGUMENTS": arguments}
-        text, places = _PLACEHOLDER.subn(lambda found: values.get(found[1], found[0]), self.text)
-        return text if places or not arguments else f"{text}\n\n{arguments}"
+_PLACEHOLDER = re.compile(
+    r"(?P<escape>\\)?(?<!\$)\$(?:ARGUMENTS\[(?P<index>\d{1,2})\]|(?P<number>\d)(?![.,]?\d)"
+    r"|(?P<name>[A-Za-z_]\w*|\{CLAUDE_SKILL_DIR\}))"
+)
+_PROGRAM = re.compile(
+    r"""\b(?:[gmn]?awk|perl)(?:[ \t]+(?:-[vF][ \t]+[^\s-]\S*|-\S+)){0,9}[ \t]+('[^']*'|"[^"]*")"""
+    r"""|(\{\s*print[^{}]*\})|\b(?:dirname|basename) ("?\$0)"""
+)
+"""Its last group is code in which a `$1` has a meaning of its own."""
+_OUTSIDE_MENTION = re.compile(r'(?<!\S)@("?[/~]\S*)')
 
 
-def find(bounds: Bounds) -> dict[str, str]:
-    """Each command's file, by its name. `git/push.md` is `/git:push`."""
-    found: dict[str, str] = {}
-    for folder in FOLDERS:
-        for parent, _, names in islice(os.walk(bounds.root / folder), _MAX_FOLDERS):
-            for file in sorted(names):
-                inside = os.path.relpath(os.path.join(parent, file), bounds.root / folder)
-                name = inside.removesuffix(".md").replace("/", ":").lower()
-                if file.endswith(".md") and re.fullmatch(r"[\w:-]+", name):
-                    found.setdefault(f"/{name}", f"{folder}/{inside}")
-    return dict(sorted(found.items())[:MAX_COMMANDS])
+def find(bounds: Bounds) -> dict[str, Skill | UsageError]:
+    """Each command, or why its file cannot be used. Of two with one name, the nearer counts, and then the command."""
+    sources = [
+        one for kind in (skills.COMMANDS, skills.SKILLS) for one in skills.find(bounds, kind)[: skills.MAX_FILES]
+    ]
+    found: dict[str, Skill | UsageError] = {}
+    for source in sorted(sources, key=lambda source: source.scope.is_users):
+        try:
+            skill = skills.load(source)
+        except BrokenError as error:
+            why = f"The file {quoted(source.scope.shown(source.path))} cannot be used: {error}."
+            found.setdefault(_typed(source.name), UsageError(f"{why} Correct it, then try again."))
+        else:
+            for name in (skill.name, source.name):
+                found.setdefault(_typed(name), skill)
+    return dict(sorted(found.items()))
 
 
-def load(bounds: Bounds, path: str) -> ProjectCommand:
-    try:
-        return _parsed(_text(bounds, path))
-    except BrokenError as error:
-        raise UsageError(f"The command file {path} cannot be used: {error}. Correct it, then try again.") from None
+def described(bounds: Bounds) -> dict[str, str]:
+    return {
+        name: "its file is broken; run it to see why"
+        if isinstance(one, UsageError)
+        else one_line(f"{line(one.fields.get('argument-hint'))} {one.description}".strip(), 70)
+        for name, one in find(bounds).items()
+        if isinstance(one, UsageError) or one.for_people
+    }
 
 
-def description(bounds: Bounds, path: str) -> str:
-    try:
-        return one_line(load(bounds, path).description, 70)
-    except UsageError:
-        return "its file is broken; run it to see why"
+def message(skill: Skill, arguments: str) -> tuple[str, list[str]]:
+    """What to send, and what to tell the user about parts of the file that are not applied."""
+    source, unused = skill.source, skill.unused
+    if not skill.for_people:
+        raise UsageError(f"{quoted(source.shown)} has user-invocable: false, so only the model uses it.")
+    text = _filled(skill, arguments)
+    if not source.scope.is_users:
+        written = text
+        text = _OUTSIDE_MENTION.sub(lambda found: found[0 if found[1].strip('".,') in arguments else 1], text)
+        unused += ["an @ before a path outside the workspace"] * (text != written)
+    if skills.INLINE_COMMAND.search(skill.text):
+        text += "\n\n(The commands marked with ! were not run. Run those whose output you need.)"
+    if source.is_skill:
+        text += f"\n\n(This is the skill {skill.name}. Its paths are relative to {quoted(_folder(source))}.)"
+    return text, [skills.not_applied(quoted(source.shown), unused)] if unused else []
 
 
-def _text(bounds: Bounds, path: str) -> str:
-    try:
-        with bounds.open(real := bounds.resolve(path)) as file:
-            if os.fstat(file.fileno()).st_size > MAX_BYTES:
-                raise BrokenError(f"it is larger than {MAX_BYTES // 1000} KB")
-            if bounds.is_secret(real):
-                raise BrokenError("it may hold secrets")
-            if (reader := TextReader(file)).encoding is None:
-                raise BrokenError("it is not text")
-            return "".join(reader.blocks())
-    except CallError:
-        raise BrokenError("it does not lead to a file inside the workspace") from None
-    except OSError as error:
-        raise BrokenError(f"it cannot be read ({error.strerror})") from None
+def _filled(skill: Skill, arguments: str) -> str:
+    """The text with the arguments in their places. Those for which it has no place go after it."""
+    text, typed = skill.text, _words(arguments)
+    words = [_unquoted(word) for word in typed]
+    code = {at for found in _PROGRAM.finditer(text) for at in range(*found.span(found.lastindex or 0))}
+    numbered = [one for one in _PLACEHOLDER.finditer(text) if not one["escape"] and one.start() not in code]
+    first = 0 if any(one["number"] == "0" or one["index"] for one in numbered) else 1  # Claude Code counts from 0
+    names = {name: at for at, name in enumerate(re.findall(r"\w+", line(skill.fields.get("arguments"))))}
+    placed: set[int] = set()
+
+    def value(found: re.Match[str]) -> str:
+        name = found["name"]
+        if found["number"] and found.start() in code:
+            return found[0]
+        if found["escape"]:
+            return found[0][1:] if name in (None, "ARGUMENTS", *names) else found[0]
+        if name == "{CLAUDE_SKILL_DIR}":
+            return _folder(skill.source)
+        if name == "ARGUMENTS":
+            placed.update(range(len(words)))
+            return arguments
+        if name is None or name in names:
+            at = names[name] if name else int(found["index"] or int(found["number"]) - first)
+            if not 0 <= at < len(words):
+                return found[0]
+            word = words[at]
+        elif given := [at for at, word in enumerate(words) if name.isupper() and word.startswith(f"{name}=")]:
+            word = _unquoted(words[at := given[0]].partition("=")[2])  # Codex's FILE=shop.py
+        else:
+            return found[0]
+        placed.add(at)
+        return f'"{word}"' if " " in word and text.endswith("@", 0, found.start()) else word
+
+    filled = _PLACEHOLDER.sub(value, text)
+    rest = " ".join(word for at, word in enumerate(typed) if at not in placed) if placed else arguments
+    return f"{filled}\n\n{rest}" if rest else filled
 
 
-def _parsed(text: str) -> ProjectCommand:
-    said = None
-    if front := FRONT_MATTER.match(text):
-        fields, text = _HINT.sub("", front[1]), text[front.end() :]
-        said = front_matter_fields(fields).get("description") if fields.strip() else None
-    elif text.startswith("---\n"):
-        raise BrokenError("its front matter has no closing --- line")
-    if not (text := text.strip()):
-        raise BrokenError("it has no text to send")
-    return ProjectCommand(said if isinstance(said, str) else text.partition("\n")[0], text)
+def _words(arguments: str) -> list[str]:
+    """The words as they were typed. Only a quote at the start of a word or a value groups, so "don't" stays whole."""
+    with suppress(ValueError):  # a quote that is never closed is a letter
+        words: list[str] = []
+        for word in shlex.split(re.sub(r"""(?<!\S)([\w-]+=)(?=["'])""", "\\1\0 ", arguments), posix=False):
+            words.append(words.pop()[:-1] + word if words and words[-1].endswith("\0") else word)
+        return words
+    return arguments.split()
+
+
+def _unquoted(word: str) -> str:
+    return word[1:-1] if len(word) > 1 and word[0] == word[-1] in "\"'" else word
+
+
+def _typed(name: str) -> str:
+    return "/" + re.sub(r"[^\w:.-]+", "-", name.replace("/", ":")).lower()
+
+
+def _folder(source: Source) -> str:
+    return source.scope.shown(source.folder)

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from .....domain.errors import UsageError
+from .....tools.skills import Skill
 from .....workspace.paths import Bounds
 from ...console import Entry
 from .. import project_commands
@@ -36,8 +37,8 @@ async def run_command(chat: Conversation, text: str) -> None:
     name, *rest = text.split(maxsplit=1)
     if (command := COMMANDS.get(name.lower())) is None:
         own = project_commands.find(chat.bounds)
-        if path := own.get(name.lower()):
-            await _send_project_command(chat, path, "".join(rest).strip())
+        if found := own.get(name.lower()):
+            await _send_project_command(chat, found, "".join(rest).strip())
             return
         from difflib import get_close_matches
 
@@ -48,18 +49,20 @@ async def run_command(chat: Conversation, text: str) -> None:
     await command.body(chat, "".join(rest).strip())
 
 
-async def _send_project_command(chat: Conversation, path: str, arguments: str) -> None:
+async def _send_project_command(chat: Conversation, found: Skill | UsageError, arguments: str) -> None:
     try:
-        message = project_commands.load(chat.bounds, path).message(arguments)
+        if isinstance(found, UsageError):
+            raise found
+        message, notes = project_commands.message(found, arguments)
     except UsageError:
         chat.console.restore_input(chat.entry)
         raise
+    chat.transcript.show_wrapped([("yellow", note)] for note in notes)
     await chat.send(Entry(message), typed=chat.entry)
 
 
 def _own_commands(bounds: Bounds) -> dict[str, str]:
-    found = project_commands.find(bounds).items()
-    return {name: project_commands.description(bounds, path) for name, path in found if name not in COMMANDS}
+    return {name: does for name, does in project_commands.described(bounds).items() if name not in COMMANDS}
 
 
 def described(bounds: Bounds) -> dict[str, str]:
