@@ -75,8 +75,12 @@ class InterlockGraph(CompiledStateGraph[State, None, Messages, Output], ThreadCo
             raise
         finally:
             if await background.call(invocation.close(cause)):
+                last: list[Any] = []
                 with suppress(Exception):
-                    await self.ainvoke(None, _to_review(config))  # pyright: ignore[reportUnknownMemberType]
+                    last = [chunk async for chunk in self.astream(None, _to_review(config), **options)]
+                # LangGraph's server knows a thread's interrupts only from these events, so they precede the cancel.
+                for chunk in last if "debug" in (options.get("stream_mode") or ()) else ():
+                    yield chunk
 
     def _prepare(self, given: Any, config: RunnableConfig | None) -> tuple[Invocation, Any, RunnableConfig]:
         """Refuses bad input before LangGraph has stored any of it."""

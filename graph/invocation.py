@@ -30,10 +30,7 @@ from .build import State
 from .conversation import Conversation
 from .reporting import Reporter
 from .session import Session
-from .subgraph_threads import ParentTask
-
-_CHOOSING = asyncio.Lock()
-"""Held from the choice of a subgraph's thread until its claim, so that two `Send`s do not choose the same."""
+from .subgraph_threads import CHOOSING, ParentTask
 
 
 @dataclass(frozen=True)
@@ -91,8 +88,8 @@ class Invocation:
             for message in self._given:
                 conversation.check(message)
             config = await start_thread(partial(self._options.config_for, self._request))
-            parent = ParentTask.of(self._request.get("configurable", {}), config.here()) if self.nested else None
-            async with _CHOOSING if parent else nullcontext():
+            parent = ParentTask.of(self._request.get("configurable", {}), config.here())
+            async with CHOOSING if parent else nullcontext():
                 self._session = await Session.open(
                     config, self._name, self._events.put, creates=self._creates, parent=parent
                 )

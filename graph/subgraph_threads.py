@@ -1,5 +1,6 @@
 """Gives each node and each `Send` that uses the graph a thread of its own, although they share one `thread_id`."""
 
+import asyncio
 import json
 from collections.abc import Iterator, Mapping
 from itertools import count
@@ -10,6 +11,8 @@ from ..ledger.store import Tx
 from ..owner.controls import Controls
 
 _USED_BY = "interlock: used by"
+CHOOSING = asyncio.Lock()
+"""Held from the choice of a subgraph's thread until its claim, so that two `Send`s do not choose the same."""
 
 
 class ParentTask(NamedTuple):
@@ -22,7 +25,10 @@ class ParentTask(NamedTuple):
     """The checkpoint that each of those started from."""
 
     @staticmethod
-    def of(configurable: Mapping[str, Any], workspace: str) -> "ParentTask":
+    def of(configurable: Mapping[str, Any], workspace: str) -> "ParentTask | None":
+        """None for a graph that is no subgraph."""
+        if not configurable.get("checkpoint_ns"):
+            return None
         tasks, known = configurable["checkpoint_ns"].split("|"), configurable.get("checkpoint_map", {})
         return ParentTask(workspace, tasks, [known.get("|".join(tasks[:level])) for level in range(len(tasks))])
 

@@ -14,7 +14,6 @@ from ..domain.options import Program
 from ..domain.states import ApproveMode
 from ..model.scripted import ScriptedModel
 from ..owner.configuring import make_config
-from ..owner.driving import open_elsewhere
 from .callers import Caller
 from .turns import Agent, AgentRun
 
@@ -34,21 +33,20 @@ class Agents:
         if config.flags.approve is ApproveMode.PLAN:
             raise UsageError("InterlockMiddleware has no plan mode. Use read_only=True.")
         self.config = replace(config, flags=replace(config.flags, needs=Program.MIDDLEWARE))
-        self._open: dict[str, Agent] = {}
+        self._open: dict[Caller, Agent] = {}
+        """By the invocation that owns the thread."""
         self._locks = WeakValueDictionary[str, asyncio.Lock]()
 
     def _lock(self, name: str) -> asyncio.Lock:
         return self._locks.setdefault(name, asyncio.Lock())
 
     async def enter(self, turn: AgentRun) -> None:
-        """Beside the invocation that owns the thread, only the agents inside its tools may use it."""
-        name, caller = turn.caller.thread, turn.caller
-        async with self._lock(name):
-            agent = self._open.get(name)
-            if agent is None or agent.session.is_over:
-                agent = self._open[name] = await Agent.open(self.config, caller)
-            if not (caller == agent.caller or caller.is_inside(agent.caller)):
-                raise open_elsewhere(name)
+        """An agent inside another's tool works in that one's thread. Any other opens a thread of its own."""
+        caller = turn.caller
+        async with self._lock(caller.thread):
+            around = (one for owner, one in self._open.items() if caller == owner or caller.is_inside(owner))
+            if (agent := next((one for one in around if not one.session.is_over), None)) is None:
+                agent = self._open[caller] = await Agent.open(self.config, caller)
             turn.agent = agent
             agent.turns.append(turn)
             if caller == agent.caller:
@@ -56,7 +54,7 @@ class Agents:
 
     async def leave(self, turn: AgentRun, cause: CauseCode | None) -> None:
         async with self._lock(turn.caller.thread):
-            if (agent := self._open.get(turn.caller.thread)) and turn in agent.turns:
+            if agent := next((one for one in self._open.values() if turn in one.turns), None):
                 agent.turns.remove(turn)
                 if cause:
                     agent.session.stop(cause)
@@ -65,7 +63,7 @@ class Agents:
     async def end(self, caller: Caller, cause: CauseCode | None) -> None:
         """The invocation is ending. LangGraph then waits for its hooks, and the last of them releases the thread."""
         async with self._lock(caller.thread):
-            if (agent := self._open.get(caller.thread)) and agent.caller == caller:
+            if agent := self._open.get(caller):
                 agent.is_ending = True
                 agent.session.stop(cause)
                 await self._release_if_over(agent)
@@ -75,4 +73,4 @@ class Agents:
             try:
                 agent.fail_if_unanswered()
             finally:
-                await self._open.pop(agent.caller.thread).session.close()
+                await self._open.pop(agent.caller).session.close()

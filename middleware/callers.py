@@ -3,9 +3,9 @@
 A stream that is closed, a recursion limit and another middleware's interrupt all end one between two hooks.
 """
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakSet
 
@@ -20,13 +20,17 @@ from ..nodes.pregel import loop_of
 @dataclass(frozen=True)
 class Caller:
     thread: str
+    """The `thread_id`. As one of several nodes, the agent may have a thread of another name."""
     namespace: str
     """Empty for a graph that is no subgraph."""
     loop: Any
     """LangGraph's own object for the invocation. It is no public interface, so a test pins what is used of it."""
+    checkpoints: Mapping[str, str] = field(compare=False)
+    """The one that each graph around it is at, by namespace."""
 
     def is_inside(self, other: "Caller") -> bool:
-        return self.namespace != other.namespace and self.namespace.startswith(other.namespace)
+        inner = self.namespace != other.namespace and self.namespace.startswith(other.namespace)
+        return inner and self.thread == other.thread
 
 
 class Callers:
@@ -38,7 +42,7 @@ class Callers:
         config = get_config()
         name, configurable = thread_name(config), config.get("configurable", {})
         loop = loop_of(configurable)
-        caller = Caller(name, configurable["checkpoint_ns"].rpartition("|")[0], loop)
+        caller = Caller(name, configurable["checkpoint_ns"].rpartition("|")[0], loop, configurable["checkpoint_map"])
 
         def end(_kind: object, error: BaseException | None, _traceback: object) -> None:
             background.submit(self._on_end(caller, cause_of(error))).result()

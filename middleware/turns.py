@@ -1,6 +1,7 @@
 """What the hooks do in the ledger. The agent's model stands in for `plan`, and every other node is Interlock's own."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 from langchain.agents.middleware import ToolCallRequest
@@ -14,6 +15,7 @@ from ..domain.steps import Facts, Step
 from ..domain.tasks import in_thread
 from ..graph.conversation import answer_of
 from ..graph.session import OWN_ID, Session
+from ..graph.subgraph_threads import CHOOSING, ParentTask
 from ..ledger import calls, inbox, lifecycle, messages, requests, seen
 from ..model.langchain import usage_of
 from ..owner.config import HarnessConfig
@@ -45,7 +47,9 @@ class Agent:
     @staticmethod
     async def open(config: HarnessConfig, caller: Caller) -> "Agent":
         recorded = RecordedTools()
-        session = await Session.open(replace(config, more_tools=recorded.tools), caller.thread)
+        parent = ParentTask.of({"checkpoint_ns": caller.namespace, "checkpoint_map": caller.checkpoints}, config.here())
+        async with CHOOSING if parent else nullcontext():
+            session = await Session.open(replace(config, more_tools=recorded.tools), caller.thread, parent=parent)
         return Agent(caller, session, Batches(session, recorded))
 
     def fail_if_unanswered(self) -> None:

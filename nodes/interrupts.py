@@ -70,6 +70,14 @@ def value_of(thread: OwnedThread, request: Request) -> Any:
     }
 
 
+def with_note(request: Request, value: Any, note: str) -> Any:
+    """The interrupt's value, with a note ahead of each description."""
+    if tool_questions.is_one(request):
+        return value
+    actions = [one | {"description": f"{note}\n\n{one['description']}"} for one in value["action_requests"]]
+    return value | {"action_requests": actions}
+
+
 def _allowed(kind: RequestKind, name: str) -> list[str]:
     return ["approve", "reject"] if name == APPLY_DRAFT else _ALLOWED[kind]
 

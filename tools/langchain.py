@@ -1,5 +1,6 @@
 """A LangChain tool as one of the user's own tools."""
 
+import logging
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
@@ -24,7 +25,13 @@ from .invoking import invoke
 from .results import FinalResult, as_text
 from .schema_repair import repaired
 
+log = logging.getLogger(__name__)
+
 _SERDE = JsonPlusSerializer()
+_NOT_FOLLOWED = (
+    "Part of the Command of the tool %s was not followed: %s. Interlock's graph keeps only messages. "
+    "For a parent graph's state, return Command(graph=Command.PARENT, ...), or use InterlockMiddleware."
+)
 
 
 class LangChainTool(External):
@@ -88,7 +95,9 @@ class LangChainTool(External):
             ends = ends or command.goto == END
             unknown = [f"the state has no {key}" for key in update if key != "messages"]
             unknown += [f"there is no node {command.goto}"] if command.goto and command.goto != END else []
-            said += [f"(Part of its Command was not followed: {'; '.join(unknown)}.)"] if unknown else []
+            if unknown:
+                said.append(f"(Part of its Command was not followed: {'; '.join(unknown)}.)")
+                log.warning(_NOT_FOLLOWED, self.spec.name, "; ".join(unknown))
         text = as_text("\n".join(said))
         return FinalResult(text, handoff) if ends or handoff else text
 

@@ -245,3 +245,15 @@ def test_a_workspace_function_gets_the_config_and_its_error_names_the_fix(shop, 
 def test_an_unknown_argument_names_the_closest(alone):
     with pytest.raises(UsageError, match="Did you mean system_prompt"):
         alone(sytem_prompt="x")
+
+
+def test_a_repeated_resume_at_the_parents_checkpoint_decides_no_later_request(shop, make):
+    graph = parent(make(shop.ws, model=Model(calls(edit("a.conf")), REMOVE_B, say("Done."))))
+    graph.invoke(task(), T)
+    card = graph.get_state(T).config
+    for _ in range(3):
+        output = graph.invoke(decide("approve"), card)
+        assert shop.confs() == [NEW, OLD, OLD]
+    assert "interrupt's id" in shown(output)["action_requests"][0]["description"]
+    assert answer(graph.invoke(decide("approve", to=output), card)) == "Done."
+    assert not shop.exists("b.conf")

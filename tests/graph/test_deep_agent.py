@@ -8,8 +8,8 @@ from deepagents.backends import CompositeBackend, FilesystemBackend, StateBacken
 from deepagents.backends.protocol import SandboxBackendProtocol
 from deepagents.backends.utils import create_file_data
 from deepagents.middleware.filesystem import FilesystemMiddleware
-from graph_kit import T, chat_model, paths, task
-from kit import edit
+from graph_kit import T, answer, chat_model, decide, paths, task
+from kit import NEW, OLD, edit
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
@@ -93,3 +93,15 @@ async def test_a_huge_result_is_offloaded_outside_the_workspace_and_can_be_read(
     assert len(offloaded) < 5000
     assert "row 9001" in read
     assert not shop.exists("large_tool_results")
+
+
+def test_a_repeated_resume_decides_no_later_request_of_a_sub_agent(shop, deep):
+    shop.model.will(calls(call("task", description="fix", subagent_type="general-purpose")))
+    shop.model.will(calls(edit("a.conf")), calls(edit("b.conf")), say("Fixed."), say("Done."))
+    agent = deep()
+    agent.invoke(task(), T)
+    card = agent.get_state(T).config
+    for _ in range(3):
+        assert paths(agent.invoke(decide("approve"), card)) == ["b.conf"]
+    assert answer(agent.invoke(decide("approve"), T)) == "Done."
+    assert shop.confs() == [NEW, NEW, OLD]

@@ -90,6 +90,8 @@ async def test_the_server_approves_rejects_cancels_reviews_and_reverts(shop, cli
     await until(lambda: not is_alive(int(shop.read("../pid"))))
     (waiting,) = (await client.threads.get_history(thread, limit=1))[0]["tasks"]  # what a chat page reads
     assert waiting["interrupts"][0]["value"]["kind"] == "review"
+    (listed,) = (await client.threads.get(thread))["interrupts"].values()  # what an inbox reads
+    assert listed[0]["value"]["kind"] == "review"
     assert [action["args"]["path"] for action in await go(input=None)] == ["a.conf", "c.conf"]
     assert (await client.threads.get_state(thread))["next"] == ["review"] and shop.confs() == [NEW, OLD, NEW]
     await go("approve", "reject")

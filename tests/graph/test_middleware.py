@@ -23,7 +23,8 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError
-from langgraph.types import Command, interrupt
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, Send, interrupt
 
 from interlock import Failure, UsageError, call, calls, load_settings, say
 from interlock.middleware import InterlockMiddleware
@@ -385,3 +386,22 @@ def test_an_agent_keeps_no_flag_of_an_earlier_one_on_the_thread(shop):
     saver = InMemorySaver()
     make("create_agent", shop.ws, shop.env, checkpointer=saver, approve="edits").invoke(task(), T)
     assert paths(make("create_agent", shop.ws, shop.env, checkpointer=saver).invoke(task(), T)) == ["a.conf"]
+
+
+async def test_agents_in_parallel_nodes_have_a_thread_each(shop, harness):
+    def reply(request):
+        last = request["messages"][-1]
+        return calls(edit(last["content"])) if last["role"] == "user" else say("Done.")
+
+    shop.model.will(*[reply] * 4)
+    builder = StateGraph(MessagesState).add_node("fix", make("create_agent", shop.ws, shop.env, checkpointer=None))
+    builder.add_conditional_edges(START, lambda _: [Send("fix", task(name)) for name in ("a.conf", "b.conf")])
+    graph = builder.compile(checkpointer=InMemorySaver())
+    asked = {
+        one.value["action_requests"][0]["args"]["path"]: one.id
+        for one in (await graph.ainvoke(task(), T))["__interrupt__"]
+    }
+    resume = {asked["a.conf"]: decide("approve").resume, asked["b.conf"]: decide("reject").resume}
+    assert answer(await graph.ainvoke(Command(resume=resume), T)) == "Done."
+    assert shop.confs() == [NEW, OLD, OLD]
+    assert sorted(one.thread for one in await harness.threads()) == ["t", "t-fix"]

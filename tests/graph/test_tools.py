@@ -87,7 +87,7 @@ async def test_under_a_harness_an_interrupt_is_a_question_and_a_stop_there_tells
     assert len(starts) == 2
 
 
-def test_a_commands_message_is_the_result_and_what_cannot_be_followed_is_named(shop, graph_of):
+def test_a_commands_message_is_the_result_and_what_cannot_be_followed_is_named(shop, graph_of, caplog):
     @tool
     def note(runtime: ToolRuntime) -> Command:
         """Notes a name."""
@@ -96,6 +96,7 @@ def test_a_commands_message_is_the_result_and_what_cannot_be_followed_is_named(s
     shop.model.will(calls(call("note")), say("Done."))
     graph_of(tools=[note], approve="all").invoke(task(), T)
     assert shop.model.results() == ["Noted.\n(Part of its Command was not followed: the state has no name.)"]
+    assert "the state has no name" in caplog.text
 
 
 def test_a_handoff_reaches_the_parent_after_the_draft_is_decided(shop, graph_of):
