@@ -299,7 +299,7 @@ async def test_a_users_own_skill_is_read_unasked_and_the_rest_of_their_home_is_n
     (skills / "all").symlink_to(home)
     shop.model.will(*(calls(call("read_file", path=str(home / name))) for name in ("kit/ship/steps.md", other)))
     assert (await harness.run("go")).pending.calls[0].args["path"] == str(home / other)
-    assert str(home / "kit/ship/SKILL.md") in shop.model.heard()
+    assert str(home / "kit/ship/SKILL.md") in shop.model.requests[0]["messages"][0]["content"]
     assert "THE STEPS" in shop.model.heard()
     assert any("@docs/gone.md" in event.text for event in await harness.log() if event.type == "notice")
 
