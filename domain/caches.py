@@ -19,7 +19,7 @@ CACHE_FOLDERS = frozenset(
         ".turbo",
     }
 )
-REBUILT_FOLDERS = CACHE_FOLDERS | {".cache", ".vite", ".vite-temp", ".next"}
+REBUILT_FOLDERS = CACHE_FOLDERS | {".cache", ".vite", ".vite-temp", ".vitest", ".next"}
 """A tool brings these up to date by itself."""
 _TAG = b"Signature: 8a477f597d28d172789f06886806bc55"
 INSTALL_NAMES = frozenset({"node_modules", "bower_components", "site-packages", ".venv", ".tox", ".nox"})

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from . import text as plain
-from .records import Check
+from .checks import Check, evidence_of
+from .records import Request
 from .text import one_line, visible
 
 _MARKUP = re.compile(r"[\\`*\[\]<>&~|#$]|(?<![^\W_])_|_(?![^\W_])")
@@ -59,6 +60,12 @@ def fence_closer(text: str) -> str:
 
 
 def check_list(checks: Sequence[Check]) -> str:
-    """To be put after a draft's diff. Empty if there are none."""
-    lines = [f"- {code(one_line(check.command, 200))}: {check.verdict}" for check in checks]
-    return "\n".join(["\n\nCommands that ran in the draft:", *lines]) if lines else ""
+    evidence = evidence_of(checks)
+    rows = [f"- {code(one_line(row.command, 200))}: {escaped(row.verdict)}" for row in evidence.rows]
+    return "\n\n".join(filter(None, [f"**{escaped(evidence.headline)}**", "\n".join(rows), evidence.folded_line]))
+
+
+def draft_summary(request: Request) -> str:
+    """What comes before a draft's diff: its checks, and the model's answer."""
+    answer = request.answer and f"The model's answer:\n{fenced(request.answer, 'text')}"
+    return "\n\n".join(filter(None, [check_list(request.checks), answer]))

@@ -92,6 +92,12 @@ def checked_effort(effort: str, source: str) -> str:
     return word
 
 
+def checked_check(command: object) -> str:
+    if not isinstance(command, str) or len(command) > 10_000 or not "".join(command.split()).isprintable():
+        raise UsageError("The check must be a shell command of at most 10,000 printable characters.")
+    return command.strip()
+
+
 def is_web_address(url: str) -> bool:
     from urllib.parse import urlsplit
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .causes import Cause
+from .checks import Check, Doubt
 from .comments import Comment
 from .messages import Usage
 from .options import Options
@@ -154,6 +155,8 @@ class Call:
     """It was confined, but could reach a host or a port outside."""
     needs: tuple[str, ...] = ()
     """What approving it grants: those of its needs that were not granted yet, with real paths."""
+    required: bool = False
+    """It is the project's required check, which Interlock runs. The model did not make this call."""
 
     @property
     def escalates(self) -> bool:
@@ -169,29 +172,14 @@ class Call:
         """The tool and its main argument, in one short line. It is the model's text: escape it to show it."""
         if self.tool == APPLY_DRAFT:
             return f"draft of {self.args.get('summary', 'the task')}"
+        tool = "check" if self.required else self.tool[:80]
         keys = ("command", "pattern", "path", "question", "task", "job", "id", "glob")
         subject = next((value for key in keys if isinstance(value := self.args.get(key), str)), "")
         first, more, _ = subject.strip().partition("\n")
-        return f"{self.tool[:80]} {first[:120]}{' …' if more or len(first) > 120 else ''}".rstrip()
+        return f"{tool} {first[:120]}{' …' if more or len(first) > 120 else ''}".rstrip()
 
     def to_json(self) -> dict[str, Any]:
         return plain(self)
-
-
-@dataclass(frozen=True)
-class Check:
-    """A command that ran in a draft."""
-
-    command: str
-    exit_status: int | None
-    """None if it was stopped."""
-    current: bool
-    """It changed nothing, and nothing in the draft has changed since."""
-
-    @property
-    def verdict(self) -> str:
-        ending = "stopped" if self.exit_status is None else f"exit status {self.exit_status}"
-        return f"{ending}, on exactly these files" if self.current else f"{ending}, but files changed with it or since"
 
 
 @dataclass(frozen=True)
@@ -252,7 +240,8 @@ class Request:
     text: str | None
     """A question's text."""
     options: tuple[str, ...]
-    answer: str | None = field(metadata=INTERNAL)
+    answer: str | None
+    """For a draft, the model's answer. For a question, the person's."""
     stale: bool | None = False
     """A file has changed since the preview. None where the workspace cannot be seen, as from another host."""
     stale_paths: tuple[str, ...] = ()
@@ -279,6 +268,17 @@ class Request:
     @property
     def is_draft(self) -> bool:
         return any(call.tool == APPLY_DRAFT for call in self.calls)
+
+    @property
+    def has_outdated_check(self) -> bool:
+        """The user's files have changed since the required check ran, so `resume` runs it again."""
+        latest = [check for check in self.checks if check.required][-1:]
+        return any(check.doubt == Doubt.WORKSPACE_CHANGED for check in latest)
+
+    @property
+    def suggested_check(self) -> str | None:
+        """The test command that the model used, in the one approval that offers to keep it as the required check."""
+        return self.calls[0].args.get("suggested_check") if self.is_draft else None
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ _OWN_BODY_FIELDS = {"model", "messages", "input", "system", "instructions", "too
 _NUMBERS: dict[str, tuple[float, float]] = {
     "grace_s": (1.0, 0),
     "foreground_s": (120.0, 0),
+    "check_timeout_s": (1800.0, 0.05),
     "drain_s": (5.0, 0),
     "stall_s": (120.0, 0.05),
     "database_grace_s": (30.0, 0),
@@ -93,6 +94,7 @@ class Settings:
     anthropic_key: str | None = field(default=None, repr=False)
     extra_body: Mapping[str, Any] = field(default_factory=dict[str, Any], repr=False)
     extra_headers: Mapping[str, str] = field(default_factory=dict[str, str], repr=False)
+    check_timeout_s: float = _NUMBERS["check_timeout_s"][0]
     keep_days: float = _NUMBERS["keep_days"][0]
     store_mb: float = _NUMBERS["store_mb"][0]
     """This and `keep_days` bound what is kept for undo."""

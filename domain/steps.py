@@ -91,9 +91,9 @@ class Facts:
 
     @property
     def unanswered(self) -> list[Call]:
-        """The agent's calls that have no result yet. A draft's approval comes before the call that waits for it."""
+        """The agent's calls that have no result yet. A draft's check and approval come before a call that waits."""
         waiting = (call for call in self.open_calls if call.agent == self.agent and not call.answered)
-        return sorted(waiting, key=lambda call: call.tool != APPLY_DRAFT)
+        return sorted(waiting, key=lambda call: (not call.required, call.tool != APPLY_DRAFT))
 
     @property
     def stage(self) -> list[Call]:

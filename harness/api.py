@@ -79,6 +79,7 @@ class Harness:
         read_only: bool | None = None,
         sandbox: bool | None = None,
         allow_network: bool | None = None,
+        check: str | None = None,
         tools: "Sequence[External | BaseTool]" = (),
         policy: "Policy | None" = None,
         tool_files: Sequence[str | Path] | None = None,
@@ -106,6 +107,7 @@ class Harness:
             read_only=read_only,
             sandbox=sandbox,
             allow_network=allow_network,
+            check=check,
             tools=tools,
             tool_files=tool_files,
             mcp_files=mcp_files,
@@ -713,6 +715,19 @@ class Harness:
         """
         folder = Path(workspace) if workspace else self._workspace
         return granting.change(self._controls.ledger, self._settings, folder, needs, remove=remove)
+
+    async def required_check(self, command: str | None = None, *, workspace: str | None = None) -> str | None:
+        """The required check of the repository around a workspace, by default this one. None if it has none.
+
+        `command` sets it first, and an empty one takes it away. Interlock runs it in each draft before anyone is asked.
+        """
+        from ..tools.required_check import RequiredCheck
+
+        self._controls.config.keep_check(folder := workspace or str(self._workspace))
+        stored = RequiredCheck(self._settings, folder)
+        if command is not None:
+            stored.set(command)
+        return stored.read()
 
     def deny_rules(self, workspace: str | None = None) -> "DenyRules":
         """The commands that never run in a workspace, by default this one."""

@@ -50,6 +50,8 @@ def on_branch(
     if left_out:
         files = some_of(list(dict.fromkeys(quoted(hunk.path) for hunk in left_out)), 10)
         notes.append(f"{len(left_out)} of {len(call.hunks)} hunks were left out, in {files}.")
+    if left_out and request.checks:
+        notes.append("No check has run on this choice of hunks.")
     if request.checks and Git(root, settings.environment, patient=True).dirty_files():
         notes.append("The checks ran with the workspace's uncommitted work, which the commit does not have.")
     said = f"Committed as {commit.id[:7]} on the new branch {name}. The workspace's files do not have these changes."

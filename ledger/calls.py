@@ -18,7 +18,7 @@ from .store import Tx
 
 COLUMNS = """id, thread, run, agent, tool, state, answered, in_flight, action, stage, request, cleared, job, cause,
     reason, stop, stop_reason, wants_background, lost, started_at, exit_status, confinement, flaw, note,
-    arguments, edited, diff, networked, needs, output_read"""
+    arguments, edited, diff, networked, needs, output_read, message"""
 _NOT_DRAFTED = f"COALESCE(confinement, '') <> '{Confinement.DRAFT}'"
 _MAX_NESTING = 100
 
@@ -70,6 +70,7 @@ def from_row(row: Row) -> Call:
         confinement=row["confinement"] and Confinement(row["confinement"]),
         drafted=row["confinement"] == Confinement.DRAFT,
         networked=bool(row["networked"]),
+        required=row["message"] == 0 and row["tool"] == "shell",
         needs=tuple(json.loads(row["needs"])) if row["needs"] else (),
     )
 

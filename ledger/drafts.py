@@ -10,8 +10,8 @@ from ..domain.errors import BusyError, SpentError
 from ..domain.events import Notice
 from ..domain.messages import ModelCall
 from ..domain.records import APPLY_DRAFT, Call
-from ..domain.states import EffectState
-from . import calls, changes, effects, inbox, runs
+from ..domain.states import Action, EffectState
+from . import calls, changes, effects, inbox, messages, runs
 from .database import Database
 from .store import Tx, random_id
 
@@ -102,6 +102,37 @@ def add_offer(tx: Tx, run: str, agent: str) -> None:
 
 def describe_offer(tx: Tx, call: str, args: Mapping[str, object]) -> None:
     tx.db.run("UPDATE calls SET arguments = ? WHERE id = ?", json.dumps(args), call)
+
+
+def add_check(tx: Tx, offer: Call, command: str, timeout: float) -> Call:
+    """The required check. Like the offer, it belongs to no message."""
+    made = ModelCall("shell", json.dumps({"command": command, "timeout": timeout}), "")
+    return calls.get(tx.db, calls.insert(tx, offer.run, offer.agent, 0, made))
+
+
+def checks_for(db: Database, offer: Call) -> list[Call]:
+    """The required checks that were started for an offer that is still open."""
+    sql = "SELECT id FROM calls WHERE run = ? AND message = 0 AND tool = 'shell'"
+    rows = db.all(f"{sql} AND seq > (SELECT seq FROM calls WHERE id = ?) ORDER BY seq", offer.run, offer.id)
+    return [calls.get(db, row["id"]) for row in rows]
+
+
+def answer_for(db: Database, offer: Call) -> str | None:
+    """The answer that the model gave in the offer's run. None if it has given none, as in a review of a draft."""
+    answered = "before" not in offer.args and messages.any_in_run(db, offer.thread, offer.run)
+    return messages.last_answer(db, offer.thread, offer.agent) if answered else None
+
+
+def handed_back(db: Database, run: str) -> int:
+    """How many of the run's offers a failed check has closed."""
+    sql = "SELECT COUNT(*) FROM calls WHERE run = ? AND tool = ? AND state = 'failed' AND started_at IS NULL"
+    return db.value(sql, run, APPLY_DRAFT)
+
+
+def set_staged(tx: Tx, offer: str, *, staged: bool) -> None:
+    """Holds an approved offer back from `write` while its check runs, or lets it go on. It keeps its request."""
+    action, stage = (Action.WRITE, offer) if staged else (None, None)
+    tx.db.run("UPDATE calls SET action = ?, stage = ? WHERE id = ?", action, stage, offer)
 
 
 def applied_since(db: Database, call: Call) -> bool:

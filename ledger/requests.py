@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
+from ..domain.checks import Check
 from ..domain.comments import for_model
 from ..domain.diffs import parts_of
 from ..domain.errors import SpentError, UnknownIdError, UsageError
 from ..domain.events import Notice, RequestChanged
 from ..domain.messages import ASYNC_QUESTION
 from ..domain.plain import plain
-from ..domain.records import APPLY_DRAFT, MAIN, Call, Check, ProposedHunk, Question, Request
+from ..domain.records import APPLY_DRAFT, MAIN, Call, ProposedHunk, Question, Request
 from ..domain.states import CallState, RequestKind, RequestState
 from ..domain.text import some_of
 from . import calls, comments, grants, inbox, runs
@@ -147,6 +148,7 @@ def add(
     blocking: bool = True,
     checks: Sequence[Check] = (),
     hidden: Sequence[str] = (),
+    answer: str | None = None,
 ) -> str:
     request = tx.insert_with_id(
         "q",
@@ -158,6 +160,7 @@ def add(
         blocking=blocking,
         calls=json.dumps(list(about)),
         text=text,
+        answer=answer,
         options=json.dumps(list(options)),
         checks=json.dumps(plain(checks)) if checks else None,
         hidden=json.dumps(hidden) if hidden else None,
@@ -275,13 +278,19 @@ def _send_comments(tx: Tx, decided: Row) -> bool:
     return bool(said)
 
 
+def asked_to_revise(db: Database, call: Call) -> bool:
+    """Whether a choice among its hunks wanted the rest revised. A choice that fails its check is asked about again."""
+    sql = "SELECT 1 FROM requests WHERE thread = ? AND calls = ? AND revise = 1"
+    return db.one(sql, call.thread, json.dumps([call.id])) is not None
+
+
 def set_narrowed(tx: Tx, request: str) -> None:
     tx.db.run("UPDATE requests SET narrowed = 1 WHERE id = ?", request)
 
 
 def withdraw_stale(tx: Tx, request: Request) -> None:
     """The model's calls are staged again, and so previewed on the files as they are now. Any other call is closed."""
-    why = f"{some_of(request.stale_paths, 5)} changed after the preview."
+    why = f"{some_of(request.stale_paths, 5) or 'The workspace'} changed after the preview."
     settle(tx, request.id, RequestState.WITHDRAWN, detail=why[:400])
     for call in request.calls:
         if call.tool in ("edit_file", "write_file", "delete_file", "shell"):
@@ -304,6 +313,8 @@ def reject(tx: Tx, request: Request, reason: str | None) -> None:
 def reject_calls(tx: Tx, proposal: Sequence[Call], text: str, cause: Cause) -> None:
     for call in proposal:
         calls.close(tx, call.id, CallState.REJECTED, text, cause=cause)
+    if proposal[0].required:
+        return  # the draft is still offered, with its check as not run
     calls.skip_unstarted(tx, proposal[0].agent, "An earlier call of this reply was rejected.", cause)
     if (offer := proposal[0]).tool == APPLY_DRAFT:
         told = f"Your draft was not applied. It still holds all your changes, so go on from there. {text}"

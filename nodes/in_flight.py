@@ -9,6 +9,7 @@ from ..domain.causes import Cause, CauseCode
 from ..domain.settings import Settings
 from ..domain.tasks import Wakeup, start_thread
 from ..effects.draft.drafts import Draft
+from ..effects.draft.evidence import Ran
 from ..shell.commands import Shell
 from ..shell.process import Process
 from ..tools.external import External, Operation
@@ -71,8 +72,8 @@ class LiveTool:
 class LiveDraft:
     id: str
     draft: Draft
-    started_on: dict[str, int] = field(default_factory=dict[str, int])
-    """The draft's version at the start of each command that runs."""
+    started_on: dict[str, Ran] = field(default_factory=dict[str, Ran])
+    """What each command that runs has started on."""
     reports: dict[str, list[str]] = field(default_factory=dict[str, list[str]])
     """What the model has yet to be told about each command."""
 

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel
 from pydantic_core import to_json
 
 from ..domain.errors import CallError
-from ..domain.markdown import check_list, code, escaped, fenced
+from ..domain.markdown import code, draft_summary, escaped, fenced
 from ..domain.records import APPLY_DRAFT, Call, Effect, Request
 from ..domain.states import IN_PLACE, RequestKind
 from ..effects.diffs import with_diffs
@@ -57,8 +57,8 @@ def value_of(thread: OwnedThread, request: Request) -> Any:
         args = {"question": request.text, "options": list(request.options), "answer": ""}
         actions = [{"name": "ask_user", "args": args, "description": escaped(request.text or "")}]
     else:
-        evidence = check_list(request.checks)
-        actions = [{"name": c.tool, "args": c.args, "description": _described(c) + evidence} for c in request.calls]
+        evidence = f"{draft_summary(request)}\n\n" if request.is_draft else ""
+        actions = [{"name": c.tool, "args": c.args, "description": evidence + _described(c)} for c in request.calls]
     return {
         "action_requests": actions,
         "review_configs": [

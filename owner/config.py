@@ -50,6 +50,17 @@ class HarnessConfig:
     """`--approve all` covers every run that this process drives, as in a chat."""
     for_person: bool = False
     """A person starts this harness's threads and watches them, which changes their default mode."""
+    required_check: str | None = None
+    """`--check`. Empty means that the repository is to have none."""
+    check_kept_for: set[str] = field(default_factory=set[str])
+
+    def keep_check(self, workspace: str) -> None:
+        """Stores `--check` for the repository, once: a later change by a person then stands."""
+        if self.required_check is not None and workspace not in self.check_kept_for:
+            from ..tools.required_check import RequiredCheck
+
+            RequiredCheck(self.settings, workspace).set(self.required_check)
+            self.check_kept_for.add(workspace)
 
     def mode_flag(self, kept: Options) -> ApproveMode | None:
         """`--approve`, unless the thread's mode was switched after it was given."""

@@ -11,6 +11,7 @@ from ..domain.options import (
     Options,
     Program,
     checked_api,
+    checked_check,
     checked_effort,
     checked_endpoint,
     digest_of_file,
@@ -37,6 +38,7 @@ def make_config(
     read_only: bool | None = None,
     sandbox: bool | None = None,
     allow_network: bool | None = None,
+    check: str | None = None,
     tools: Sequence[object] = (),
     tool_files: Paths = None,
     mcp_files: Paths = None,
@@ -76,6 +78,7 @@ def make_config(
         mcp_servers or {},
         move_threads,
         policy,
+        required_check=None if check is None else checked_check(check),
     )
 
 

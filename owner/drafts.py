@@ -6,6 +6,7 @@ from functools import partial
 
 from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
+from ..domain.checks import evidence_of
 from ..domain.diffs import parse_diff, size_of
 from ..domain.errors import BusyError
 from ..domain.records import APPLY_DRAFT, DraftSummary, Status, Thread
@@ -51,7 +52,7 @@ def listed(controls: Controls, found: Sequence[Thread]) -> list[Status]:
             files=size.files,
             added=size.added,
             removed=size.removed,
-            check="not_run",
+            check=evidence_of(request.checks).outcome,
             stale=request.stale,
             overlaps={name: tuple(sorted(paths)) for name, paths in shared.items() if paths},
         )

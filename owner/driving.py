@@ -114,6 +114,10 @@ def _with_flags(controls: Controls, record: Record, *, in_chat: bool, switch_to:
             drafts.close_or_refuse(controls, tx, thread, "-C cannot move it")
         threads.configure(tx, config.with_flags(thread.options), workspace)
         record(tx)
+        if thread.host == controls.ledger.host:
+            config.keep_check(workspace)
+        elif config.required_check is not None:
+            raise UsageError(f"The repository's check is kept on {thread.host_name}. Give --check there.")
         if mode:  # a chat's `all` is never stored
             runs.set_approve_all(tx, mode is ApproveMode.ALL and not in_chat)
 
@@ -220,7 +224,7 @@ async def resume(
     owner_died = before.thread.owner is not None and not now.owned
     moved_on = bool(now.pending) and not before.active and before.has_steer  # a message does not wait for a review
     stays = mode is OwnerMode.UNTIL_DONE and not now.owned and before.active
-    stale = now.pending if now.pending and now.pending.stale else None
+    stale = now.pending if now.pending and (now.pending.stale or now.pending.has_outdated_check) else None
     if now.pending and not (owner_died or paused or moved_on or stays or stale):
         return now
     rewound = bool(now.run and now.run.rewound)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from ..domain.checks import Doubt
 from ..domain.files import Change
 from ..domain.records import Request
 from ..domain.states import RequestState
@@ -15,6 +16,7 @@ from ..ledger import changes, drafts, locks, runs, threads
 from ..ledger.store import Ledger
 
 _REMEMBERED = 64
+_SLOW_S, _REUSED = 0.25, 10
 _SETTLED_NS = 2_000_000_000
 """A file that changed more recently could change again within one tick of its file system's clock."""
 
@@ -33,16 +35,19 @@ class Staleness:
 
     def __init__(self) -> None:
         self._looks: dict[str, _Look] = {}
+        self._underlays: dict[str, tuple[str, float]] = {}
+        """Each workspace's stamp, and until when it is reused."""
+        self._moment: dict[str, str] | None = None
         self._branch_of = _branch_of
 
     @contextmanager
     def one_moment(self) -> Generator[None]:
         """For a list of threads, in which git is asked only once about each workspace."""
-        self._branch_of = cache(_branch_of)
+        self._branch_of, self._moment = cache(_branch_of), {}
         try:
             yield
         finally:
-            self._branch_of = _branch_of
+            self._branch_of, self._moment = _branch_of, None
 
     def marked(self, ledger: Ledger, request: Request) -> Request:
         if request.state is not RequestState.PENDING or not any(
@@ -68,8 +73,29 @@ class Staleness:
         args = request.calls[0].args
         switched = request.is_draft and "branch" in args and self._branch_of(root) != args["branch"]
         stale = (*["the branch"] * switched, *_killed_try(ledger, request), *look.stale)
-        checks = tuple(replace(check, current=check.current and not stale) for check in request.checks)
+        checks = request.checks
+        if any(check.current for check in checks) and (stale or self._has_moved(request, root, ledger.home)):
+            checks = tuple(check.outdated(Doubt.WORKSPACE_CHANGED) for check in checks)
         return replace(request, stale=bool(stale), stale_paths=stale, checks=checks)
+
+    def _has_moved(self, request: Request, root: str, home: Path) -> bool:
+        """Whether any file below a draft, or the commit, has changed. A slow look is reused for a while."""
+        if (shown := request.calls[0].args.get("workspace")) is None:
+            return False
+        if self._moment is not None and root in self._moment:
+            return self._moment[root] != shown
+        stamp, until = self._underlays.get(root, ("", 0))
+        # A request that is newer than the reused look must not be judged by it.
+        if (began := time.monotonic()) >= until or stamp != shown:
+            from ..effects.draft.underlay import underlay_of
+            from ..workspace.paths import Bounds
+
+            stamp = underlay_of(Bounds(Path(root), home)).stamp
+            took = time.monotonic() - began
+            self._underlays[root] = stamp, began + took * _REUSED * (took > _SLOW_S)
+        if self._moment is not None:
+            self._moment[root] = stamp
+        return stamp != shown
 
 
 def _branch_of(root: str) -> str | None:

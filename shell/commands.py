@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from ..domain.errors import CallError
-from . import marks, output, record, spool
+from . import marks, output, record, spool, tracing
 from .environment import UNATTENDED, secrets_to_mask, without_secrets
 from .keeper_client import KeeperClient
 from .launch import SCRIPT_DESCRIPTOR, LaunchSpec
@@ -61,8 +61,9 @@ class Shell:
         on_output: Callable[[str], None],
         terminal: bool = False,
         sandbox: Launcher | None = None,
+        traced: bool = False,
     ) -> Process:
-        """Run `command` in bash. A `CallError` means that none of it ran."""
+        """Run `command` in bash. A `CallError` means that none of it ran. `traced` gives `Exit.hidden`."""
         script, mark, cwd = _encode(command), os.urandom(8).hex(), cwd.absolute()
         long = len(script) > _ARGUMENT_BYTES
         argv = [self._bash(), "-c", _READ_SCRIPT if long else command, "bash"]
@@ -71,7 +72,9 @@ class Shell:
             argv = sandbox.argv(argv, terminal=terminal)
             given = without_secrets(sandbox.environment, [os.fsdecode(secret) for secret in self._secrets])
         env = {**given, **UNATTENDED, "PWD": str(cwd), marks.variable(mark): "1"}
-        spec = self._spec(argv, env, cwd, mark)
+        traced = traced and not {*"|;\n"}.isdisjoint(command)  # any other command's status says all
+        spec = self._spec(argv, env | ({"BASH_ENV": f"/dev/fd/{tracing.DESCRIPTOR}"} if traced else {}), cwd, mark)
+        spec.traced = traced
         spec.script = script if long else b""
         spec.terminal = terminal
         spec.sandboxed = sandbox is not None

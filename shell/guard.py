@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from ..domain import platform
 from ..domain.platform import ProcessInfo
-from . import processes, record
+from . import processes, record, tracing
 from .launch import Launched, LaunchError, LaunchSpec
 from .marks import Search
 from .spool import Masker, Spool
@@ -207,7 +207,8 @@ class Guard:
     def _report_exit(self, *, left_children: bool) -> None:
         if self._reaped is not None and self._state.wait_status is None:
             status = self._launched.wait_status(self._reaped, stopped=self._stop is not None)
-            self._report(f"exited {status} {left_children:d}")
+            hidden = [] if self._launched.trace is None else tracing.read(self._launched.trace)
+            self._report(" ".join([f"exited {status} {left_children:d}", *hidden]))
 
     def _copy_output(self) -> int:
         if self._output is None:

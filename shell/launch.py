@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 from ..domain import platform
 from ..domain.platform import Identity
-from . import processes
+from . import processes, tracing
 from .marks import MARK_DESCRIPTOR
 
 HANDSHAKE_DESCRIPTOR = 197
@@ -27,7 +27,7 @@ class LaunchSpec(SimpleNamespace):
     grace_s: float
     secrets: list[bytes]
     script = b""
-    terminal = sandboxed = False
+    terminal = sandboxed = traced = False
 
 
 class LaunchError(Exception):
@@ -45,6 +45,9 @@ class Launched:
         given[MARK_DESCRIPTOR] = mark_pipe
         if spec.script:
             given[SCRIPT_DESCRIPTOR] = _unnamed_file(spec.script)
+        self.trace = tracing.open_file() if spec.traced else None
+        if self.trace is not None:
+            given[tracing.DESCRIPTOR] = os.dup(self.trace)
         handshake = None
         if spec.sandboxed:
             handshake, theirs = socket.socketpair()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..domain import platform
 from ..domain.platform import Identity
-from . import processes, record
+from . import processes, record, tracing
 from .record import CallRecord
 
 _MISSED = "One that had shed every mark would have been missed."
@@ -24,6 +24,13 @@ class Exit:
     status: int | None
     signal: int | None
     left_children: bool
+    hidden: tuple[str, ...] = ()
+    """For a traced command, the failures inside it, as `tracing` words them."""
+
+    @property
+    def pipe_status(self) -> int | None:
+        """That of a command which failed inside a pipe."""
+        return next((int(word[1:]) for word in self.hidden if word[0] == tracing.IN_PIPE), None)
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,8 @@ def exit_of(state: CallRecord) -> Exit | None:
     if state.wait_status is None:
         return None
     code = os.waitstatus_to_exitcode(state.wait_status)
-    return Exit(code, None, state.left_children) if code >= 0 else Exit(None, -code, state.left_children)
+    status, signal = (code, None) if code >= 0 else (None, -code)
+    return Exit(status, signal, state.left_children, state.hidden)
 
 
 def confirmed(state: CallRecord) -> Ended:

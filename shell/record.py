@@ -43,6 +43,7 @@ class CallRecord:
         self.known: list[Identity] = []
         self.wait_status: int | None = None
         self.left_children = False
+        self.hidden: tuple[str, ...] = ()
         self.confirmed_at: float | None = None
         self.proof = ""
 
@@ -63,8 +64,8 @@ class CallRecord:
                 self.guard, self.pipe, self.forks = _identity(guard), int(pipe), int(forks)
             case ["shell" | "stuck", *identities]:
                 self.known += map(_identity, identities)
-            case ["exited", status, left]:
-                self.wait_status, self.left_children = int(status), left == "1"
+            case ["exited", status, left, *hidden]:
+                self.wait_status, self.left_children, self.hidden = int(status), left == "1", tuple(hidden)
             case ["confirmed", at, proof]:
                 self.confirmed_at, self.proof = float(at), proof
             case _:

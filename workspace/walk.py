@@ -161,14 +161,14 @@ class Ignores:
     def __init__(self, bounds: Bounds) -> None:
         self._workspace, self._rules = replace(bounds, layer=None), dict[str, _Rules]()
 
-    def names(self, folder: str) -> bool:
+    def names(self, folder: str, *, is_folder: bool = True) -> bool:
         names = folder.split("/")
         rules: _Rules = ()
         for depth in range(len(names)):
             if (prefix := "".join(f"{name}/" for name in names[:depth])) not in self._rules:
                 self._rules[prefix] = _with_own(self._workspace, prefix, rules)
             rules = self._rules[prefix]
-        return _ignored(rules, folder, names[-1], True)
+        return _ignored(rules, folder, names[-1], is_folder)
 
 
 def is_ignored(bounds: Bounds, folder: str) -> bool:

@@ -67,6 +67,8 @@ class Reading:
         """After `run`, the packs that have changed are open in it."""
         self.new = replace(old, items={}, bases={})
         self.stamps: dict[str, str] = {}
+        self.worked_on: set[str] = set()
+        """The paths that have changed, and are neither a cache nor ignored output."""
 
     def run(self) -> "Reading":
         """Raises `UnsupportedError`."""
@@ -91,7 +93,13 @@ class Reading:
         new.folded, new.moved_caches = sorted(self._tops), sorted(self._moved)
         self.stamps = dict.fromkeys(self._tops, _ABSENT) | self.stamps
         self._batch.flush()
-        new.version += (new.items, new.bases) != (old.items, old.bases) and new.changes() != old.changes()
+        if (new.items, new.bases) != (old.items, old.bases) and (differing := {*new.changes()} ^ {*old.changes()}):
+            new.version += 1
+            caches, output = self._folding.left_by_tools([*differing])
+            paths = {change.path for change in differing}
+            self.worked_on = paths - caches - output
+            if paths <= caches.difference(new.edited):
+                new.same_since = [old.first_alike(), new.version]
         return self
 
     def _skips(self, path: str, mode: int) -> bool:

@@ -65,6 +65,15 @@ class DraftState:
     """Names that look like a cache's, of files that are part of the project and went with their folder."""
     branch: str | None = None
     """What was checked out when the draft began."""
+    same_since: list[int] = field(default_factory=list[int])
+    """The first and the last of the latest versions that differ only in tools' caches."""
+
+    def is_as_at(self, version: int | None) -> bool:
+        """Whether a command that ran on that version has run on these files."""
+        return version is not None and self.first_alike() <= version <= self.version
+
+    def first_alike(self) -> int:
+        return self.same_since[0] if self.same_since[1:] == [self.version] else self.version
 
     def wanted(self, path: str) -> Entry | None:
         return item.entry if (item := self.items.get(path)) else None
@@ -135,6 +144,7 @@ class DraftState:
             {top: Pack(**values) for top, values in stored.get("packs", {}).items()},
             *(stored.get(name, []) for name in ("secrets", "spared", "unseen", "edited", "moved_caches")),
             branch=stored.get("branch"),
+            same_since=stored.get("same_since", []),
         )
 
 

@@ -7,9 +7,8 @@ from ...domain.diffs import folded_files
 from ...domain.errors import StoreError
 from ...domain.files import Change
 from ...domain.names import quoted
-from ...domain.records import Call, Check, DraftView, Thread
+from ...domain.records import Call, DraftView, Thread
 from ...domain.settings import Settings
-from ...domain.states import CallState
 from ...domain.text import some_of
 from ...ledger import calls, changes, runs
 from ...ledger.changes import Proposal
@@ -18,11 +17,12 @@ from ...workspace import bundles
 from ...workspace.blobs import Blobs
 from ...workspace.paths import Bounds
 from .. import edits
+from . import evidence
 from .draft_reading import UnsupportedError
 from .draft_state import DraftState
 from .drafts import Draft, folder_of
+from .underlay import underlay_of
 
-MAX_CHECKS = 50
 _OPENED_FILES = 200
 
 
@@ -57,15 +57,6 @@ def settle_apply(db: Database, settings: Settings, thread: Thread, call: Call) -
     with suppress(OSError):
         said.write_text(note)
     return note
-
-
-def checks_of(db: Database, draft: Draft, state: DraftState) -> tuple[Check, ...]:
-    """The latest ones, in the order in which they ended."""
-    ended = [(calls.get(db, call), version) for call, version in list(draft.checks().items())[-MAX_CHECKS:]]
-    return tuple(
-        Check(call.args["command"], call.exit_status, call.state is CallState.DONE and version == state.version)
-        for call, version in ended
-    )
 
 
 def spared_note(state: DraftState) -> str:
@@ -104,6 +95,6 @@ def view_of(db: Database, settings: Settings, thread: Thread, *, unfold: bool = 
     return DraftView(
         thread.draft,
         settings.masked(diff + note + "\n" * bool(note), "[hidden]"),
-        checks_of(db, draft, state),
+        evidence.checks_of(db, draft.folder, state, underlay_of(Bounds(draft.root, settings.home))),
         settings.masked(inside, "[hidden]") or None,
     )

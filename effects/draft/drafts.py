@@ -1,13 +1,12 @@
 """A draft: a private view of the workspace, whose changes are kept in a folder of the state folder."""
 
 import errno
-import json
 import os
 import shutil
 import sqlite3
 import stat
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,7 +16,7 @@ from ...domain import platform
 from ...domain.advice import Advice, Advised, Do
 from ...domain.caches import is_cache
 from ...domain.errors import CallError, StoreError
-from ...domain.files import MAX_FILE_BYTES, Change, Entry
+from ...domain.files import MAX_FILE_BYTES, Change, Entry, in_safe_order
 from ...domain.secrets import holds_secrets
 from ...workspace import bundles, disk, layers
 from ...workspace.blobs import Blobs, as_store_error
@@ -31,7 +30,7 @@ from .draft_reading import Reading, UnsupportedError
 from .draft_state import DraftState, by_top
 from .folding import Folding
 
-_STATE, _SETTLED, _CHECKS, _BEFORE_RUN = "state.json", "settled", "checks.jsonl", "before-{run}.json"
+_STATE, _SETTLED, _BEFORE_CHECK, _BEFORE_RUN = "state.json", "settled", "unchecked.json", "before-{run}.json"
 _RUNS = "runs"
 _REMOVERS, _MANY_FOLDERS = 4, 16
 _FEW = 5
@@ -72,6 +71,8 @@ class Settled:
     """Why everything since the last time was taken out of the draft again."""
     spared: list[str] = field(default_factory=list[str])
     """The secret files that were replaced or deleted, which will not be applied."""
+    worked_on: Collection[str] = ()
+    """The paths that have changed, less caches and ignored output."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ class Draft:
         """Of the state's file, when this process last read or wrote it."""
         self._is_read = False
         """This process has read the upper folder, and nothing but commands can have changed a pack since."""
+        self._in_check = False
 
     @property
     def view(self) -> Bounds:
@@ -157,7 +159,7 @@ class Draft:
 
     def peek(self) -> DraftState:
         """The state as it would be recorded now, with every pack open. Raises `UnsupportedError`."""
-        return self._read(True, lambda: None).new.opened(self._blobs)
+        return (self._before_check() or self._read(True, lambda: None).new).opened(self._blobs)
 
     def _read(self, commands_ran: bool, check: Callable[[], None]) -> Reading:
         since = (self.folder / _SETTLED).stat().st_mtime
@@ -176,6 +178,8 @@ class Draft:
 
         `check` is called often. If it raises, the changes stay in the draft, and the next call records them.
         """
+        if not self._in_check:
+            self.end_check()
         old, began = self.state, time.time()
         with as_store_error(self.folder):
             if (self.folder / _RESTORING).exists():
@@ -204,7 +208,7 @@ class Draft:
             self._save(packed)
         self._is_read = True
         changes = _changes_between(old, new) if new.version != old.version else []
-        return Settled(changes, spared=sorted({*new.spared} - {*old.spared}))
+        return Settled(changes, spared=sorted({*new.spared} - {*old.spared}), worked_on=reading.worked_on)
 
     def _forget_outdated(self, state: DraftState) -> bool:
         """Takes out the copies that the draft has not changed and the user has, since they hide the user's version."""
@@ -335,18 +339,41 @@ class Draft:
             }
             self._save(replace(state, bases=state.bases | written))
 
-    def add_check(self, call: str, version: int | None) -> None:
-        """`version` is the one that the command ran on from start to end, if it changed nothing."""
-        with as_store_error(self.folder), (self.folder / _CHECKS).open("a") as file:
-            file.write(json.dumps([call, version]) + "\n")
+    def clock_ns(self) -> int:
+        """Now, as the workspace's files would be stamped."""
+        return self._clock.by_file_system(time.time())
 
-    def checks(self) -> dict[str, int | None]:
-        found: dict[str, int | None] = {}
+    def begin_check(self, choice: Sequence[Change] | None) -> None:
+        """Keeps the draft as it is, for `end_check`. With a `choice`, it holds only those changes until then.
+
+        If this process dies first, the next `settle` puts the draft back.
+        """
+        with as_store_error(self.folder):
+            os.link(self.folder / _STATE, self.folder / _BEFORE_CHECK)
+            self._in_check = True
+            if choice is None:
+                return
+            state = self.state.opened(self._blobs)
+            chosen = {c.path: c.after for c in bundles.to_write(choice, bundles.unpack_all(choice, self._blobs))}
+            steps = (Change(c.path, c.after, chosen.get(c.path, c.before)) for c in state.changes())
+            for step in in_safe_order([step for step in steps if step.before != step.after]):
+                self._put(step.path, step.after)
+            self._is_read = False
+        if dropped := self.settle().dropped:
+            raise CallError(f"The choice of hunks could not be laid out. {dropped}.")
+
+    def end_check(self) -> None:
+        """Takes out all that has changed since `begin_check`."""
+        self._in_check = False
+        with as_store_error(self.folder):
+            if before := self._before_check():
+                self._restore(before)
+                (self.folder / _BEFORE_CHECK).unlink()
+
+    def _before_check(self) -> DraftState | None:
         with suppress(FileNotFoundError):
-            for line in (self.folder / _CHECKS).read_text().splitlines():
-                with suppress(ValueError):  # a crash cut it short
-                    found.setdefault(*json.loads(line))
-        return found
+            return DraftState.load((self.folder / _BEFORE_CHECK).read_bytes())
+        return None
 
     def begin_run(self, run: str) -> None:
         """Keeps the state from before this run, for a rollback of it, and to tell its work from earlier runs'."""

@@ -9,7 +9,15 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ...domain.caches import CACHE_FOLDERS, INSTALL_NAMES, is_cache, is_environment, is_tagged
+from ...domain.caches import (
+    CACHE_FOLDERS,
+    INSTALL_NAMES,
+    REBUILT_FOLDERS,
+    is_cache,
+    is_environment,
+    is_rebuilt,
+    is_tagged,
+)
 from ...domain.files import Change
 from ...workspace import bundles, checkouts, layers
 from ...workspace.blobs import Blobs
@@ -131,6 +139,22 @@ class Folding:
         folded = {change.path for its in groups.values() for change in its}
         packed = (bundles.pack(top, self._linked(its), blobs, starters.get(top, ())) for top, its in groups.items())
         return [*(change for change in changes if change.path not in folded), *packed]
+
+    def left_by_tools(self, changes: Sequence[Change]) -> tuple[set[str], set[str]]:
+        """The paths that are a tool's cache, and those that are other ignored output, such as a build."""
+        caches, output, (ignores, prefix) = set[str](), set[str](), self._ignores
+        tops = {self._place_of(change).top for change in changes} - {""}
+        rebuilt = {top for top in tops for side in (self._upper, self._root) if is_rebuilt(str(side), top)}
+        for change in changes:
+            place, path = self._place_of(change), change.path
+            if not place.top:
+                output.update([path] * ignores.names(prefix + path, is_folder=change.folder_only))
+            elif change.folder_only or not REBUILT_FOLDERS.isdisjoint(path.split("/")) or place.top in rebuilt:
+                caches.add(path)
+            elif place.sure and not place.installed:
+                output.add(path)
+        tracked = self._tracked_among([one for one in changes if one.path in caches or one.path in output])
+        return caches - tracked, output - tracked
 
     def _place_of(self, change: Change) -> Place:
         is_folder = any(entry and entry.kind == "folder" for entry in (change.before, change.after))

@@ -11,14 +11,18 @@ from functools import partial
 from pathlib import Path
 
 from ...domain.errors import AbortedError, CallError, StoreError
+from ...domain.names import quoted
 from ...domain.needs import Kind
-from ...domain.records import Call, Run
+from ...domain.records import APPLY_DRAFT, Call, Run
 from ...domain.states import Aftermath, CallState, Confinement, RunState
 from ...domain.tasks import in_thread, start_thread
 from ...domain.text import some_of
 from ...effects import edits, progress
-from ...effects.draft import tries
+from ...effects.draft import evidence, tries
+from ...effects.draft.draft_state import by_top
 from ...effects.draft.drafts import Draft, Settled, folder_of
+from ...effects.draft.evidence import Ran
+from ...effects.draft.underlay import checkout_of
 from ...effects.snapshots import recording
 from ...ledger import calls, changes, drafts, inbox, locks, runs
 from ...ledger.changes import FileStep
@@ -125,21 +129,57 @@ async def settle(ctx: Context, run: Run, call: Call | None = None) -> Settled:
             sandbox.refresh()
         return found
 
-    deadline = time.monotonic() + _STOP_GRACE_S
+    deadline, first_alike = time.monotonic() + _STOP_GRACE_S, live.draft.state.first_alike()
     with (
         watched(ctx, lambda: ctx.thread.facts().state is RunState.STOPPING) as stopped,
         progress.reported(ctx.thread, lambda: "Saving what has changed in the draft."),
     ):
         found = await start_thread(read)
+    if required := next((one for one in ended if calls.get(ctx.db, one).required), None):
+        await _end_check(ctx, live, required, found)
+        return Settled()
     if source := (call and call.id) or next(reversed(live.started_on), None):
         live.reports.setdefault(source, []).extend(_sentences(found))
     elif found.dropped:
         with ctx.thread.write() as tx:
             inbox.notify(tx, f"Of a command whose end was not seen: {' '.join(_sentences(found))}", run=run.id)
     for one in ended:
-        version = live.started_on.pop(one)
-        live.draft.add_check(one, version if version == live.draft.state.version and not found.dropped else None)
+        ran = _with_hidden_failures(ctx, one, live.started_on.pop(one))
+        # Its own output, such as a build, does not outdate a command.
+        unchanged = (ran.version or 0) >= first_alike and not (found.worked_on or found.dropped)
+        private = ran.private or _private_files(ctx, run, live.draft)
+        version = live.draft.state.version if unchanged else None
+        evidence.add(live.draft.folder, one, replace(ran, version=version, private=private))
     return found
+
+
+def _with_hidden_failures(ctx: Context, call: str, ran: Ran) -> Ran:
+    command = ctx.in_flight.commands.get(call)
+    exited = command.process.exited.result() if command and command.process.exited.done() else None
+    return replace(ran, hidden=exited.hidden if exited else ())
+
+
+def _private_files(ctx: Context, run: Run, draft: Draft) -> str:
+    return some_of([*map(quoted, [*ctx.sandbox(run).written_outside(), *draft.state.spared])], 3)
+
+
+async def _end_check(ctx: Context, live: LiveDraft, call: str, found: Settled) -> None:
+    """Nothing that the required check does stays in the draft. If it rewrote the project's files, it proves nothing."""
+    unfolded = {*by_top(found.worked_on, live.draft.state.folded).get("", ())}
+    rewrote = [quoted(c.path) for c in found.changes if c.before and not c.folder_only and c.path in unfolded]
+    await start_thread(live.draft.end_check)
+    ran = _with_hidden_failures(ctx, call, live.started_on.pop(call))
+    evidence.add(live.draft.folder, call, replace(ran, rewrote=found.dropped or some_of(rewrote, 3)))
+    if rewrote:
+        live.reports[call] = [f"It changed {some_of(rewrote, 10)}. That was taken out of the draft again."]
+
+
+async def _begin_check(ctx: Context, live: LiveDraft, call: Call) -> None:
+    if live.started_on:
+        raise CallError("Not run, because another agent's command is still running in the draft.")
+    offer = next((one for one in ctx.thread.facts(call.agent).unanswered if one.tool == APPLY_DRAFT), None)
+    choice = changes.proposal(ctx.db, offer.id) if offer and offer.cleared else None
+    await start_thread(partial(live.draft.begin_check, choice and choice.changes))
 
 
 def _sentences(found: Settled) -> list[str]:
@@ -198,16 +238,22 @@ async def prepare_sandbox(
 
 async def dispatch_command(ctx: Context, run: Run, call: Call) -> tuple[WorkspaceLock, Launcher] | None:
     """None if the call may not start. Nothing scans the workspace, since the command cannot change it."""
-    held, dispatched = None, False
+    held, live, dispatched = None, None, False
     try:
         held = await locking.lock_workspace(ctx, lock_name(ctx), lambda: ctx.thread.halted(call.agent))
         async with ctx.recorder.scanning:
             await settle(ctx, run)
             live = await current(ctx, run)
-            live.draft.begin_run(run.id)
+            version = live.draft.state.version
+            if call.required:
+                await _begin_check(ctx, live, call)
+            else:
+                live.draft.begin_run(run.id)
+            ran = Ran(version if live.draft.state.version == version else None, live.draft.clock_ns())
+            checkout = await start_thread(partial(checkout_of, live.draft.root))
             launcher = await prepare_sandbox(ctx, run, call, Confinement.DRAFT, live.draft)
             if dispatched := ctx.thread.dispatch(call):
-                live.started_on[call.id] = live.draft.state.version
+                live.started_on[call.id] = replace(ran, checkout=checkout, private=_private_files(ctx, run, live.draft))
                 return held, launcher
     except AbortedError:
         pass
@@ -215,6 +261,9 @@ async def dispatch_command(ctx: Context, run: Run, call: Call) -> tuple[Workspac
         raise CallError(f"Not run, because the draft could not be read: {error}") from error
     finally:
         if held and not dispatched:
+            with suppress(StoreError):  # the next `settle` tries again
+                if live and call.required:
+                    live.draft.end_check()
             held.release()
     return None
 

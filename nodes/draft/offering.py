@@ -18,8 +18,9 @@ from ...domain.steps import Facts, Step, next_step
 from ...domain.tasks import start_thread
 from ...domain.text import some_of
 from ...effects import edits
-from ...effects.draft import draft_views
+from ...effects.draft import draft_views, evidence
 from ...effects.draft.drafts import Draft, MergedDraft, remove_draft
+from ...effects.draft.underlay import underlay_of
 from ...ledger import calls, drafts, inbox, lifecycle, requests
 from ...ledger import facts as ledger_facts
 from ...ledger.changes import Proposal
@@ -30,7 +31,7 @@ from .. import endings
 from ..context import Context
 from ..shell import jobs
 from ..stage.grouping import Stage
-from . import drafting
+from . import checking, drafting
 
 _TOLD_CHARS = 20_000
 
@@ -71,6 +72,8 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
         async with ctx.recorder.scanning:
             await drafting.settle(ctx, run)
             live = await drafting.current(ctx, run)
+            if call.cleared:
+                return await checking.stage_choice(ctx, run, call, live.draft)
             offer = await start_thread(live.draft.offer)
     except (StoreError, OSError) as error:
         await endings.fail(ctx, run.id, facts.agent, CauseCode.DRAFT_ERROR, str(error))
@@ -80,6 +83,18 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
         _close_unasked(ctx, run, call, offer)
         await remove_if_closed(ctx)
         return Stage()
+    merged = sorted({*offer.merged, *call.args.get("merged", ())})
+    below = await start_thread(partial(underlay_of, ctx.bounds(run)))
+    if check_first := checking.start_if_due(ctx, run, call, draft, below, merged):
+        return check_first
+    checks = evidence.checks_of(ctx.db, draft.folder, draft.state, below)
+    waiting = next((one for one in facts.unanswered[1:]), None)
+    # The work is not finished while a command waits, so the check may well need that command.
+    if not (waiting or facts.reviews_draft) and (told := checking.failure_for_model(ctx, call, checks)):
+        with ctx.thread.write() as tx:
+            calls.close(tx, call.id, CallState.FAILED, "The required check failed, so the model goes on.")
+            inbox.notify(tx, told, run=run.id, agent=call.agent, wakes=True)
+        return Stage()
     earlier = await start_thread(partial(draft.made_by_earlier_runs, offer.changes, run.id))
     proposal = Proposal(tuple(offer.changes), "")
     began_on, branch = draft.state.branch, await start_thread(partial(branch_of, draft.root))
@@ -87,17 +102,19 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
     diff = await start_thread(partial(edits.diff_of, proposal, blobs))
     warnings = await start_thread(partial(_syntax_warnings, ctx, proposal))
     args: dict[str, object] = {"summary": edits.size_of(proposal, diff), "draft": _version(draft)}
-    waiting = next((one for one in facts.unanswered[1:]), None)
+    args |= {"workspace": below.stamp}
     args |= {"before": waiting.title} if waiting else {}
     args |= {"branch": branch} if branch else {}
     args |= {"began_in": began, "earlier": earlier} if (began := next(iter(draft.runs()), run.id)) != run.id else {}
-    checks = draft_views.checks_of(ctx.db, draft, draft.state)
+    if not waiting and (suggested := checking.suggestion(ctx, run, checks)):
+        args |= {"suggested_check": suggested}
     with ctx.thread.write() as tx:
         drafts.describe_offer(tx, call.id, args)
+    untested = "" if any(check.current for check in checks) else " Nothing has run on the result."
     notes = [
         switched and f"You have switched branch: the draft began on {began_on}, and would land on {branch or 'none'}.",
         waiting and f"The draft comes first, because this has to run on your real files: {waiting.title}",
-        offer.merged and f"Merged with your own changes to {some_of(offer.merged, 10)}. Nothing has run on the result.",
+        merged and f"Merged with your own changes to {some_of(merged, 10)}.{untested}",
         draft_views.spared_note(draft.state),
         draft_views.unseen_note(draft.state),
         any(change.bundle for change in offer.changes) and worded([Advice(Do.UNFOLD, ctx.thread.id)]),
@@ -109,7 +126,8 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
         asks=True,
         proposals={call.id: (replace(proposal, summary="Applied to the workspace."), diff)},
         notes={call.id: note} if (note := "\n".join(one for one in notes if isinstance(one, str) and one)) else {},
-        checks=tuple(replace(check, current=check.current and not switched) for check in checks),
+        checks=checks,
+        answer=drafts.answer_for(ctx.db, replace(call, args=args)),
         hidden=draft.state.unseen,
         after_answer=waiting is None,
     )
@@ -185,7 +203,7 @@ def conclude(ctx: Context, tx: Tx, call: Call, state: CallState, text: str) -> N
         for note in call.args.get("commit", {}).get("notes", ()):
             tx.emit(Notice(text=note))
         live = ctx.in_flight.draft
-        revised = call.request and requests.get(tx.db, call.request).revise
+        revised = requests.asked_to_revise(tx.db, call)
         if live and not revised and _version(live.draft) == call.args["draft"]:  # or another agent has changed it since
             _close_if_idle(ctx, tx)
         # In this transaction, so that no shutdown can come between the apply and the end of its run.

@@ -42,12 +42,18 @@ async def launch(ctx: Context, run: Run, call: Call, shell: Shell) -> None:
 
     try:
         process = await ctx.in_flight.shell.start(
-            call.id, shell.command, cwd=Path(run.workspace), on_output=show, terminal=shell.background, sandbox=sandbox
+            call.id,
+            shell.command,
+            cwd=Path(run.workspace),
+            on_output=show,
+            terminal=shell.background,
+            sandbox=sandbox,
+            traced=confinement is Confinement.DRAFT,
         )
     except BaseException:
         lock.release()
         raise
-    if any(above.job for above in calls.lineage(ctx.db, call.agent)):
+    if not call.required and any(above.job for above in calls.lineage(ctx.db, call.agent)):
         lock.release()  # its sub-agent is a job, and a job never blocks the foreground
     loop = asyncio.get_running_loop()
     live = ctx.in_flight.commands[call.id] = LiveCommand(process, lock, loop.time())
@@ -80,6 +86,9 @@ async def wait_for_result(ctx: Context, call: Call, shell: Shell) -> None:
     process = live.process
 
     def finished() -> bool:
+        if call.required and process.exited.done():
+            process.stop()  # what it left running would go on changing the draft
+            return process.ended.done()
         return process.ended.done() or (
             process.exited.done() and process.exited.result().left_children and not live.cause
         )
@@ -88,10 +97,11 @@ async def wait_for_result(ctx: Context, call: Call, shell: Shell) -> None:
         signal_stops(ctx)
         if finished() or (live.cause and ctx.thread.stopped()):
             return True
-        return not live.cause and (shell.background or ctx.thread.call(call).wants_background)
+        return not live.cause and (shell.background or (ctx.thread.call(call).wants_background and not call.required))
 
     wait_s = live.started + ctx.settings.foreground_s - asyncio.get_running_loop().time()
-    if not await ctx.thread.until(needs_attention, timeout=max(wait_s, 0)) and (live.cause or process.exited.done()):
+    settled = await ctx.thread.until(needs_attention, timeout=max(wait_s, 0))
+    if not settled and (live.cause or process.exited.done() or call.required):  # the approval waits for that one
         await ctx.thread.until(needs_attention)
     if live.cause and ctx.thread.stopped():
         return
@@ -113,7 +123,7 @@ async def _finish(ctx: Context, call: Call, live: LiveCommand) -> None:
     if ended is None:
         headline += f" Processes that it started go on as job {call.id}."
     text, length = report(ctx, call, headline)
-    status = exited.status if state is CallState.DONE else None
+    status = status_of(exited) if state is CallState.DONE else None
     if not ctx.thread.commit(
         call, state, text, cause=live.cause, exit_status=status, job=None if ended else JobKind.LEFT_BEHIND
     ):
@@ -182,7 +192,14 @@ def interruption(cause: Cause) -> str:
     )
 
 
+def status_of(exited: Exit) -> int | None:
+    """The status that is recorded: a failure inside a pipe is not 0."""
+    return exited.status or exited.pipe_status or exited.status
+
+
 def describe_exit(exited: Exit) -> str:
+    if exited.status == 0 and exited.pipe_status:
+        return f"Exit status 0, but a command inside a pipe ended with status {exited.pipe_status}."
     if exited.signal is None:
         return f"Exit status {exited.status}."
     name = str(exited.signal)

@@ -48,7 +48,7 @@ async def _close(ctx: Context, call: Call) -> None:
         exited = live.process.exited.result()
         text, _ = commands.report(ctx, call, f"{commands.describe_exit(exited)} Processes that it started go on.")
         with ctx.thread.write() as tx:
-            if calls.leave_behind(tx, call.id, text, exited.status):
+            if calls.leave_behind(tx, call.id, text, commands.status_of(exited)):
                 notify_ended(tx, call, CallState.DONE, text, wakes=True)
         return
     ended = await commands.confirm(ctx, call)
@@ -68,7 +68,7 @@ async def _close(ctx: Context, call: Call) -> None:
         left = ", ".join(f"{survivor.pid} ({survivor.command})" for survivor in ended.survivors)
         state, headline = CallState.OUTCOME_UNKNOWN, f"Its stop could not be confirmed. Still running: {left}"
     text, _ = commands.report(ctx, call, headline)
-    status = ended.exit.status if ended.exit and state is CallState.DONE else None
+    status = commands.status_of(ended.exit) if ended.exit and state is CallState.DONE else None
     with ctx.thread.write() as tx:
         end(tx, call, state, text, cause, status)
     ctx.in_flight.release(call.id)

@@ -255,6 +255,11 @@ class ThreadSandbox:
         ]
         return [what for what in said if what and isinstance(what, str)]
 
+    def written_outside(self) -> list[str]:
+        """The repository's files outside the workspace that commands have changed, as they see them from inside it."""
+        around = [layer for layer in self._private if not (layer.path / "HEAD").is_file()]
+        return [os.path.relpath(path, self.workspace) for path, _ in self._private_files(around)]
+
     def _private_files(self, private: list[Layer]) -> Iterator[tuple[Path, object]]:
         """What these layers' upper folders change, each with a value that changes with it."""
         for layer in private:

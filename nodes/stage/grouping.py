@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ...domain.causes import Cause
+from ...domain.checks import Check
 from ...domain.comments import Comment
 from ...domain.errors import AbortedError, CallError, StoreError
 from ...domain.masks import MASK
 from ...domain.names import quoted
-from ...domain.records import Call, Check, Revision, Run
+from ...domain.records import Call, Revision, Run
 from ...domain.secrets import holds_secrets, is_judged_by_content
 from ...domain.states import Action, ApproveMode, CallState, Confinement
 from ...domain.steps import Facts
@@ -56,6 +57,7 @@ class Stage:
     """That of the mode. It is stored with the calls, since the mode may change before they start."""
     checks: Sequence[Check] = ()
     hidden: Sequence[str] = ()
+    answer: str | None = None
     needs: Sequence[str] = ()
     """What approving its command grants. Only a person can."""
     since: Revision | None = None

@@ -15,7 +15,7 @@ from ...tools.gate import Allow, Ask, Deny, Policy
 from ...tools.results import bounded
 from .. import endings
 from ..context import Context
-from ..draft import offering
+from ..draft import checking, offering
 from . import buffers, gating, revisions
 from .grouping import Stage, propose
 
@@ -25,7 +25,10 @@ _INSISTING = 3
 async def stage(ctx: Context, facts: Facts) -> None:
     with suppress(AbortedError):
         first = facts.unanswered[0]
-        proposed = await (offering.stage if first.tool == APPLY_DRAFT else propose)(ctx, facts)
+        if first.required:
+            proposed = checking.stage_of(ctx, facts.run, first)
+        else:
+            proposed = await (offering.stage if first.tool == APPLY_DRAFT else propose)(ctx, facts)
         # A command that runs for real must find the draft's changes in the workspace.
         for_real = proposed.action is Action.SHELL and proposed.confinement is None
         needs_the_draft = for_real and facts.thread.draft and not drafts.applied_since(ctx.db, first)
@@ -113,7 +116,14 @@ def _record(ctx: Context, run: Run, stage: Stage) -> int:
                 )
                 return runs.count_rejection(tx, run.id, fingerprint)
             request = requests.add(
-                tx, run.id, RequestKind.APPROVAL, agent=agent, about=ids, checks=stage.checks, hidden=stage.hidden
+                tx,
+                run.id,
+                RequestKind.APPROVAL,
+                agent=agent,
+                about=ids,
+                checks=stage.checks,
+                hidden=stage.hidden,
+                answer=stage.answer,
             )
             if stage.since:
                 comments.set_revision(tx, request, stage.since)

@@ -15,7 +15,7 @@ from ...ledger.changes import FileStep, Proposal
 from ...ledger.store import Tx
 from .. import locking
 from ..context import Context
-from ..draft import drafting, offering
+from ..draft import checking, drafting, offering
 from . import choosing
 
 
@@ -33,6 +33,8 @@ async def _write(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
     after_crash, first = stage[0].state is CallState.RUNNING, stage[0]
     if not after_crash and first.request and (request := requests.get(ctx.db, first.request)).left_out:
         stage = await choosing.narrow(ctx, run, request, stage)
+        if stage and checking.holds_back(ctx, run, first, request):
+            return
     if first.drafted:
         await drafting.write_stage(ctx, run, stage)
         return

@@ -46,7 +46,7 @@ def heading(call: Call, workspace: str | os.PathLike[str], state: CallState) -> 
         "tool_call_id": call.id,
         "title": _title(call),
         "kind": _KINDS.get(call.tool, "other"),
-        "status": _STATUSES.get(state, "failed"),
+        "status": "failed" if call.exit_status and state is CallState.DONE else _STATUSES.get(state, "failed"),
         "locations": [schema.ToolCallLocation(path=path) for path in paths],
     }
 

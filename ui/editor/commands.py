@@ -6,7 +6,9 @@ from collections.abc import Awaitable, Callable
 from acp import schema
 
 from ...domain.errors import UsageError
+from ...domain.markdown import escaped
 from ...harness.api import Harness
+from ..present.checks import setting_words
 from . import offers, reports
 
 Choose = Callable[[offers.Offer], Awaitable[str | None]]
@@ -20,6 +22,7 @@ _COMMANDS = {
     "redo": ("Take back the latest revert", None),
     "review": ("Put the draft of a stopped or failed run up for approval, as it stands", None),
     "discard": ("Throw the draft away", None),
+    "check": ("Show or set the check that runs in each draft before you are asked", "a command, or none"),
     "resume": ("Offer the pending request again, or continue the run", None),
     "answer": ("Answer the oldest open question", "the answer"),
 }
@@ -54,6 +57,9 @@ async def run_command(harness: Harness, thread: str, name: str, rest: str, choos
         case "discard":
             await harness.discard(thread)
             return "The draft was discarded. The workspace was not changed."
+        case "check":
+            command, workspace = "" if rest == "none" else rest or None, (await harness.status(thread)).workspace
+            return escaped(setting_words(await harness.required_check(command, workspace=workspace)))
         case "undo":
             earlier = await harness.undo_reaches_back(thread)
             if earlier and not await choose(offers.undo(earlier)):

@@ -39,15 +39,20 @@ async def ask(client: Client, harness: Harness, request: Request) -> Answer:
     offers += [(always_label(request), ())] if request.needs else []
     always = {f"always-{number}": offer for number, offer in enumerate(offers, 1)}
     allow = "Apply the draft" if request.is_draft else f"Allow all {len(request.calls)}" if request.calls[1:] else None
+    check = request.suggested_check or ""
     options = [
         option("allow", allow or "Allow once", "allow_once"),
         *(option(key, f"Always allow: {one_line(label)}", "allow_always") for key, (label, _) in always.items()),
+        *[option("keep-check", f"Apply, and require this check from now on: {one_line(check)}", "allow_always")]
+        * bool(check),
         option("reject", "Reject", "reject_once"),
     ]
     chosen = await pick(client, request.thread, await _stage(harness, request), options)
     if isinstance(chosen, Answer):
         return chosen
     with suppress(SpentError):
+        if chosen == "keep-check":
+            await harness.required_check(check, workspace=str(internals.workspace(harness)))
         if chosen == "reject":
             await harness.reject(request.id, follow=False)
         else:
@@ -81,8 +86,9 @@ async def _stage(harness: Harness, request: Request) -> schema.ToolCallUpdate:
         "locations": [location for heading in headings for location in heading["locations"]],
     }
     if request.is_draft:
-        checks = markdown.check_list(request.checks) or "\n\nNo command ran in the draft."
-        fields["content"].insert(0, calls.text_content(markdown.escaped(totals(request)) + checks))
+        fields["content"].insert(
+            0, calls.text_content(f"{markdown.draft_summary(request)}\n\n{markdown.escaped(totals(request))}")
+        )
         if why := why_first(request):
             fields["content"].append(calls.text_content(markdown.escaped(why)))
         paths = dict.fromkeys(hunk.path for call in request.calls for hunk in call.hunks)

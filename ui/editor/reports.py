@@ -89,7 +89,7 @@ def diffs(status: Status) -> str:
     origin_of = origins(status)
     parts, room = [_effects(status.effects) or "The latest run has no effects.", _not_covered(status)], _DIFF_CHARS
     if status.draft and status.draft.diff:
-        shown = fenced(status.draft.diff[:_DIFF_CHARS], "diff") + check_list(status.draft.checks)
+        shown = fenced(status.draft.diff[:_DIFF_CHARS], "diff") + f"\n\n{check_list(status.draft.checks)}"
         parts += ["The draft so far. None of this is in the workspace yet:", shown]
     for effect in status.effects:
         if (room := room - len(effect.diff or "")) < 0:

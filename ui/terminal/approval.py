@@ -2,22 +2,25 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from ...domain.checks import Row, evidence_of
 from ...domain.errors import UsageError
 from ...domain.records import ProposedHunk, Request, Status
 from ...domain.states import ApproveMode
 from ...domain.text import one_line
 from ...harness.api import Harness
 from ..present.actions import offers_branch
-from ..present.diffs import UNCHECKED, judged_hunk
+from ..present.checks import MARKS, choice_words, setting_words
+from ..present.diffs import judged_hunk
 from ..present.effects import EDIT_TOOLS
 from ..present.grants import always_label
 from ..present.modes import MEANINGS
 from . import views
 from .dialog import Action, Dialog, hint, leads_to, one_of
+from .narration import whole_output
 from .pager import page
 from .picking import Pick, Walk, list_dialog, reason_in
 
@@ -46,6 +49,14 @@ class Approval:
             answers["branch"] = leads_to(self._ask_for_branch)
         if self.suspended and views.request_files(self.request):
             answers["view"] = self._view
+        if self.request.has_outdated_check and not self.request.stale:
+            answers["check again"] = self._preview
+        if self._checks:
+            labels = [f"{MARKS[row.outcome]} {one_line(row.command, 100)}" for row in self._checks]
+            pick = self._opens(Pick("Whose output?", labels, several=False), lambda picked, _: self._output(picked[0]))
+            answers["output"] = pick if labels[1:] else partial(self._output, 0)
+        if self.request.suggested_check:
+            answers["keep the check"] = self._keep_check
         answers["later"] = self.later
         return Dialog(
             prompt="Stale. Approve?" if self.request.stale else "Approve?",
@@ -54,6 +65,20 @@ class Approval:
             words=lambda text: None if (reason := reason_in(text)) is None else partial(self._refuse, reason),
             request=self.request,
         )
+
+    @cached_property
+    def _checks(self) -> list[Row]:
+        evidence = evidence_of(self.request.checks)
+        return [row for row in (*evidence.rows, *evidence.folded) if row.call]
+
+    async def _output(self, index: int) -> Dialog:
+        row = self._checks[index]
+        printed = await whole_output(self.harness, row.call or "")
+        return replace(self.dialog, lines=[[("dim", f"$ {one_line(row.command, 200)}")], [printed]])
+
+    async def _keep_check(self) -> Dialog:
+        kept = await self.harness.required_check(self.request.suggested_check, workspace=self.status.workspace)
+        return replace(self.dialog, lines=[[("dim", setting_words(kept))]])
 
     def _other_choices(self) -> dict[str, Action]:
         from ...tools.rules import suggestions
@@ -69,7 +94,7 @@ class Approval:
         hunks = [hunk for call in calls for hunk in call.hunks]
         if (ids := [one.id for one in hunks or calls])[1:]:
             labels = list(map(_label, hunks)) or [call.title for call in calls]
-            warning, some = UNCHECKED if request.checks else "", partial(self._approve_some, ids)
+            warning, some = choice_words(request), partial(self._approve_some, ids)
             answers["some"] = self._opens(Pick("Approve which?", labels, takes_reason=True, warning=warning), some)
             if hunks:
                 answers["hunk by hunk"] = self._opens(Walk(hunks, warning), some)

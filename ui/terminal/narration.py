@@ -35,6 +35,8 @@ async def whole_output(harness: Harness, call: str) -> str:
 def call_record(event: events.CallChanged, *, ids: bool = True) -> Iterator[Line]:
     indent = "    " if event.agent else ""
     mark, title = _MARKS.get(event.state, ("yellow", "✗")), one_line(event.title)
+    if event.exit_status:
+        mark = ("red", "✗")
     if event.state == "running" and event.background:
         yield [indent, mark, f" {title}", ("cyan", f"  runs in the background as job {event.call}")]
     elif event.state == "running":

@@ -5,14 +5,16 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 
+from ...domain.checks import Check, Evidence, evidence_of
 from ...domain.clock import seconds_of
 from ...domain.diffs import parts_in
 from ...domain.plain import plain
-from ...domain.records import Call, Check, Effect, ProposedHunk, Request, Run, Status
+from ...domain.records import Call, Effect, ProposedHunk, Request, Run, Status
 from ...domain.states import Action, ApproveMode, EffectChange, RequestKind, RunState
 from ...domain.text import one_line, visible
 from ..present.actions import next_actions, offers_branch, open_questions, undelivered
 from ..present.advice import for_chat
+from ..present.checks import ANSWER_HEADING, MARKS, offer_words
 from ..present.diffs import Diff, FileDiff, judged, parse_diff, stale_words, summary_words, totals
 from ..present.effects import (
     Sentence,
@@ -53,6 +55,8 @@ _NEXT_COMMANDS = {
     "follow": [("Follow", "log {thread} --follow")],
     "undo": [("Undo", "undo {thread}")],
 }
+_OUTCOME_STYLES = {"passed": "green", "failed": "red", "not_run": "yellow"}
+_SHORT_DIFF = 12
 
 
 def state(value: str, width: int = 0) -> Span:
@@ -150,14 +154,19 @@ def request_lines(request: Request, *, ids: bool = True) -> Iterator[Line]:
             ("bold yellow", "Approval needed"),
             ("dim", f"  {f'{request.id}. ' * ids}None of this has happened yet."),
         ]
+        yield from _draft_lead(request, ids=ids) if request.is_draft else ()
         several = sum(len(call.hunks) for call in request.calls) > 1
         for call in request.calls:
             yield []
             yield from call_lines(call, with_ids=several and ids, named=ids)
-        yield from ([], *check_lines(request.checks)) if request.is_draft else ()
         if summed := totals(request):
             listed = request_files(request)
             yield from ([], *listed, [("bold", one_line(summed.partition(": ")[0] if listed else summed))])
+        if request.is_draft and (request.calls[0].diff or "").count("\n") > _SHORT_DIFF:
+            yield _check_headline(evidence_of(request.checks))  # the first one has scrolled away
+        if offer := offer_words(request):
+            how = f" Give --check {shlex.quote(request.suggested_check or '')} with your decision." * ids
+            yield [("cyan", offer), ("dim", one_line(how) and f" {one_line(how)}")]
         if why := why_first(request):
             yield [("yellow", one_line(why))]
         yield from stale_lines(request)
@@ -167,13 +176,32 @@ def stale_lines(request: Request) -> list[Line]:
     return [[("bold red", one_line(stale_words(request)))]] if request.stale else []
 
 
-def check_lines(checks: Sequence[Check]) -> Iterator[Line]:
-    yield [
-        ("dim", "Commands that ran in the draft:" if checks else "No command ran in the draft, so nothing is tested.")
-    ]
-    for check in checks:
-        style = "dim" if not check.current else "green" if check.exit_status == 0 else "red"
-        yield [f"  $ {one_line(check.command, 100)}  ", (style, check.verdict)]
+def check_lines(checks: Sequence[Check], *, ids: bool = True) -> Iterator[Line]:
+    evidence = evidence_of(checks)
+    yield _check_headline(evidence)
+    for row in evidence.rows:
+        style = _OUTCOME_STYLES[row.outcome]
+        yield [
+            "  ",
+            (style, MARKS[row.outcome]),
+            f" {one_line(row.command, 100)}",
+            ("dim", f"  {row.call}" * (ids and bool(row.call))),
+        ]
+        yield ["    ", (style, one_line(row.verdict))]
+    if evidence.folded_line:
+        yield [("dim", f"  {evidence.folded_line}")]
+
+
+def _check_headline(evidence: Evidence) -> Line:
+    return [(f"bold {_OUTCOME_STYLES[evidence.outcome]}", one_line(evidence.headline))]
+
+
+def _draft_lead(request: Request, *, ids: bool) -> Iterator[Line]:
+    yield from check_lines(request.checks, ids=ids)
+    if ids and request.checks:
+        yield [("dim", "  To read one's output: interlock output CALL")]
+    if request.answer:
+        yield from ([], [("dim", f"{ANSWER_HEADING}:")], *_quoted(request.answer.strip(), "  ", "  ", "none"))
 
 
 def draft_lines(status: Status, *, in_chat: bool = False) -> Iterator[Line]:

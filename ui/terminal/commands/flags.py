@@ -72,6 +72,12 @@ _RUN_FLAGS = {
     "allow_network": _flag(
         bool | None, "--allow-network/--no-allow-network", help="Give sandboxed commands the network."
     ),
+    "check": _flag(
+        str | None,
+        "--check",
+        metavar="COMMAND",
+        help="The project's check, which runs in a draft before you are asked. The repository keeps it. '' for none.",
+    ),
     "tool_files": _flag(
         list[str] | None, "--tools", metavar="FILE", help="A Python file with your own tools. Repeats."
     ),

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from .....domain.errors import UsageError
 from .....domain.states import SWITCHABLE_MODES
 from .....domain.text import one_line
+from ....present.checks import setting_words
 from ....present.modes import MEANINGS
 from ....present.words import counted
 from ...console import Entry
@@ -40,6 +41,13 @@ async def allow(chat: Conversation, text: str) -> None:
     chat.transcript.show_wrapped(lines or [["No command is always allowed in this workspace."]])
     if denied := [rule.text for rule in chat.harness.deny_rules(chat.workspace).list()]:
         chat.transcript.say(("dim", f"Denied, with `interlock deny`: {one_line(', '.join(denied))}"))
+
+
+async def check(chat: Conversation, text: str) -> None:
+    command = "" if text in ("none", "''", '""') else text or None
+    kept = await chat.harness.required_check(command, workspace=chat.workspace)
+    how = " /check none takes it away." if kept else " Set one, as in: /check make test"
+    chat.transcript.show_wrapped([[setting_words(kept), ("dim", how)]])
 
 
 async def grant(chat: Conversation, text: str) -> None:

@@ -93,6 +93,7 @@ COMMANDS = {
     "/answer": Command(controls.answer, "[ID] TEXT", "answer an open question"),
     "/allow": Command(setup.allow, "[remove NUMBER]", "list or remove always-allow rules"),
     "/grant": Command(setup.grant, "[remove] [NEED]...", "list or change what is granted"),
+    "/check": Command(setup.check, "[COMMAND|none]", "show or set the required check"),
     "/compact": Command(controls.compact, "", "summarise the older conversation"),
     "/model": Command(setup.model, "[NAME]", "show or change the model"),
     "/mode": Command(setup.mode, "[NAME]", "show or switch what runs unasked"),
