@@ -3,12 +3,17 @@
 import ast
 import inspect
 import re
+import shlex
+import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import forks
 import pytest
-from kit import NEW, OLD, edit
+from draft_kit import needs_overlays
+from git_rig import FIRST, sh
+from kit import INTERLOCK, NEW, OLD, edit
 
 from interlock import Harness, call, calls, say
 
@@ -135,3 +140,17 @@ def test_the_planner_person_and_writer_example_takes_a_correction_and_writes_onc
     assert printed.endswith("b is done.\n")
     assert "Change only b." in str(shop.model.requests[2]["messages"])
     assert shop.confs() == [OLD, NEW, OLD]
+
+
+@needs_overlays
+@pytest.mark.parametrize(("check", "pushed"), [("grep -q 30 a.conf", "agent/1"), ("false", "")])
+def test_the_ci_job_pushes_a_branch_only_if_the_check_passed(shop, check, pushed):
+    steps = re.findall(r"(?m)^ +run: \|\n((?: {10}.*\n)+)", (ROOT / "docs/examples/branch-job.yml").read_text())
+    sh(shop.ws, f"{FIRST}; git init -q --bare ../origin; git remote add origin ../origin")
+    shop.model.will(calls(edit("a.conf")), *[say("Done.")] * 5)
+    job = {"TASK": "Raise the timeout", "BRANCH": "agent/1", "CHECK": check, "RUNNER_TEMP": str(shop.root)}
+    script = f'interlock() {{ {shlex.join(INTERLOCK)} "$@"; }}\n' + "".join(map(textwrap.dedent, steps))
+    done = subprocess.run(["bash", "-ec", script], cwd=shop.ws, env=shop.env | job, capture_output=True, text=True)
+    assert (done.returncode == 0) == bool(pushed), done.stderr
+    assert sh(shop.root / "origin", "git branch --format='%(refname:short)'") == pushed
+    assert shop.read("a.conf") == OLD
