@@ -24,10 +24,10 @@ def _start_ms(place: Rig) -> float:
 
 
 async def _leave_drafts(place: Rig, count: int) -> None:
-    """In a repository. Each draft changes a file that all the others change, and adds two of 40 lines."""
+    """In a repository. Each draft changes a file that all the others change, adds two, and passes its check."""
     commit = "git init -q; git add -A; git -c user.name=b -c user.email=b commit -qm first"
     await asyncio.to_thread(subprocess.run, ["sh", "-ec", commit], cwd=place.ws, env=place.env, check=True)
-    async with place.harness(approve="draft") as harness:
+    async with place.harness(approve="draft", check="true") as harness:
         for number in range(count):
             work = f"{COMMAND}; seq 40 > new-{number}; seq 40 > test-{number}"
             place.model.will(calls(call("shell", command=work)), say("Done."))

@@ -86,6 +86,9 @@ class Size(NamedTuple):
     added: int
     removed: int
 
+    def __str__(self) -> str:
+        return f"{self.files:,} file{'s' * (self.files != 1)} (+{self.added:,} -{self.removed:,})"
+
 
 def size_of(*diffs: Diff) -> Size:
     files = {file.path: file for diff in diffs for file in diff.files if file.path}

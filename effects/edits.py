@@ -6,17 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..domain.diffs import folded_files, parse_diff
 from ..domain.errors import CallError
 from ..domain.files import Change
-from ..domain.names import quoted
 from ..domain.text import some_of
 from ..ledger import effects
 from ..ledger.changes import FileStep, Proposal
 from ..tools.builtin import DeleteFile, EditFile, Tool, WriteFile
 from ..workspace import bundles, disk, writes
 from ..workspace.blobs import Blobs
-from ..workspace.diff import render
+from ..workspace.diff import remark_on, render
 from ..workspace.git import GitError
 from ..workspace.previews import Preview, Previewer
 from ..workspace.renames import find_renames
@@ -89,20 +87,12 @@ def diff_of(proposal: Proposal, blobs: Blobs) -> str:
             continue
         if old := renames.get(name):
             parts.append(render(Change(name, old.before, made[0].after), blobs, old_path=old.path, guarded=True))
-        elif room > 0:
+        elif room > 0 or made[0].bundle:
             parts.append("".join(render(change, blobs, guarded=True) for change in made))
         else:
-            parts.append(f"{quoted(name)} changes too; no room to show\n")
+            parts.append(remark_on(name, "it changes too; there is no room to show how", guarded=True))
         room -= len(parts[-1])
     return "".join(parts)
-
-
-def size_of(proposal: Proposal, diff: str) -> str:
-    """Such as `2 files (+3 -1)`. A rename counts once, and a folded folder as the files in it."""
-    shown, folded = parse_diff(diff), (made[0].bundle for made in net_changes(proposal).values())
-    files = sum((bundle and folded_files(bundle.target or "")) or 1 for bundle in folded)
-    files -= sum(bool(file.old_path) for file in shown.files)
-    return f"{files:,} file{'s' * (files != 1)} (+{shown.added:,} -{shown.removed:,})"
 
 
 def changed_lines(diff: str) -> list[str]:

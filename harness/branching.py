@@ -8,6 +8,7 @@ from pathlib import Path
 from textwrap import shorten
 
 from ..domain.advice import Advice, Do
+from ..domain.diffs import parse_diff, size_of
 from ..domain.errors import CallError, UsageError
 from ..domain.files import Change
 from ..domain.names import quoted
@@ -57,11 +58,13 @@ def on_branch(
     said = f"Committed as {commit.id[:7]} on the new branch {name}. The workspace's files do not have these changes."
     proposal = Proposal((change,), "\n".join([said, *notes]))
 
+    diff = "".join(hunk.diff for hunk in call.hunks if hunk.id not in ids) if ids else call.diff or ""
+
     def record(tx: Tx) -> None:
         requests.approve(tx, request, None, reason)
-        changes.propose(tx, call.id, proposal, "".join(h.diff for h in call.hunks if h.id not in ids))
+        changes.propose(tx, call.id, proposal, diff)
         landing = {"branch": name, "id": commit.id, "files": commit.files, "notes": notes}
-        drafts.describe_offer(tx, call.id, {**call.args, "commit": landing})
+        drafts.describe_offer(tx, call.id, {**call.args, "summary": str(size_of(parse_diff(diff))), "commit": landing})
 
     return record
 

@@ -44,9 +44,8 @@ def render(
     before, after = change.before, change.after
     if before == after and not old_path:
         return ""
-    guard = _guard(change.path) if guarded else []
     if change.bundle:
-        return "".join(f"{line}\n" for line in guard) + remark_on(change.path, change.bundle.target or "")
+        return remark_on(change.path, change.bundle.target or "", guarded=guarded)
     notes = list(_entry_notes(before, after))
     hunks, exact = list[str](), True
     if _content(before) != _content(after):
@@ -67,7 +66,8 @@ def render(
     if old_path:
         notes.insert(0, RENAMED + quoted(old_path))
     names = _header(change.path, before is not None, after is not None, old_path)
-    return _joined([*(guard if notes or not exact else ()), *notes, *names, *hunks])
+    guard = _guard(change.path) if guarded and (notes or not exact) else []
+    return _joined([*guard, *notes, *names, *hunks])
 
 
 def between(before: str, after: str, path: str) -> str:
@@ -76,9 +76,9 @@ def between(before: str, after: str, path: str) -> str:
     return _joined([*_header(path, True, True), *_hunks(old, new, old, new)]) if before != after else ""
 
 
-def remark_on(path: str, remark: str) -> str:
+def remark_on(path: str, remark: str, *, guarded: bool = False) -> str:
     """A diff that only says something about a path."""
-    return _joined([remark, *_header(path, True, True)])
+    return _joined([*_guard(path) * guarded, remark, *_header(path, True, True)])
 
 
 def counts(diff: str) -> tuple[int, int]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ...domain.advice import Advice, Do, worded
 from ...domain.causes import Cause, CauseCode
+from ...domain.diffs import parse_diff, size_of
 from ...domain.errors import AbortedError, StoreError
 from ...domain.events import Notice
 from ...domain.files import Change
@@ -101,7 +102,7 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
     switched = began_on is not None and branch != began_on
     diff = await start_thread(partial(edits.diff_of, proposal, blobs))
     warnings = await start_thread(partial(_syntax_warnings, ctx, proposal))
-    args: dict[str, object] = {"summary": edits.size_of(proposal, diff), "draft": _version(draft)}
+    args: dict[str, object] = {"summary": str(size_of(parse_diff(diff))), "draft": _version(draft)}
     args |= {"workspace": below.stamp}
     args |= {"before": waiting.title} if waiting else {}
     args |= {"branch": branch} if branch else {}

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from ...domain.causes import Cause, CauseCode
-from ...domain.diffs import Part, parts_of
+from ...domain.diffs import Part, parse_diff, parts_of, size_of
 from ...domain.errors import CallError
 from ...domain.names import quoted
 from ...domain.records import Call, Request, Run
@@ -55,7 +55,7 @@ async def narrow(ctx: Context, run: Run, request: Request, stage: Sequence[Call]
         for call, (proposal, diff) in redrawn.items():
             changes.propose(tx, call, proposal, masked(diff))
             if request.is_draft:
-                drafts.describe_offer(tx, call, {**shown[0].args, "summary": edits.size_of(proposal, diff)})
+                drafts.describe_offer(tx, call, {**shown[0].args, "summary": str(size_of(parse_diff(diff)))})
         for call in (call for call in shown if call.id not in redrawn):
             if fault and not left_out.issuperset(hunk.id for hunk in call.hunks):
                 calls.close(tx, call.id, CallState.STALE, fault)

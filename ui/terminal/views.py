@@ -102,7 +102,7 @@ def file_list(*diffs: Diff) -> list[Line]:
         signs, remark = [line[0] for hunk in file.hunks for line in hunk.lines], "".join(file.header[:-2][:1])
         added, removed = (f"{sign}{signs.count(sign):,}" if sign in signs else "" for sign in "+-")
         name = remark if file.path.endswith(("/", '/"')) else file.title
-        aside = "" if file.hunks or name == remark else f"  {one_line(remark, 80)}"
+        aside = "" if file.hunks or file.old_path or name == remark else f"  {one_line(remark, 80)}"
         return [("green", added.rjust(7)), ("red", removed.rjust(7)), f"  {one_line(name, 200)}", ("dim", aside)]
 
     more: list[Line] = [[("dim", f"  … and {len(files) - MAX_LISTED:,} more")]] if files[MAX_LISTED:] else []
