@@ -10,7 +10,7 @@ MAX_CHARACTERS = 16_384
 _MAX_DEPTH = 20
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
-_ENTRY = re.compile(r"^([\w-]+)[ \t]*:(.*(?:\n(?![\w-]+[ \t]*:|#).*)*)", re.MULTILINE)
+_ENTRY = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:(.*(?:\n(?!["']?[\w-]+["']?[ \t]*:|#).*)*)""", re.MULTILINE)
 _TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 
 
@@ -23,11 +23,21 @@ def split(text: str) -> tuple[dict[str, object], str]:
     front = textwrap.dedent(text[opening.end() : closing.start()].replace("\N{NO-BREAK SPACE}", " "))
     fields = mapping(front)
     if fields is None:
-        # The other agents take `description: Use when: ...` too. An entry that is not YAML counts as plain text.
         if not (entries := list(_ENTRY.finditer(front))):
             raise BrokenError("its front matter needs lines such as 'description: ...'")
-        fields = {one[1]: (mapping(one[0]) or {}).get(one[1], one[2].strip()) for one in entries}
+        fields = {entry[1]: _value(entry) for entry in entries}
     return {key.lower().replace("_", "-"): value for key, value in fields.items()}, text[closing.end() :].strip()
+
+
+def _value(entry: re.Match[str]) -> object:
+    """An entry that is not YAML counts as plain text, since other agents take `description: Use when: ...` too."""
+    if entry[1] in (parsed := mapping(entry[0]) or {}):
+        return parsed[entry[1]]
+    # A mistyped line must not vanish into the entry before it, least of all one that keeps a skill from the model.
+    stray = r"\n.*disable.model.invocation" + r"|\n\S.*" * (entry[1].lower() != "description")
+    if found := re.search(stray, entry[2]):
+        raise BrokenError(f"its front matter is not valid YAML at {line(found[0], 60)!r}")
+    return entry[2].strip()
 
 
 def mapping(text: str) -> dict[str, object] | None:

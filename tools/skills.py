@@ -91,6 +91,8 @@ def _sources(scope: Scope, top: Path, kind: tuple[str, ...]) -> Iterator[Source]
 def load(source: Source) -> Skill:
     """Raises `BrokenError`."""
     whole = source.scope.read(source.path, MAX_CHARACTERS)
+    if source.path.suffix.lower() != ".md":
+        raise BrokenError("it is a file where a folder belongs")
     fields, text = front_matter.split(whole)
     if len(whole) > MAX_CHARACTERS:
         if not source.is_skill:

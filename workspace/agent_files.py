@@ -1,8 +1,9 @@
 """Where coding agents keep instructions, skills and commands, and how such a file is read."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from ..domain.errors import CallError
@@ -37,6 +38,10 @@ class Scope:
     def is_users(self) -> bool:
         return self.root == Path("/") != self.workspace.root
 
+    @cached_property
+    def _hidden(self) -> Collection[Path]:
+        return self.workspace.hide(self.workspace.root)
+
     def levels(self) -> list[Path]:
         """The workspace, and each folder above it up to the root."""
         here = self.workspace.root
@@ -58,11 +63,11 @@ class Scope:
 
     def read(self, path: Path, limit: int) -> str:
         """The file's text, with one character past the limit if it is longer. Never a secret."""
-        real, hidden = self.real(path), self.workspace.hide(self.workspace.root)
+        real = self.real(path)
         bounds = replace(self.workspace, root=self.root, layer=None)
         try:
             with bounds.open(bounds.resolve(str(real))) as file:
-                if ".git" in real.relative_to(self.root).parts or bounds.is_secret(str(path), hidden):
+                if ".git" in real.relative_to(self.root).parts or bounds.is_secret(str(path), self._hidden):
                     raise BrokenError("it may hold secrets")
                 if (reader := TextReader(file)).encoding is None:
                     raise BrokenError("it is not text")

@@ -328,3 +328,10 @@ async def test_tools_are_left_out_by_name_or_pattern_and_a_name_that_matches_non
     )
     assert list(servers.tools) == ["a__echo", "a__env", "a__reply", "b__echo"]
     assert servers.problems == ["The MCP server a has no tool 'repyl', which its configuration names."]
+
+
+@pytest.mark.system
+async def test_a_stdio_server_that_refuses_the_handshake_is_started_again_without_it(rig):
+    (rig.folder / "modern").touch()
+    assert (await rig.connect(s=SDK)).problems == []
+    assert await rig.call("s__add", a=1, b=2) == "3"

@@ -42,6 +42,8 @@ BROKEN = {
     "unclosed": "---\nname: a\n",
     "no description": "---\nname: a\n---\n",
     "unclear flag": "---\ndescription: a\ndisable-model-invocation: maybe\n---\n",
+    "indented flag": "---\ndescription: a\n  disable-model-invocation: true\n---\nGo.",
+    "stray line": "---\nname: a\ndescription b\n---\nGo.",
     "a list": "---\n- a\n---\n",
     "binary": "---\ndescription: \0\n---\n",
     "deep": "---\ndescription: " + "[" * 9000 + "\n---\n",

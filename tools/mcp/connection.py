@@ -50,6 +50,8 @@ class Connection:
     def __init__(self, name: str, transport: Stdio | Http, start_s: float, *, questions: bool) -> None:
         """With `questions`, it prefers the protocol's 2026 version, and says that a person can be asked."""
         self.questions = questions
+        self.needs_new_protocol = False
+        """The server refused the handshake, and then held the connection to the old protocol all the same."""
         self.tools: list[types.Tool] | None = None
         """None until it has started. A new list replaces this one, which is never changed."""
         self.instructions = ""
@@ -182,7 +184,7 @@ class Connection:
             middleware=[repair_entries],
             validate_tool_results=False,
         ) as session:
-            await _handshake(session, new_first=self.questions)
+            await self._handshake(session)
             tools = await list_tools(session)
             if not self._scope.cancel_called:
                 self._scope.deadline = math.inf
@@ -191,6 +193,20 @@ class Connection:
                 self._ready.set()
             await self._subscribe(session)
             await anyio.sleep_forever()
+
+    async def _handshake(self, session: ClientSession) -> None:
+        """Usually does the handshake first, since older servers hang or exit on a request that they do not know."""
+        first, second = (session.discover, session.initialize) if self.questions else (session.initialize, session.discover)
+        try:
+            await first()
+        except ConnectionClosedError:
+            raise
+        except MCPError as refusal:
+            try:
+                await second()
+            except (MCPError, ValidationError) as error:
+                self.needs_new_protocol = isinstance(error, MCPError) and error.code == types.INVALID_REQUEST
+                raise refusal from None
 
     async def _translated(self, error: Exception, sent_before: int, *, resumed: bool) -> Exception:
         server, traffic = f"the MCP server {self._name}", self._transport.traffic
@@ -225,20 +241,6 @@ class Connection:
 
     def _with_evidence(self, text: str) -> str:
         return f"{text.rstrip('.')}. {self._transport.evidence()}".strip()
-
-
-async def _handshake(session: ClientSession, *, new_first: bool) -> None:
-    """Usually does the handshake first, since older servers hang or exit on a request that they do not know."""
-    first, second = (session.discover, session.initialize) if new_first else (session.initialize, session.discover)
-    try:
-        await first()
-    except ConnectionClosedError:
-        raise
-    except MCPError as refusal:
-        try:
-            await second()
-        except (MCPError, ValidationError):
-            raise refusal from None
 
 
 async def _refuse_question(context: object, params: object) -> types.ErrorData:
