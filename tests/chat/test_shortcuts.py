@@ -108,10 +108,13 @@ def test_the_projects_commands_and_the_reporting_commands(shop):
     shop.write(".agents/commands/fix.md", "---\ndescription: Mend one\nargument-hint: [a] [b]\n---\nFix $1: $ARGUMENTS")
     shop.write(".claude/commands/fix.md", "Never used")
     shop.write(".claude/commands/git/push.md", "Push it")
+    shop.write(".claude/skills/cost/SKILL.md", "---\ndescription: Prices it\n---\nGo")
     shop.write("servers.json", json.dumps({"mcpServers": {"files": {"command": "true", "args": ["hush"]}}}))
     shop.model.will(calls(shell("seq 9000")), say("Fixed."), say("Pushed."), say("Written."))
     lines = "/help\n/fix 7 now\n/output\n/git:push hard\n/init\n/cost\n/mcp\n/export t.md\n/export a.conf\n"
     printed = piped(shop, lines, "--approve", "all")
+    assert "Prices it" in printed
+    assert "Your file of that name is /my:cost." in printed
     for words in ("Mend one", "\n4500\n", "3 runs, 4 model requests", "No MCP server", "a.conf was not written"):
         assert words in printed
     assert all(words in shop.model.heard() for words in ("Fix 7: 7 now", "Push it\n\nhard", "AGENTS.md"))

@@ -220,7 +220,8 @@ class _Server:
                 if started_over:
                     raise
                 started_over = True
-                operation.record(forms={}, state=None, **progress | {"reusable": given})  # nothing is asked twice
+                progress["reusable"] = given  # so that nothing is asked twice
+                operation.record(forms={}, state=None, **progress)
                 continue
             if isinstance(result, str):
                 return result

@@ -196,7 +196,9 @@ class Connection:
 
     async def _handshake(self, session: ClientSession) -> None:
         """Usually does the handshake first, since older servers hang or exit on a request that they do not know."""
-        first, second = (session.discover, session.initialize) if self.questions else (session.initialize, session.discover)
+        first, second = (
+            (session.discover, session.initialize) if self.questions else (session.initialize, session.discover)
+        )
         try:
             await first()
         except ConnectionClosedError:

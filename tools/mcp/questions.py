@@ -140,5 +140,5 @@ def _value(field: dict[str, Any], answer: Any) -> Any:
     kind = _KINDS[field["type"]][0] if field.get("type") in _KINDS else str
     limits = {name: field[key] for key, name in _LIMITS.items() if key in field}
     limits |= {"allow_inf_nan": False} if kind is float else {}
-    adapter = TypeAdapter[Any](Annotated[kind, Field(**limits)])  # pyright: ignore[reportInvalidTypeForm]
+    adapter = TypeAdapter[Any](Annotated[kind, Field(**limits)])  # pyright: ignore[reportArgumentType, reportInvalidTypeForm]
     return adapter.validate_python(text if kind is str else text.strip())

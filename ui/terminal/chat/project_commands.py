@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Container
 from contextlib import suppress
 
 from ....domain.errors import UsageError
@@ -25,13 +26,10 @@ _PROGRAM = re.compile(
 _OUTSIDE_MENTION = re.compile(r'(?<!\S)@("?[/~]\S*)')
 
 
-def find(bounds: Bounds) -> dict[str, Skill | UsageError]:
-    """Each command, or why its file cannot be used. Of two with one name, the nearer counts, and then the command."""
-    sources = [
-        one for kind in (skills.COMMANDS, skills.SKILLS) for one in skills.find(bounds, kind)[: skills.MAX_FILES]
-    ]
+def find(bounds: Bounds, built_in: Container[str] = ()) -> dict[str, Skill | UsageError]:
+    """Each command, or why its file cannot be used. Of two with one name, the repository's counts, then the command."""
     found: dict[str, Skill | UsageError] = {}
-    for source in sorted(sources, key=lambda source: source.scope.is_users):
+    for source in sorted(_sources(bounds), key=lambda source: source.scope.is_users):
         try:
             skill = skills.load(source)
         except BrokenError as error:
@@ -40,15 +38,29 @@ def find(bounds: Bounds) -> dict[str, Skill | UsageError]:
         else:
             for name in (skill.name, source.name):
                 found.setdefault(_typed(name), skill)
-    return dict(sorted(found.items()))
+    return {renamed(name) if name in built_in else name: found[name] for name in sorted(found)}
 
 
-def described(bounds: Bounds) -> dict[str, str]:
+def names(bounds: Bounds) -> set[str]:
+    """The commands by their files' names. It reads no file."""
+    return {_typed(source.name) for source in _sources(bounds)}
+
+
+def renamed(name: str) -> str:
+    """What a file is called if a built-in command has its name."""
+    return f"/my:{name[1:]}"
+
+
+def _sources(bounds: Bounds) -> list[Source]:
+    return [one for kind in (skills.COMMANDS, skills.SKILLS) for one in skills.find(bounds, kind)[: skills.MAX_FILES]]
+
+
+def described(bounds: Bounds, built_in: Container[str] = ()) -> dict[str, str]:
     return {
         name: "its file is broken; run it to see why"
         if isinstance(one, UsageError)
         else one_line(f"{line(one.fields.get('argument-hint'))} {one.description}".strip(), 70)
-        for name, one in find(bounds).items()
+        for name, one in find(bounds, built_in).items()
         if isinstance(one, UsageError) or one.for_people
     }
 

@@ -36,7 +36,7 @@ class Command:
 async def run_command(chat: Conversation, text: str) -> None:
     name, *rest = text.split(maxsplit=1)
     if (command := COMMANDS.get(name.lower())) is None:
-        own = project_commands.find(chat.bounds)
+        own = project_commands.find(chat.bounds, COMMANDS)
         if found := own.get(name.lower()):
             await _send_project_command(chat, found, "".join(rest).strip())
             return
@@ -44,6 +44,8 @@ async def run_command(chat: Conversation, text: str) -> None:
 
         guess = "".join(f" Did you mean {close}?" for close in get_close_matches(name[:40], [*COMMANDS, *own], 1, 0.7))
         raise UsageError(f"Unknown command {name[:40]}.{guess} See /help. To send it as a message, put a space first.")
+    if name.lower() in project_commands.names(chat.bounds):
+        chat.transcript.say(("dim", f"{name} is built in. Your file of that name is {project_commands.renamed(name)}."))
     if rest and not command.takes:
         raise UsageError(f"{name} takes nothing after it.")
     await command.body(chat, "".join(rest).strip())
@@ -61,18 +63,14 @@ async def _send_project_command(chat: Conversation, found: Skill | UsageError, a
     await chat.send(Entry(message), typed=chat.entry)
 
 
-def _own_commands(bounds: Bounds) -> dict[str, str]:
-    return {name: does for name, does in project_commands.described(bounds).items() if name not in COMMANDS}
-
-
 def described(bounds: Bounds) -> dict[str, str]:
     """What each command does, the workspace's own included."""
-    return {name: command.does for name, command in COMMANDS.items()} | _own_commands(bounds)
+    return {name: command.does for name, command in COMMANDS.items()} | project_commands.described(bounds, COMMANDS)
 
 
 async def _help(chat: Conversation, _: str) -> None:
     commands = {f"{name} {command.takes}".strip(): command.does for name, command in COMMANDS.items()}
-    chat.transcript.show_table(_KEYS | commands | _own_commands(chat.bounds))
+    chat.transcript.show_table(_KEYS | commands | project_commands.described(chat.bounds, COMMANDS))
 
 
 COMMANDS = {
