@@ -233,7 +233,9 @@ def approve(
         approve_hunks(tx, request, unwanted, reason)
         return
     row = settle(tx, request.id, RequestState.APPROVED, detail=", ".join(call.title for call in chosen)[:400])
-    comments.keep_proposal(tx, request, settled=not _send_comments(tx, row))
+    commented = _send_comments(tx, row)
+    if commented or not (request.is_draft and asked_to_revise(tx.db, request.calls[0])):  # or that review goes on
+        comments.keep_proposal(tx, request, settled=not commented)
     calls.clear(tx, [call.id for call in chosen])
     grants.add(tx, [need for call in chosen for need in call.needs])
     runs.forget_rejection(tx, request.run)

@@ -110,6 +110,7 @@ async def test_saved_comments_follow_their_lines_into_the_next_preview_of_a_stal
 
 
 @needs_overlays
+@pytest.mark.both_stores
 async def test_the_rest_is_revised_and_the_next_approval_shows_what_changed_since(shop, drafting):
     shop.write("list", LINES)
     first = await drafted(shop, drafting, "sed -i 's/^line 2$/kept/; s/^line 35$/wrong/' list", edit("b.conf"))
@@ -133,6 +134,17 @@ async def test_the_rest_is_revised_and_the_next_approval_shows_what_changed_sinc
     assert "kept" in shop.read("list")
     assert "right" in shop.read("list")
     assert (await drafted(shop, drafting, edit("a.conf"))).pending.since is None
+
+
+@needs_overlays
+async def test_a_revision_goes_on_after_a_choice_that_failed_the_check_is_approved_anyway(shop, drafting):
+    await drafting.required_check("! grep -q 10 a.conf b.conf")
+    first = await drafted(shop, drafting, edit("a.conf"), edit("b.conf"))
+    held = await drafting.approve(first.pending.id, only=ids(first)[:1], revise=True, comments=["b.conf:1: lower"])
+    shop.model.will(calls(edit("b.conf", "30", "20")), say("Lower."))
+    revised = await drafting.approve(held.pending.id)
+    assert revised.pending.since.diff.endswith("-timeout=30\n+timeout=20\n")
+    assert places(revised.pending.since.comments) == [("b.conf:1", True)]
 
 
 @needs_overlays

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from ...domain.checks import Row, evidence_of
+from ...domain.comments import readings
 from ...domain.errors import UsageError
 from ...domain.records import ProposedHunk, Request, Status
 from ...domain.states import ApproveMode
@@ -19,10 +20,12 @@ from ..present.effects import EDIT_TOOLS
 from ..present.grants import always_label
 from ..present.modes import MEANINGS
 from . import views
+from .commented_diff import revision_lines
+from .commenter import Commenter, comment_in
 from .dialog import Action, Dialog, hint, leads_to, one_of
 from .narration import whole_output
 from .pager import page
-from .picking import Pick, Walk, list_dialog, reason_in
+from .picking import Pick, Then, Walk, list_dialog, reason_in, walk_dialog
 
 if TYPE_CHECKING:
     from ...tools.rules import Rule
@@ -57,14 +60,30 @@ class Approval:
             answers["output"] = pick if labels[1:] else partial(self._output, 0)
         if self.request.suggested_check:
             answers["keep the check"] = self._keep_check
+        if any(call.hunks for call in self.request.calls):
+            answers["comment"] = leads_to(lambda: self._commenter.ask(lambda: self.dialog))
+        if (since := self.request.since) and (since.diff or since.comments):
+            answers["what changed"] = leads_to(
+                lambda: replace(self.dialog, lines=[*revision_lines(since)], wraps=False)
+            )
         answers["later"] = self.later
         return Dialog(
             prompt="Stale. Approve?" if self.request.stale else "Approve?",
             hints=[hint(choice) + " + why" * (choice == "no") for choice in answers],
             choice=one_of(answers),
-            words=lambda text: None if (reason := reason_in(text)) is None else partial(self._refuse, reason),
+            words=self._read_words,
             request=self.request,
         )
+
+    @cached_property
+    def _commenter(self) -> Commenter:
+        return Commenter(self.harness, self.request)
+
+    def _read_words(self, text: str) -> Action | None:
+        """A line that starts with `c` is a comment only if it names a place."""
+        if (typed := comment_in(text)) and any(readings(typed)) and any(call.hunks for call in self.request.calls):
+            return partial(self._commenter.save, typed, lambda: self.dialog)
+        return None if (reason := reason_in(text)) is None else partial(self._refuse, reason)
 
     @cached_property
     def _checks(self) -> list[Row]:
@@ -97,14 +116,15 @@ class Approval:
             warning, some = choice_words(request), partial(self._approve_some, ids)
             answers["some"] = self._opens(Pick("Approve which?", labels, takes_reason=True, warning=warning), some)
             if hunks:
-                answers["hunk by hunk"] = self._opens(Walk(hunks, warning), some)
+                walk = Walk(hunks, warning)
+                answers["hunk by hunk"] = leads_to(lambda: walk_dialog(walk, self._commenter, self.dialog, some))
         ruled = calls[0].tool == "shell" and not (calls[0].escalates or request.needs)
         if ruled and (rules := suggestions(calls[0].args["command"], self.status.workspace)):
             pick = Pick("Always allow which?", [label for label, _ in rules], several=False)
             answers["always"] = self._opens(pick, lambda picked, _: self._allow(*rules[picked[0]]))
         return answers
 
-    def _opens(self, pick: Pick | Walk, then: Callable[[Sequence[int], str], Awaitable[Dialog]]) -> Action:
+    def _opens(self, pick: Pick, then: Then) -> Action:
         return leads_to(lambda: list_dialog(pick, self.dialog, then))
 
     async def _approve(
@@ -112,17 +132,33 @@ class Approval:
         *,
         only: Sequence[str] | None = None,
         reason: str = "",
+        revise: bool = False,
         edits: Mapping[str, str] | None = None,
         always: bool = False,
     ) -> Dialog:
         await self.harness.approve(
-            self.request.id, only=only, reason=reason, edits=edits, always=always, wait=True, follow=False
+            self.request.id,
+            only=only,
+            reason=reason,
+            revise=revise,
+            edits=edits,
+            always=always,
+            wait=True,
+            follow=False,
         )
         return Dialog()
 
     async def _approve_some(self, ids: Sequence[str], picked: Sequence[int], reason: str) -> Dialog:
         only = [ids[index] for index in picked]
-        return await (self._approve(only=only, reason=reason) if only else self._refuse(reason))
+        if not only:
+            return await self._refuse(reason)
+        approve = partial(self._approve, only=only, reason=reason)
+        if not (self.request.is_draft and len(only) < len(ids) and (reason or self._commenter.saved)):
+            return await approve()
+        answers: dict[str, Action] = {"revise them": partial(approve, revise=True), "drop them": approve}
+        answers["back"] = leads_to(lambda: self.dialog)
+        hints, choice = list(map(hint, answers)), one_of(answers)
+        return Dialog((), "The other hunks?", hints, choice, request=self.request, back=self.dialog)
 
     async def _approve_edited(self) -> Dialog:
         assert self.edit
@@ -170,7 +206,7 @@ class Approval:
         return Dialog()
 
     async def _refuse(self, reason: str) -> Dialog:
-        if reason or not self.asks_why:
+        if reason or self._commenter.saved or not self.asks_why:
             return await self.reject(reason)
         return Dialog(
             prompt="Why? The model will plan again",

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from ...domain.errors import UsageError
 from ...domain.records import ProposedHunk
 from ...domain.text import one_line
-from ..present.diffs import judged_hunk
 from . import views
-from .dialog import Dialog
+from .commenter import Commenter, comment_in
+from .dialog import Action, Dialog, leads_to
 from .screen import Line
 
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
@@ -77,6 +77,7 @@ class Walk:
     hints = (
         "[y]es",
         "[n]o + why",
+        "[c]omment",
         "[a]ll or [d]rop the file's rest",
         "[q]uit: drop the rest",
         "[k] previous",
@@ -89,15 +90,19 @@ class Walk:
         self._reasons: dict[int, str] = {}
 
     @property
+    def hunk(self) -> ProposedHunk:
+        return self._hunks[self._at]
+
+    @property
     def prompt(self) -> str:
         return f"Hunk {self._at + 1} of {len(self._hunks)}?"
 
-    def lines(self) -> Iterator[Line]:
-        hunk, answer = self._hunks[self._at], self._wanted.get(self._at)
+    def lines(self, commenter: Commenter) -> Iterator[Line]:
+        answer = self._wanted.get(self._at)
         yield []
         if self._warning and not self._wanted:
             yield [("yellow", self._warning)]
-        yield from views.parsed_lines(judged_hunk(hunk))
+        yield from commenter.hunk_lines(self.hunk)
         if answer is not None:
             yield [("dim", f"You said {'yes' if answer else 'no'} to this. A number goes to that hunk.")]
 
@@ -118,7 +123,7 @@ class Walk:
         elif key in ("q", "quit"):
             self._wanted = dict.fromkeys(range(count), False) | self._wanted
         else:
-            raise UsageError("Type y, n, a, d, q, k, a hunk's number, or b to go back. Nothing was decided.")
+            raise UsageError("Type y, n, c, a, d, q, k, a hunk's number, or b to go back. Nothing was decided.")
         if len(self._wanted) < count:
             order = (index % count for index in range(self._at + 1, self._at + count))
             self._at = next(index for index in order if index not in self._wanted)
@@ -128,20 +133,38 @@ class Walk:
         return Picked([index for index in range(count) if self._wanted[index]], "; ".join(reasons))
 
 
-def list_dialog(pick: Pick | Walk, back: Dialog, then: Callable[[Sequence[int], str], Awaitable[Dialog]]) -> Dialog:
-    """Takes every line as an answer. `then` gets what was picked, and the reason."""
+Then = Callable[[Sequence[int], str], Awaitable[Dialog]]
+"""Gets what was picked, and the reason."""
+
+
+def list_dialog(pick: Pick, back: Dialog, then: Then) -> Dialog:
+    """Takes every line as an answer."""
 
     async def read(text: str) -> Dialog:
-        if (picked := pick.read(text)) is None:
-            return list_dialog(pick, back, then)
+        picked = pick.read(text)
         return back if picked.indexes is None else await then(picked.indexes, picked.reason)
 
     return Dialog(
-        list(pick.lines()),
-        pick.prompt,
-        pick.hints,
-        lambda text: partial(read, text),
-        request=back.request,
-        back=back,
-        wraps=isinstance(pick, Pick),
+        list(pick.lines()), pick.prompt, pick.hints, lambda text: partial(read, text), request=back.request, back=back
     )
+
+
+def walk_dialog(walk: Walk, commenter: Commenter, back: Dialog, then: Then) -> Dialog:
+    """Takes every line as an answer, or as a comment on the hunk, which is then asked about again."""
+    again = partial(walk_dialog, walk, commenter, back, then)
+
+    async def read(text: str) -> Dialog:
+        if (picked := walk.read(text)) is None:
+            return again()
+        return back if picked.indexes is None else await then(picked.indexes, picked.reason)
+
+    def choice(text: str) -> Action | None:
+        if text.lower() in ("c", "comment"):
+            return leads_to(lambda: commenter.ask(again, walk.hunk))
+        return None if comment_in(text) else partial(read, text)
+
+    def comment(text: str) -> Action:
+        return partial(commenter.save, comment_in(text) or "", again, walk.hunk)
+
+    lines = list(walk.lines(commenter))
+    return Dialog(lines, walk.prompt, walk.hints, choice, comment, request=back.request, back=back, wraps=False)

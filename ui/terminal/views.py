@@ -30,6 +30,7 @@ from ..present.grants import why_first
 from ..present.modes import CARRY_OUT, offers_plan
 from ..present.receipt import layers
 from ..present.words import MAX_LISTED, dollars, usage_words
+from .commented_diff import review_lines
 from .screen import Line, Span
 
 LONG_DIFF = 100
@@ -167,6 +168,8 @@ def request_lines(request: Request, *, ids: bool = True) -> Iterator[Line]:
         if offer := offer_words(request):
             how = f" Give --check {shlex.quote(request.suggested_check or '')} with your decision." * ids
             yield [("cyan", offer), ("dim", one_line(how) and f" {one_line(how)}")]
+        since_last = one_line(command("diff", request.thread, "--since-last"))
+        yield from review_lines(request, f"To see only that: {since_last}" if ids else "Type w to see only that.")
         if why := why_first(request):
             yield [("yellow", one_line(why))]
         yield from stale_lines(request)

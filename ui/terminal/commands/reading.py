@@ -14,6 +14,7 @@ from ....harness import internals
 from ....owner.inputs import LAST
 from ...present.effects import is_folded
 from .. import views
+from ..commented_diff import revision_lines
 from ..invocation import Invocation
 from ..narration import record, whole_output
 from ..screen import Line
@@ -82,8 +83,15 @@ async def diff(
     thread: Thread = LAST,
     unfold: Annotated[bool, typer.Option("--unfold", help="Show the files in a large folded folder too.")] = False,
     patch: Annotated[bool, typer.Option("--patch", help="Print only a patch, for `git apply`.")] = False,
+    since_last: Annotated[
+        bool, typer.Option("--since-last", help="Only what the proposal has changed since your last review.")
+    ] = False,
 ) -> int:
     """Show what the latest run changed, and what it proposes."""
+    if patch and since_last:
+        raise UsageError("Give --patch or --since-last, but not both.")
+    if since_last:
+        return await _print_revision(invocation, thread)
     if patch:
         return await _print_patch(invocation, thread)
     async with invocation.harness() as harness:
@@ -109,6 +117,16 @@ async def diff(
             await page([*listed, [], *lines] if listed else lines)
             return 0
     invocation.report(found, lines or [["The latest run has changed nothing."]])
+    return 0
+
+
+async def _print_revision(invocation: Invocation, thread: str) -> int:
+    async with invocation.harness() as harness:
+        found = await harness.status(thread)
+    if not (found.pending and found.pending.since):
+        why = "this is the first approval of these changes" if found.pending else "no approval is pending"
+        raise UsageError(f"There is nothing to compare: {why}. Without --since-last, diff shows everything.")
+    invocation.report(found, revision_lines(found.pending.since))
     return 0
 
 
