@@ -42,6 +42,10 @@ class ModelCall:
     """The output limit ended the reply inside this call, so it must never run."""
     extras: Mapping[str, Any] = field(default_factory=dict[str, Any])
     """Provider fields on the call, such as a signature, that go back with it."""
+    as_written: "ModelCall | None" = None
+    """Set once the call has been put in Interlock's own names: the model's version, which its history keeps."""
+    flaw: str | None = None
+    """Why it could not be."""
 
 
 @dataclass(frozen=True, slots=True)

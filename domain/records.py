@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from . import patches
 from .causes import Cause
 from .checks import Check, Doubt
 from .comments import Comment
@@ -31,6 +32,15 @@ MAIN = ""
 """The `agent` of everything that no sub-agent did. A sub-agent goes by the id of the call that started it."""
 APPLY_DRAFT = "apply_draft"
 """The tool of the call that Interlock itself makes to put a draft up for approval."""
+APPLY_PATCH = "apply_patch"
+EDIT_TOOLS = ("edit_file", "write_file", "delete_file", APPLY_PATCH)
+
+
+def paths_in(tool: str, args: Mapping[str, Any]) -> list[str]:
+    """The paths that a call's arguments name, as the model wrote them."""
+    if tool == APPLY_PATCH:
+        return patches.paths(text) if isinstance(text := args.get("input"), str) else []
+    return [path] if isinstance(path := args.get("path"), str) else []
 
 
 @dataclass(frozen=True)
@@ -168,6 +178,10 @@ class Call:
         return self.in_flight and not self.background and self.action not in (Action.WAIT, Action.DELEGATE, Action.ASK)
 
     @property
+    def paths(self) -> list[str]:
+        return paths_in(self.tool, self.args)
+
+    @property
     def title(self) -> str:
         """The tool and its main argument, in one short line. It is the model's text: escape it to show it."""
         if self.tool == APPLY_DRAFT:
@@ -175,6 +189,7 @@ class Call:
         tool = "check" if self.required else self.tool[:80]
         keys = ("command", "pattern", "path", "question", "task", "job", "id", "glob")
         subject = next((value for key in keys if isinstance(value := self.args.get(key), str)), "")
+        subject = subject or ", ".join(self.paths)
         first, more, _ = subject.strip().partition("\n")
         return f"{tool} {first[:120]}{' …' if more or len(first) > 120 else ''}".rstrip()
 

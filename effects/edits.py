@@ -11,7 +11,7 @@ from ..domain.files import Change
 from ..domain.text import some_of
 from ..ledger import effects
 from ..ledger.changes import FileStep, Proposal
-from ..tools.builtin import DeleteFile, EditFile, Tool, WriteFile
+from ..tools.builtin import ApplyPatch, DeleteFile, EditFile, Tool, WriteFile
 from ..workspace import bundles, disk, writes
 from ..workspace.blobs import Blobs
 from ..workspace.diff import remark_on, render
@@ -56,6 +56,8 @@ def preview(previewer: Previewer, tool: Tool) -> Preview:
             return previewer.write(tool.path, tool.content)
         case DeleteFile():
             return previewer.delete(tool.path)
+        case ApplyPatch():
+            return previewer.patch(tool.input)
         case _:
             raise CallError(f"{tool.name} is not an edit.")
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ..domain.errors import CallError, StoreError, UsageError
 from ..domain.files import Change
 from ..domain.records import APPLY_DRAFT, FileChange, Request
 from ..domain.settings import Settings
+from ..effects.edits import diff_of
 from ..ledger import changes, runs, threads
 from ..ledger.changes import Proposal
 from ..ledger.database import Database
@@ -22,13 +24,13 @@ from ..workspace.text import text_of
 _TOLD_CHARS = 30_000
 
 
-def _last_writers(db: Database, request: Request) -> dict[str, tuple[str, Proposal]]:
-    """For each file, the edit that leaves its final content."""
-    last: dict[str, tuple[str, Proposal]] = {}
+def _last_writers(db: Database, request: Request) -> dict[str, tuple[str, Proposal, Change]]:
+    """For each file, the edit that leaves its final content, and its change to that file."""
+    last: dict[str, tuple[str, Proposal, Change]] = {}
     for call in request.calls:
         if call.tool not in ("shell", APPLY_DRAFT) and not call.drafted and (proposal := changes.proposal(db, call.id)):
-            last[proposal.changes[-1].path] = call.id, proposal
-    return {path: found for path, found in last.items() if found[1].changes[-1].after is not None}
+            last |= {one.path: (call.id, proposal, one) for one in proposal.changes if not one.folder_only}
+    return {path: found for path, found in last.items() if found[2].after is not None}
 
 
 def proposed_files(ledger: Ledger, settings: Settings, request: Request) -> dict[str, str]:
@@ -36,7 +38,7 @@ def proposed_files(ledger: Ledger, settings: Settings, request: Request) -> dict
         raise UsageError(f"A proposal can be edited only on its workspace's host, {thread.host_name}.")
     with closing(Blobs(settings.home / "blobs")) as blobs:
         try:
-            return {path: text_of(p.changes[-1].after, blobs) for path, (_, p) in _last_writers(db, request).items()}
+            return {path: text_of(one.after, blobs) for path, (_, _, one) in _last_writers(db, request).items()}
         except CallError as error:
             raise UsageError(f"This proposal cannot be edited: {error}") from error
 
@@ -66,8 +68,7 @@ def amended(
                 raise UsageError(
                     f"Request {request.id} writes no file {path}. It writes: {', '.join(writers) or 'none'}"
                 )
-            call, proposal = writers[path]
-            theirs = proposal.changes[-1]
+            call, proposal, theirs = writers[path]
             if not (difference := diff.between(before[path], text, path)):
                 continue
             if only is not None and call not in only:
@@ -78,9 +79,10 @@ def amended(
                     after = Previewer(bounds, blobs).write(path, text).changes[-1].after
             except CallError as error:
                 raise UsageError(f"Your version of {path} cannot be used: {error} Nothing was decided.") from error
-            change = Change(path, theirs.before, after)
+            so_far = found[call][0] if call in found else replace(proposal, summary="")
+            made = tuple(Change(path, theirs.before, after) if one == theirs else one for one in so_far.changes)
             told = f"The user edited your proposal before it was written to {path}."
-            summary = f"{told}\nFrom your version to theirs:\n{difference[:_TOLD_CHARS]}"
-            shown = settings.masked(diff.render(change, blobs), "[hidden]")
-            found[call] = Proposal((*proposal.changes[:-1], change), summary), shown
+            summary = f"{so_far.summary}{told}\nFrom your version to theirs:\n{difference[:_TOLD_CHARS]}"
+            edited = Proposal(made, summary)
+            found[call] = edited, settings.masked(diff_of(edited, blobs), "[hidden]")
     return found

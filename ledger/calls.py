@@ -166,6 +166,7 @@ def set_output_read(tx: Tx, call: str, position: int) -> None:
 
 
 def insert(tx: Tx, run: str, agent: str, message: int, call: ModelCall) -> str:
+    as_written = {"as_written": [call.as_written.tool, call.as_written.arguments]} if call.as_written else {}
     return tx.insert_with_id(
         "c",
         "calls",
@@ -174,9 +175,9 @@ def insert(tx: Tx, run: str, agent: str, message: int, call: ModelCall) -> str:
         message=message,
         tool=call.tool,
         state=CallState.PROPOSED,
-        flaw=_flaw(call),
+        flaw=_flaw(call.as_written or call) or call.flaw,
         arguments=call.arguments,
-        provider=json.dumps({"id": call.provider_id, "extras": call.extras}),
+        provider=json.dumps({"id": call.provider_id, "extras": call.extras} | as_written),
     )
 
 

@@ -92,7 +92,8 @@ def after(db: Database, thread: str, agent: str, seq: int) -> list[tuple[int, Me
     )
     for row in db.all(sql, thread, seq, agent):
         provider = json.loads(row["provider"])
-        call = ModelCall(row["tool"], row["arguments"], provider["id"], extras=provider["extras"])
+        tool, arguments = provider.get("as_written") or (row["tool"], row["arguments"])
+        call = ModelCall(tool, arguments, provider["id"], extras=provider["extras"])
         is_open = row["tool"] == ASYNC_QUESTION and row["state"] == CallState.DONE
         answers[row["message"]].append(
             AnsweredCall(row["id"], call, calls.with_edit(row["result"], row["edited"]), _images(row), is_open)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Mapping
 
+from ..domain.records import paths_in
 from .database import Database
 from .store import Tx
 
@@ -23,12 +24,12 @@ def keep_system_prompt(tx: Tx, run: str, sections: Mapping[str, str]) -> None:
 
 
 def recent_paths(db: Database, thread: str, agent: str, tools: Collection[str], *, replies: int) -> list[str]:
-    """The `path` of each call to one of `tools` in the agent's latest replies, even if a summary replaces them."""
+    """The paths of each call to one of `tools` in the agent's latest replies, even if a summary replaces them."""
     sql = (
         "SELECT tool, arguments FROM calls WHERE thread = ? AND flaw IS NULL AND message IN ("
         "SELECT seq FROM messages WHERE thread = ? AND agent = ? AND role = 'assistant' AND hidden = 0"
         " ORDER BY seq DESC LIMIT ?)"
     )
     rows = db.all(sql, thread, thread, agent, replies)
-    paths = (json.loads(row["arguments"].strip() or "{}").get("path") for row in rows if row["tool"] in tools)
-    return [path for path in paths if isinstance(path, str)]
+    named = (row for row in rows if row["tool"] in tools)
+    return [path for row in named for path in paths_in(row["tool"], json.loads(row["arguments"].strip() or "{}"))]

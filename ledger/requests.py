@@ -15,7 +15,7 @@ from ..domain.errors import SpentError, UnknownIdError, UsageError
 from ..domain.events import Notice, RequestChanged
 from ..domain.messages import ASYNC_QUESTION
 from ..domain.plain import plain
-from ..domain.records import APPLY_DRAFT, MAIN, Call, ProposedHunk, Question, Request
+from ..domain.records import APPLY_DRAFT, EDIT_TOOLS, MAIN, Call, ProposedHunk, Question, Request
 from ..domain.states import CallState, RequestKind, RequestState
 from ..domain.text import some_of
 from . import calls, comments, grants, inbox, runs
@@ -295,7 +295,7 @@ def withdraw_stale(tx: Tx, request: Request) -> None:
     why = f"{some_of(request.stale_paths, 5) or 'The workspace'} changed after the preview."
     settle(tx, request.id, RequestState.WITHDRAWN, detail=why[:400])
     for call in request.calls:
-        if call.tool in ("edit_file", "write_file", "delete_file", "shell"):
+        if call.tool in (*EDIT_TOOLS, "shell"):
             tx.db.run("UPDATE calls SET action = NULL, stage = NULL, note = NULL, diff = NULL WHERE id = ?", call.id)
         else:
             calls.close(tx, call.id, CallState.STALE, f"{why} Nothing was written.")

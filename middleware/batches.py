@@ -25,6 +25,7 @@ from ..domain.steps import Facts, Step
 from ..graph.session import OWN_ID, Session, cause_of
 from ..ledger import calls, messages, requests, seen
 from ..ledger.store import random_id
+from ..tools.aliases import with_own_names
 from ..tools.external import External, Operation
 from ..tools.langchain import LangChainTool
 from ..tools.results import as_text
@@ -185,9 +186,8 @@ class Batches:
             new = {task.key: task for task in tasks if known[task.key] is None}
             if new and not thread.stopped():
                 made = tuple(ModelCall(t.request.tool_call["name"], _json(t), t.key) for t in new.values())
-                messages.add_reply(
-                    tx, tx.run or "", MAIN, thread.generation, Reply(calls=made, usage=Usage(cost_usd=0))
-                )
+                reply = with_own_names(Reply(calls=made, usage=Usage(cost_usd=0)), thread.facts().run.workspace)
+                messages.add_reply(tx, tx.run or "", MAIN, thread.generation, reply)
                 for key, call in zip(new, calls.unanswered(tx.db, tx.thread, MAIN)[-len(new) :], strict=True):
                     seen.add(tx, key, call.id)
                     known[key] = call.id

@@ -26,6 +26,8 @@ class DeepFiles:
         """Keeps huge results in the agent's state. A backend on disk would put them in the workspace, unapproved."""
         self._places: dict[str, Any] = {}
         """A path of deepagents' own, and the file middleware of the backend that has it."""
+        self.allows_patches = True
+        """False if the agent guards or excludes a tool that writes, which `apply_patch` would get around."""
 
     def add_agent(self, guard: Any, given: Mapping[str, Any]) -> None:
         """`given` has the arguments of `create_deep_agent`. Raises `UsageError` for one that would not hold."""
@@ -35,6 +37,11 @@ class DeepFiles:
         _check_excluded(guard, given["_profile"].excluded_tools)
         for spec in declared:
             _check_sub_agent(guard, spec)
+        asks = {name for spec in (given, *declared) for name, on in (spec.get("interrupt_on") or {}).items() if on}
+        guarded = asks | given["_profile"].excluded_tools
+        self.allows_patches &= "apply_patch" in guarded or guarded.isdisjoint(
+            ("write_file", "edit_file", "delete_file")
+        )
         root = backend.artifacts_root.rstrip("/") if isinstance(backend, CompositeBackend) else ""
         places: list[Any] = [f"{root}/large_tool_results", f"{root}/conversation_history"]
         for spec in (given, *declared):
@@ -44,8 +51,7 @@ class DeepFiles:
         self._places |= dict.fromkeys(paths, FilesystemMiddleware(backend=backend))
 
     def with_real_path(self, request: ToolCallRequest) -> ToolCallRequest:
-        """Also takes `file_path` for `path`, since deepagents' prompts tell the model to."""
-        args = {"path" if name == "file_path" else name: value for name, value in request.tool_call["args"].items()}
+        args = dict(request.tool_call["args"])
         if (files := self._holder(args, request)) and (real := _on_disk(files.backend, args["path"])):
             args["path"] = real
         return request.override(tool_call={**request.tool_call, "args": args})

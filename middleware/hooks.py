@@ -93,8 +93,11 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any], ThreadControls):
                 )
                 sent = history.completed(await wait(turn.masked([*request.messages, *added])), known)
                 system = _with_text(request.system_message, await wait(turn.prompt()))
+                offered = tools.for_model(
+                    request.tools, request.model, patches=not self._deep or self._deep.allows_patches
+                )
                 try:
-                    response = await ask(turn, request.override(messages=sent, system_message=system))
+                    response = await ask(turn, request.override(messages=sent, system_message=system, tools=offered))
                 except GraphBubbleUp:
                     raise
                 except Exception as error:
@@ -135,8 +138,9 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any], ThreadControls):
                 raise
 
         errors: list[InterlockError] = []
-        if self._deep and isinstance(request.tool, tools.OwnTool):
-            request = self._deep.with_real_path(request)
+        if isinstance(request.tool, tools.OwnTool):
+            request = tools.with_own_names(request, self._agents.config.here())
+            request = self._deep.with_real_path(request) if self._deep else request
         async with self._turn(wait) as turn:
             if isinstance(request.tool, tools.OwnTool):
                 token = tools.carry_out.set(carry_out)

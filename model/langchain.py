@@ -30,9 +30,15 @@ class _Tokens(BaseCallbackHandler):
             self._loop.call_soon_threadsafe(self._listener.text, text)
 
 
+def name_of(model: object) -> str:
+    """The name that a LangChain model goes by at its provider. Empty if it does not say."""
+    return str(getattr(model, "model_name", None) or getattr(model, "model", ""))
+
+
 class LangChainModel:
     def __init__(self, model: BaseChatModel) -> None:
         self._model: Any = model
+        self.name = name_of(model)
         self._origin = f"langchain:{type(model).__name__}"
 
     async def reply(self, prompt: Prompt, listener: Listener) -> Reply:

@@ -20,7 +20,7 @@ from ..model.structured import ResponseFormat
 from ..shell.support import Support, probe
 from ..tools.external import External
 from ..tools.gate import Policy
-from ..tools.toolbox import Toolbox
+from ..tools.toolbox import Toolbox, knows_patches
 from ..workspace.paths import Bounds
 from .in_flight import InFlight
 from .masking import KnownSecrets
@@ -33,6 +33,8 @@ class Provider(Protocol):
     """Gives the model and the user's tools that the thread's options name."""
 
     async def model(self) -> Model: ...
+
+    def model_name(self) -> str: ...
 
     async def externals(self, workspace: str) -> Mapping[str, External]: ...
 
@@ -98,4 +100,5 @@ class Context:
             read_only=bool(self.options.read_only),
             depth=len(calls.lineage(self.db, agent)),
             with_async=self.settings.async_questions,
+            with_patches=knows_patches(self.provider.model_name()),
         )

@@ -40,6 +40,11 @@ class ModelAndTools:
                 raise ModelError(str(error)) from error
         return self._models[kept]
 
+    def model_name(self) -> str:
+        if self._config.model is not None:
+            return getattr(self._config.model, "name", "")
+        return self._thread.facts().thread.options.over(self._config.settings.defaults).model or ""
+
     async def externals(self, workspace: str) -> Mapping[str, External]:
         if self._config.more_tools is not None:
             return self._config.more_tools

@@ -5,6 +5,7 @@ from typing import ClassVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..domain.messages import ASYNC_QUESTION
+from ..domain.records import APPLY_PATCH
 from ..domain.states import Action
 
 _PATH = "Path relative to the workspace."
@@ -89,6 +90,19 @@ class DeleteFile(Tool):
     name = "delete_file"
     action = Action.WRITE
     path: str = Field(description=_PATH)
+
+
+class ApplyPatch(Tool):
+    """Add, change, move or delete files with one patch. All of it applies, or none. The first line is
+    `*** Begin Patch` and the last is `*** End Patch`. Each file starts with `*** Add File: PATH` (then its lines, each
+    after a +), `*** Delete File: PATH`, or `*** Update File: PATH` (then, to rename it, `*** Move to: PATH`). Each
+    passage of an update starts with `@@`, or with `@@ LINE` to look below that line, and has lines that start with a
+    space (kept), - (removed) or + (added). Keep about three lines on each side, so that it fits in one place only.
+    `*** End of File` after a passage ties it to the file's end. Paths are relative to the workspace."""
+
+    name = APPLY_PATCH
+    action = Action.WRITE
+    input: str = Field(description="The whole patch.")
 
 
 class Shell(Tool):
@@ -191,6 +205,6 @@ class SubAgent(Tool):
 
 
 BUILTIN: tuple[type[Tool], ...] = (
-    *(ReadFile, ListFiles, Search, EditFile, WriteFile, DeleteFile),
+    *(ReadFile, ListFiles, Search, EditFile, WriteFile, DeleteFile, ApplyPatch),
     *(Shell, JobOutput, JobStop, JobInput, AskUser, Wait, SubAgent),
 )

@@ -1,12 +1,13 @@
 """The tools on offer to one agent."""
 
+import re
 from collections.abc import Mapping
 from functools import cache
 
 from ..domain.errors import CallError
 from ..domain.messages import ToolSpec
 from ..domain.records import Call
-from .builtin import BUILTIN, AskUserAsync, SubAgent, Tool
+from .builtin import BUILTIN, ApplyPatch, AskUserAsync, SubAgent, Tool
 from .external import External
 from .schema import parameters, validated
 
@@ -23,10 +24,22 @@ def _spec(tool: type[Tool]) -> ToolSpec:
     return ToolSpec(tool.name, " ".join((tool.__doc__ or "").split()), parameters(tool), is_async=tool.is_async)
 
 
+def knows_patches(model: str) -> bool:
+    """Whether the model was trained on `apply_patch`, and so is offered it. A patch is taken from any model."""
+    return bool(re.search(r"(?<![a-z])(gpt-?(\d|oss)|codex)", model.lower()))
+
+
 class Toolbox:
     def __init__(
-        self, externals: Mapping[str, External], *, read_only: bool, depth: int, with_async: bool = False
+        self,
+        externals: Mapping[str, External],
+        *,
+        read_only: bool,
+        depth: int,
+        with_async: bool = False,
+        with_patches: bool = False,
     ) -> None:
+        self._offers_patches = with_patches
         known = BY_NAME.values() if with_async else BUILTIN
         self._known = {*externals, *(tool.name for tool in known)}
         self._externals = {name: tool for name, tool in externals.items() if tool.reads_only or not read_only}
@@ -41,7 +54,8 @@ class Toolbox:
 
     def specs(self) -> list[ToolSpec]:
         """The tools' definitions, in a fixed order since they are part of the prefix that providers cache."""
-        return [*map(_spec, self._builtin.values()), *(self._externals[name].spec for name in sorted(self._externals))]
+        own = (tool for tool in self._builtin.values() if tool is not ApplyPatch or self._offers_patches)
+        return [*map(_spec, own), *(self._externals[name].spec for name in sorted(self._externals))]
 
     def parse(self, call: Call) -> Tool | External:
         """Validates a call's name and arguments. Raises `CallError` for a call that cannot work."""

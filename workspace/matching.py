@@ -30,8 +30,7 @@ def locate(text: str, old: str, name: str, *, every: bool, secret: Callable[[], 
     """Where `old` starts in `text`: one place, or with `every` all that do not overlap."""
     places = list(_places(text, old, len(old)) if every else islice(_places(text, old, 1), MAX_PLACES + 1))
     if not places:
-        hint = "It may hold secrets, so nothing from it is quoted here." if secret() else _closest(text, old)
-        raise CallError(f"`old` was not found in {name}. {hint}")
+        raise CallError(f"`old` was not found in {name}. {closest(text, old, '`old`', secret)}")
     if len(places) > 1 and not every:
         lines = dict.fromkeys(str(text.count("\n", 0, place) + 1) for place in places[:MAX_PLACES])
         many = len(places) > MAX_PLACES
@@ -58,7 +57,10 @@ def _simplified(text: str) -> str:
     return re.sub(r"[^\S\n]+", "", text.lower().replace(" ", ""))
 
 
-def _closest(text: str, old: str) -> str:
+def closest(text: str, old: str, label: str, secret: Callable[[], bool]) -> str:
+    """What comes nearest to `old`, and how it differs. `label` is the model's name for `old`."""
+    if secret():
+        return "It may hold secrets, so nothing from it is quoted here."
     if not text:
         return "The file is empty: use write_file."
     lines, keys = text.split("\n"), _simplified(text).split("\n")
@@ -71,14 +73,16 @@ def _closest(text: str, old: str) -> str:
             first, last = (bisect_right(starts, at) - 1 for at in (place, place + len(needle) - 1))
             found = lines[first : last + 1]
             if wanted != old:
-                return _report(found, first, "`old` has read_file's line numbers, which are not in the file.")
-            return _report(found, first, f"It differs in {_difference(found, old)}. {_first_mismatch(found, old)}")
+                return _report(found, first, f"{label} has read_file's line numbers, which are not in the file.")
+            return _report(
+                found, first, f"It differs in {_difference(found, old)}. {_first_mismatch(found, old, label)}"
+            )
     wanted_keys = _simplified(old).strip("\n").split("\n")
     first = _most_alike(haystack, keys, starts, wanted_keys)
     if first is None:
         return "Nothing in the file comes close. Read it again: it may have changed."
     found = lines[first : first + len(wanted_keys)]
-    return _report(found, first, _first_mismatch(found, old))
+    return _report(found, first, _first_mismatch(found, old, label))
 
 
 def _most_alike(haystack: str, keys: list[str], starts: list[int], wanted: list[str]) -> int | None:
@@ -111,14 +115,14 @@ def _difference(found: list[str], old: str) -> str:
     return next(alike, "letter case and quotes")
 
 
-def _first_mismatch(found: list[str], old: str) -> str:
+def _first_mismatch(found: list[str], old: str, label: str) -> str:
     for actual, sent in zip(found, old.strip("\n").split("\n"), strict=False):
         if actual != sent and not (actual is found[0] and len(found) > 1 and sent and actual.endswith(sent)):
             start = max(0, common_ends(actual, sent)[0] - MAX_QUOTED_WIDTH // 2)
             end = start + MAX_QUOTED_WIDTH
             # Composed and decomposed accents look the same unless they are escaped.
             spell = repr if all(normalize("NFC", line) == line for line in (actual, sent)) else ascii
-            return f"The file has {spell(actual[start:end])} where `old` has {spell(sent[start:end])}."
+            return f"The file has {spell(actual[start:end])} where {label} has {spell(sent[start:end])}."
     return ""
 
 

@@ -3,9 +3,11 @@
 import os
 import re
 import stat
+from collections import Counter
 from collections.abc import Generator, Iterable
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 
 from ..domain import platform
@@ -13,25 +15,35 @@ from ..domain.encoding import UTF8, Encoding, detect
 from ..domain.errors import CallError
 from ..domain.files import MAX_STREAM_BYTES, Change, Entry
 from ..domain.names import quoted
+from ..domain.patches import Section, Verb, parse
 from ..domain.secrets import holds_private_key
+from ..domain.text import some_of
 from .blobs import Blobs
 from .diff import counts, render
 from .disk import observe
 from .matching import locate
+from .patching import patched
 from .paths import Bounds
 from .reading import missing
 from .text import MAX_TEXT_BYTES, Document, Patch, normalize_newlines, patches_between
 
 _LIMIT = f"{MAX_TEXT_BYTES // 1_000_000} MB"
+_MAX_SUMMARIES = 50
 
 
 @dataclass(frozen=True, slots=True)
 class Preview:
     changes: tuple[Change, ...]
-    """The folders to create, outermost first, and then the file's own change."""
+    """Each file's change, after the folders to create for it, outermost first. No path comes twice."""
     diff: str
     summary: str
     """The call's result once the changes are applied."""
+    replaces: frozenset[str] = frozenset()
+    """The files that it writes or deletes whole, whatever they hold."""
+
+    @property
+    def files(self) -> list[Change]:
+        return [change for change in self.changes if not change.folder_only]
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +70,7 @@ class Previewer:
         self._replaced: dict[str, Entry | None] = {}
         """Paths that earlier edits created or deleted: what the disk holds there no longer counts."""
         self._edited: dict[str | tuple[int, int], Entry] = {}
-        self._encodings: dict[str, Encoding] = {}
+        self._encodings: dict[str, Encoding | None] = {}
         """The encoding of each edited file, by digest, so that one edit cannot change the guess for the next."""
 
     def edit(self, path: str, old: str, new: str, *, every: bool = False) -> Preview:
@@ -67,24 +79,14 @@ class Previewer:
             raise CallError("`old` is empty. Give the text to replace, or use write_file for a whole file.")
         with _as_call_error(path):
             target = self._target(path, limit=MAX_TEXT_BYTES)
-            if target.entry is None:
-                raise CallError(f"{missing(self._bounds, target.path)} To create it, use write_file.")
-            document = self._document(target.entry)
-            if document is None:
-                kind = "binary" if target.entry.saved else "unreadable"
-                kind = f"larger than {_LIMIT}" if target.entry.size > MAX_TEXT_BYTES else kind
-                raise CallError(f"{target.name} is {kind}, so edit_file cannot change it. Use a command.")
+            document = self._editable(target, "edit_file", "write_file")
             if document.encoding.bom and old.startswith("\ufeff") and old != "\ufeff":
                 old, new = old[1:], new.removeprefix("\ufeff")
             old, new = normalize_newlines(old), document.incoming(new)
             if old == new:
                 raise CallError("`old` and `new` are the same, line ends aside, so the edit would change nothing.")
             places = locate(
-                document.text,
-                old,
-                target.name,
-                every=every,
-                secret=lambda: self._bounds.is_secret(path) or holds_private_key(document.text),
+                document.text, old, target.name, every=every, secret=lambda: self._is_secret(path, document)
             )
             if len(document.text) + len(places) * (len(new) - len(old)) > MAX_TEXT_BYTES:
                 raise CallError(f"The edit would make {target.name} larger than {_LIMIT}. Use a command.")
@@ -101,10 +103,12 @@ class Previewer:
             target = self._target(path)
             document = self._document(target.entry) if target.entry else None
             if document is None:
-                return self._save(target, content.encode(), UTF8, "Rewrote" if target.entry else "Created")
-            content = document.incoming(content.removeprefix("\ufeff") if document.encoding.bom else content)
-            data = _patched(target, document, patches_between(document.text, content))
-            return self._save(target, data, document.encoding, "Rewrote")
+                data, encoding = content.encode(), UTF8
+            else:
+                content = document.incoming(content.removeprefix("\ufeff") if document.encoding.bom else content)
+                data, encoding = _patched(target, document, patches_between(document.text, content)), document.encoding
+            made = self._save(target, data, encoding, "Rewrote" if target.entry else "Created")
+            return replace(made, replaces=frozenset([target.path]))
 
     def delete(self, path: str) -> Preview:
         with _as_call_error(path):
@@ -117,7 +121,100 @@ class Previewer:
         self._replaced[target.path] = None
         self._edited.pop(target.path, None)
         what = f"the symlink {target.name}, not its target" if target.entry.kind == "symlink" else target.name
-        return Preview((change,), diff, f"Deleted {what}")
+        return Preview((change,), diff, f"Deleted {what}", frozenset([target.path]))
+
+    def patch(self, text: str) -> Preview:
+        _check_text(input=text)
+        state = dict(self._replaced), dict(self._edited)
+        try:
+            sections = parse(text)
+            return self._joined([made for pair in zip_longest(sections, sections[1:]) for made in self._section(*pair)])
+        except BaseException as error:
+            self._replaced, self._edited = state
+            if isinstance(error, CallError):
+                raise CallError(f"{error}\nNo part of the patch was applied.") from error
+            raise
+
+    def _section(self, section: Section, following: Section | None) -> list[Preview]:
+        path = section.path
+        if section.verb is Verb.ADD:
+            return [self.write(path, section.content)]
+        with _as_call_error(path):
+            if section.verb is Verb.DELETE:
+                # A file that is deleted and added again is rewritten, so that it keeps its mode and line ends.
+                is_added = following and (following.verb, following.path) == (Verb.ADD, path)
+                entry = self._target(path, follow=False).entry if is_added else None
+                return [] if entry and entry.kind == "file" else [self.delete(path)]
+            target = self._target(path, limit=MAX_TEXT_BYTES)
+            if section.move_to and self._bounds.resolve(section.move_to, write=True, follow=False) != target.path:
+                return self._move(section, section.move_to)
+            return [self._save(target, *self._updated(target, section), "Edited")]
+
+    def _updated(self, target: _Target, section: Section) -> tuple[bytes, Encoding]:
+        document = self._editable(target, "a patch", "`*** Add File:`")
+        text = patched(document.text, section.passages, target.name, lambda: self._is_secret(section.path, document))
+        return _patched(target, document, patches_between(document.text, text)), document.encoding
+
+    def _move(self, section: Section, to: str) -> list[Preview]:
+        """The new file comes first, so that a crash between the two loses nothing."""
+        source, target = self._target(section.path, follow=False, limit=MAX_TEXT_BYTES), self._target(to, follow=False)
+        if source.entry is None:
+            raise CallError(missing(self._bounds, source.path))
+        if target.entry or to.endswith(("/", "/.")):
+            raise CallError(f"{source.name} cannot move to {quoted(to)}. Give the path of a file that does not exist.")
+        if source.entry.digest is None:
+            raise CallError(f"{source.name} is a symlink, unreadable or larger than {_LIMIT}. Move it with a command.")
+        document = self._document(source.entry)
+        if self._is_secret(section.path, document):  # under another name, it could be read unasked
+            raise CallError(f"{source.name} may hold secrets, so a patch does not move it. Use a command.")
+        unchanged = self._blobs.get(source.entry.digest), document and document.encoding
+        data, encoding = self._updated(source, section) if section.passages else unchanged
+        made = self._save(target, data, encoding, "Moved", mode=source.entry.mode)
+        diff = render(
+            Change(target.path, source.entry, made.files[0].after), self._blobs, encoding, old_path=source.path
+        )
+        added, removed = counts(diff)
+        summary = f"Moved {source.name} to {target.name} (+{added} -{removed})"
+        return [replace(made, diff=diff, summary=summary), replace(self.delete(section.path), diff="", summary="")]
+
+    def _joined(self, steps: list[Preview]) -> Preview:
+        """One preview, in which a file that the patch names twice has one change."""
+        net: dict[str, Change] = {}
+        diffs: dict[str, str] = {}
+        named = Counter(change.path for step in steps for change in step.changes)
+        # A move is shown as one, unless the patch names a file twice.
+        is_simple = max(named.values()) == 1
+        for step in steps:
+            for change in step.changes:
+                if earlier := net.get(change.path):
+                    if {entry.kind for entry in (earlier.before, earlier.after, change.after) if entry} != {"file"}:
+                        raise CallError(f"{quoted(change.path)} would become another kind of thing. Send two patches.")
+                    change = Change(change.path, earlier.before, change.after)
+                net[change.path] = change
+                if not change.folder_only:
+                    encoding = self._encodings.get(change.after.digest or "") if change.after else None
+                    diffs[change.path] = step.diff if is_simple else render(change, self._blobs, encoding)
+        changes = tuple(change for change in net.values() if change.before != change.after)
+        if all(change.folder_only for change in changes):
+            raise CallError("The parts of the patch undo one another, so nothing would change.")
+        return Preview(
+            changes,
+            "".join(diffs.get(change.path, "") for change in changes),
+            some_of([step.summary for step in steps if step.summary], _MAX_SUMMARIES),
+            frozenset(path for step in steps for path in step.replaces),
+        )
+
+    def _editable(self, target: _Target, tool: str, creator: str) -> Document:
+        if target.entry is None:
+            raise CallError(f"{missing(self._bounds, target.path)} To create it, use {creator}.")
+        if (document := self._document(target.entry)) is None:
+            kind = "binary" if target.entry.saved else "unreadable"
+            kind = f"larger than {_LIMIT}" if target.entry.size > MAX_TEXT_BYTES else kind
+            raise CallError(f"{target.name} is {kind}, so {tool} cannot change it. Use a command.")
+        return document
+
+    def _is_secret(self, path: str, document: Document | None) -> bool:
+        return self._bounds.is_secret(path) or bool(document and holds_private_key(document.text))
 
     def _target(self, path: str, *, follow: bool = True, limit: int = MAX_STREAM_BYTES) -> _Target:
         real = self._bounds.resolve(path, write=True, follow=follow, gone=self._replaced)
@@ -176,12 +273,21 @@ class Previewer:
         encoding = self._encodings.get(entry.digest) or detect(data)
         return Document(data, encoding) if encoding else None
 
-    def _save(self, target: _Target, data: bytes, encoding: Encoding, verb: str, detail: str = "") -> Preview:
+    def _save(
+        self,
+        target: _Target,
+        data: bytes,
+        encoding: Encoding | None,
+        verb: str,
+        detail: str = "",
+        *,
+        mode: int | None = None,
+    ) -> Preview:
         folders = self._folders(target.path)
         if len(data) > MAX_TEXT_BYTES:
             raise CallError(f"{target.name} would be larger than {_LIMIT}. Use a command.")
         digest = self._blobs.put(data)
-        before = target.entry or Entry("file", 0o666 & ~platform.umask())
+        before = target.entry or Entry("file", 0o666 & ~platform.umask() if mode is None else mode)
         after = replace(before, size=len(data), digest=digest, stamp=None)
         if after == target.entry:
             raise CallError(

@@ -8,6 +8,7 @@ from ...domain.records import MAIN, Run
 from ...domain.steps import Facts
 from ...ledger import inbox, messages, threads
 from ...ledger.owned import OwnedThread
+from ...tools.aliases import with_own_names
 from .. import endings
 from ..context import Context
 from . import asking, reply_checks, summary
@@ -84,7 +85,7 @@ def _record(thread: OwnedThread, facts: Facts, history: History, prompt: Prompt,
     elif reply.usage.input_tokens:
         history.overhead = max(reply.usage.input_tokens - history.tokens, -history.tokens // 3)
     with thread.write() as tx:
-        if not messages.add_reply(tx, run, agent, thread.generation, reply):
+        if not messages.add_reply(tx, run, agent, thread.generation, with_own_names(reply, facts.run.workspace)):
             return
         if agent == MAIN:
             tx.context_tokens = history.tokens + history.overhead + reply.usage.output_tokens

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ...domain.messages import AssistantMessage
 from ...domain.names import quoted
 from ...domain.options import Options
 from ...domain.records import MAIN, Run
@@ -12,7 +11,7 @@ from ...domain.tasks import in_thread
 from ...ledger import messages, prompts, seen
 from ...ledger.inbox import NOTICE_MARK
 from ...tools import prompt
-from ...tools.builtin import DeleteFile, EditFile, ReadFile, WriteFile
+from ...tools.builtin import ApplyPatch, DeleteFile, EditFile, ReadFile, WriteFile
 from ...tools.skills import skills_section
 from ...workspace.git import Git
 from ...workspace.instructions import folder_instructions, workspace_instructions
@@ -21,7 +20,7 @@ from ..context import Context
 from ..shell import access
 from .history import History
 
-_FILE_TOOLS = (ReadFile.name, EditFile.name, WriteFile.name, DeleteFile.name)
+_FILE_TOOLS = (ReadFile.name, EditFile.name, WriteFile.name, DeleteFile.name, ApplyPatch.name)
 _RECENT_REPLIES = 10
 """After a compaction, the folders that this many replies worked in get their instructions again at once."""
 _PLACE, _MODE, _GRANTS, _SKILLS = "workspace", "mode", "grants", "skills"
@@ -44,8 +43,8 @@ async def prepare(ctx: Context, run: Run, agent: str, history: History, tool_ins
         known = {subject: _update(subject, history.sections.get(subject, "")) for subject in now}
         _tell(ctx, run, agent, history, {subject: _update(subject, text) for subject, text in now.items()}, known)
         history.conditions = conditions
-    replies = _RECENT_REPLIES if is_first else int(_just_used_files(history))
-    if paths := replies and prompts.recent_paths(ctx.db, ctx.thread.id, agent, _FILE_TOOLS, replies=replies):
+    replies = _RECENT_REPLIES if is_first else 1
+    if paths := prompts.recent_paths(ctx.db, ctx.thread.id, agent, _FILE_TOOLS, replies=replies):
         problems: list[str] = []
         found = await in_thread(lambda _: folder_instructions(ctx.bounds(run), paths, problems.append))
         ctx.thread.say_once(*problems)
@@ -96,11 +95,6 @@ async def confinement(ctx: Context, run: Run) -> tuple[Options, list[str]]:
     elif options.approve is ApproveMode.PLAN:
         options = replace(options, sandbox=(await in_thread(lambda _: ctx.support(run))).sandbox is None)
     return options, [*map(str, access.granted(ctx, run))] if options.sandbox else []
-
-
-def _just_used_files(history: History) -> bool:
-    reply = next((message for message in reversed(history.messages) if isinstance(message, AssistantMessage)), None)
-    return reply is not None and any(answered.call.tool in _FILE_TOOLS for answered in reply.calls)
 
 
 def _tell(

@@ -11,7 +11,7 @@ from ...domain.needs import Kind, Need
 from ...domain.records import Call, Run
 from ...domain.states import Confinement
 from ...ledger import grants
-from ...tools.builtin import JobInput, Shell
+from ...tools.builtin import ApplyPatch, JobInput, Shell
 from ...tools.repository_grants import RepositoryGrants
 from ...tools.rules import DenyRules
 from ..context import Context
@@ -58,8 +58,10 @@ def readable(ctx: Context, run: Run, call: Call, held: Sequence[Need]) -> list[P
     return paths
 
 
-def denial(ctx: Context, run: Run, tool: Shell | JobInput) -> Cause | None:
-    """Input for a job counts too, since the job may be a shell."""
+def denial(ctx: Context, run: Run, tool: Shell | JobInput | ApplyPatch) -> Cause | None:
+    """Input for a job counts too, since the job may be a shell. A patch counts as the command `apply_patch`."""
     rules = DenyRules(ctx.settings.home, ctx.bounds(run).root)
-    why = rules.refusal(tool.command if isinstance(tool, Shell) else tool.text)
+    why = rules.refusal(
+        tool.command if isinstance(tool, Shell) else tool.text if isinstance(tool, JobInput) else tool.name
+    )
     return Cause.of(CauseCode.DENIED_BY_RULE, why) if why else None

@@ -1,17 +1,19 @@
 """Groups a reply's calls into the next stage, and decides whether a person must see it."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from ...domain import patches
 from ...domain.causes import Cause
 from ...domain.checks import Check
 from ...domain.comments import Comment
 from ...domain.errors import AbortedError, CallError, StoreError
+from ...domain.files import Change
 from ...domain.masks import MASK
 from ...domain.names import quoted
-from ...domain.records import Call, Revision, Run
+from ...domain.records import EDIT_TOOLS, Call, Revision, Run
 from ...domain.secrets import holds_secrets, is_judged_by_content
 from ...domain.states import Action, ApproveMode, CallState, Confinement
 from ...domain.steps import Facts
@@ -20,7 +22,7 @@ from ...domain.text import some_of
 from ...effects import edits
 from ...ledger import calls, changes
 from ...ledger.changes import Proposal
-from ...tools.builtin import BUILTIN, EditFile, JobInput, Shell, Tool, WriteFile
+from ...tools.builtin import ApplyPatch, EditFile, JobInput, Shell, Tool, WriteFile
 from ...tools.external import External
 from ...tools.policy import asks, refuse_in_plan
 from ...tools.prefix_limits import secrets_among
@@ -28,7 +30,7 @@ from ...tools.rules import Rules
 from ...tools.toolbox import Toolbox
 from ...workspace.disk import observe
 from ...workspace.paths import Bounds
-from ...workspace.previews import Previewer
+from ...workspace.previews import Preview, Previewer
 from ...workspace.text import text_of
 from .. import masking
 from ..context import Context
@@ -36,9 +38,8 @@ from ..shell import access, jobs
 from . import overwrites
 
 _GROUPED = (Action.READ, Action.WRITE)
-_EDITS = {tool.name for tool in BUILTIN if tool.action is Action.WRITE}
 _CONFINEMENTS = {ApproveMode.DRAFT: Confinement.DRAFT, ApproveMode.PLAN: Confinement.READ_ONLY}
-_NEVER_REPLACED = "This file holds the user's secrets, so a draft never replaces or deletes it."
+_NEVER_REPLACED = "holds the user's secrets, so a draft never replaces or deletes it."
 
 
 @dataclass
@@ -125,8 +126,11 @@ class _Grouping:
             stage.closed[call.id] = CallState.SKIPPED, f"Never started. {why} Put that right, then send this again."
             self._edits_go_on = False
             return True
-        if isinstance(tool, Shell | JobInput) and (denied := access.denial(self._ctx, self._facts.run, tool)):
-            stage.calls, stage.denied = [call], denied
+        if isinstance(tool, Shell | JobInput | ApplyPatch) and (
+            denied := access.denial(self._ctx, self._facts.run, tool)
+        ):
+            if not stage.calls:  # or else it is a stage of its own, after the edits before it
+                stage.calls, stage.denied = [call], denied
             return False
         asking = asks(tool, self._mode, self._bounds, Rules(self._ctx.settings.home, self._bounds.root).allows)
         if isinstance(tool, Shell):
@@ -169,22 +173,29 @@ class _Grouping:
     def _preview(self, call: Call, tool: Tool, *, asking: bool) -> bool:
         """Adds an edit's proposal. Returns whether it asks."""
         ctx, run, stage, drafted = self._ctx, self._facts.run, self._stage, self._mode is ApproveMode.DRAFT
-        _keep_secrets(ctx, run, self._bounds, tool)
-        preview, warning = edits.preview(self._previewer, tool), None
-        if drafted and _is_hidden(ctx, run, self._bounds, preview.changes[-1].path):
-            if not isinstance(tool, EditFile):
-                raise CallError(f"{_NEVER_REPLACED} Use edit_file, or a command with `escalate`.")
-            warning = "This file may hold secrets. Once it is edited, the draft's commands can read it."
-        elif isinstance(tool, WriteFile) and self._mode is ApproveMode.EDITS:
-            warning = overwrites.warning(ctx, self._bounds, call, preview.changes[-1], self._edits)
+        for texts in _texts_written(tool):
+            _keep_secrets(ctx, run, self._bounds, *texts)
+        preview = edits.preview(self._previewer, tool)
+        warnings = [self._why_it_asks(call, one, is_whole=one.path in preview.replaces) for one in preview.files]
         stage.proposals[call.id] = Proposal(preview.changes, preview.summary), preview.diff
         stage.confinement = Confinement.DRAFT if drafted else None
-        self._edits.append((call.tool, preview.changes[-1]))
-        if warning:
+        self._edits += [(one.path in preview.replaces, one) for one in preview.files]
+        for warning in filter(None, warnings):
             stage.note(call.id, warning)
         if _went_stale(call):
-            stage.note(call.id, _previewed_again(ctx, call, stage))
-        return bool(warning) or _went_stale(call) or (asking and not drafted)
+            stage.note(call.id, _previewed_again(ctx, call, preview))
+        return any(warnings) or _went_stale(call) or (asking and not drafted)
+
+    def _why_it_asks(self, call: Call, change: Change, *, is_whole: bool) -> str | None:
+        """For one file of an edit, in a mode where edits run unasked."""
+        if self._mode is ApproveMode.DRAFT and _is_hidden(self._ctx, self._facts.run, self._bounds, change.path):
+            name = quoted(change.path)
+            if is_whole:
+                raise CallError(f"{name} {_NEVER_REPLACED} Use edit_file, or a command with `escalate`.")
+            return f"{name} may hold secrets. Once it is edited, the draft's commands can read it."
+        if is_whole and self._mode is ApproveMode.EDITS:
+            return overwrites.warning(self._ctx, self._bounds, call, change, self._edits)
+        return None
 
     def _warn_of_edits(self) -> None:
         stage = self._stage
@@ -219,27 +230,30 @@ def _went_stale(call: Call) -> bool:
     return call.request is not None and not call.cleared
 
 
-def _previewed_again(ctx: Context, call: Call, stage: Stage) -> str:
-    old, new = changes.proposal(ctx.db, call.id), stage.proposals[call.id][0].changes[-1]
-    if old is None or old.changes[-1].before == new.before:
+def _previewed_again(ctx: Context, call: Call, new: Preview) -> str:
+    old = changes.proposal(ctx.db, call.id)
+    seen = {one.path: one.before for one in old.changes} if old else {}
+    if not (changed := [one.path for one in new.files if seen.get(one.path, one.before) != one.before]):
         return ""
-    loses = "" if call.tool == EditFile.name else " This replaces all of it, that change included."
-    return f"Previewed again, because {quoted(new.path)} changed after the first preview.{loses}"
+    loses = "" if new.replaces.isdisjoint(changed) else " This replaces all of it, that change included."
+    return f"Previewed again, because {some_of([*map(quoted, changed)], 5)} changed after the first preview.{loses}"
 
 
 def _is_as_approved(ctx: Context, call: Call, stage: Stage) -> bool:
     """False if its file has changed since the person saw it, or if an edited neighbour has changed what it does."""
     if (old := changes.proposal(ctx.db, call.id)) is None or call.id not in stage.proposals:
         return True
-    (new, diff), path = stage.proposals[call.id], old.changes[-1].path
     if call.edited:
-        first = [one for one, (its, _) in stage.proposals.items() if its.changes[-1].path == path][:1] == [call.id]
-        return not first or new.changes[-1].before == old.changes[-1].before
+        now = {one.path: one.before for one in stage.proposals[call.id][0].changes}
+        theirs = {one.path for other, (its, _) in stage.proposals.items() if other != call.id for one in its.changes}
+        files = (one for one in old.changes if not one.folder_only and one.path not in theirs)
+        return all(now.get(one.path, one.before) == one.before for one in files)
+    diff = stage.proposals[call.id][1]
     return edits.changed_lines(ctx.settings.masked(diff, "[hidden]")) == edits.changed_lines(call.diff or "")
 
 
 def _is_edit(call: Call) -> bool:
-    return call.tool in _EDITS or call.action is Action.WRITE
+    return call.tool in EDIT_TOOLS or call.action is Action.WRITE
 
 
 def _changes_something(tool: Tool | External) -> bool:
@@ -248,15 +262,25 @@ def _changes_something(tool: Tool | External) -> bool:
     return not tool.reads_only
 
 
-def _keep_secrets(ctx: Context, run: Run, bounds: Bounds, tool: Tool) -> None:
+def _texts_written(tool: Tool) -> Iterator[tuple[str, str | None, str]]:
+    """Each path, with the text that an edit replaces there (None for all of it) and the text that it writes."""
+    if isinstance(tool, EditFile):
+        yield tool.path, tool.old, tool.new
+    elif isinstance(tool, WriteFile):
+        yield tool.path, None, tool.content
+    elif isinstance(tool, ApplyPatch) and MASK in tool.input:
+        for section in patches.parse(tool.input):
+            if section.verb is patches.Verb.ADD:
+                yield section.path, None, section.content
+            yield from ((section.path, "\n".join(one.old), "\n".join(one.new)) for one in section.passages)
+
+
+def _keep_secrets(ctx: Context, run: Run, bounds: Bounds, path: str, old: str | None, new: str) -> None:
     """Refuses an edit that would write the mask that the model read in place of a secret, over that or in a copy."""
-    if not isinstance(tool, WriteFile | EditFile):
-        return
-    old, new = (tool.old, tool.new) if isinstance(tool, EditFile) else (None, tool.content)
     if MASK not in new and MASK not in (old or ""):
         return
     ctx.secrets.look(ctx, run, bounds.layer, lambda: False)
-    real = bounds.resolve(tool.path, write=True)
+    real = bounds.resolve(path, write=True)
     text = text_of(observe(bounds.side(real), real, ctx.recorder.blobs), ctx.recorder.blobs)
     replaced = text if old is None else old
     adds_mask = new.count(MASK) > replaced.count(MASK) or replaced.count(MASK) > text.count(MASK)

@@ -1,4 +1,4 @@
-"""Finds why a `write_file` should not run unasked: it would replace unseen text, or drop most of a long file.
+"""Finds why a whole file should not be written unasked: it would replace unseen text, or drop most of a long file.
 
 What an agent has seen is worked out from its conversation as the ledger holds it, so any process gets the same answer.
 """
@@ -7,13 +7,14 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from ...domain import patches
 from ...domain.errors import CallError, StoreError
 from ...domain.files import Change, Entry
 from ...domain.messages import AssistantMessage
 from ...domain.names import quoted
 from ...domain.records import Call
 from ...ledger import calls, changes, messages
-from ...tools.builtin import EditFile, ReadFile, WriteFile
+from ...tools.builtin import ApplyPatch, EditFile, ReadFile, Shell, WriteFile
 from ...workspace.align import changed_blocks
 from ...workspace.paths import Bounds
 from ...workspace.reading import MAX_LINE_CHARACTERS
@@ -24,9 +25,11 @@ from ..plan.history import clipped, tokens_of
 _LONG_LINES, _LONG_BYTES = 50, 5000
 _ROW = re.compile(r"^(\d{1,9})\t(.*)", re.MULTILINE)
 _CHANGED = "has changed since the model last read or wrote it"
+_MAY_NAME_A_FILE = (ReadFile.name, EditFile.name, WriteFile.name, ApplyPatch.name, Shell.name)
+"""By the names that the model wrote, so a command may be a patch."""
 
-Edit = tuple[str, Change]
-"""A tool's name, and what it did to the file."""
+Edit = tuple[bool, Change]
+"""Whether the model wrote the whole file, and the change."""
 
 
 def warning(ctx: Context, bounds: Bounds, call: Call, change: Change, staged: Sequence[Edit]) -> str | None:
@@ -64,21 +67,32 @@ def _reads_and_edits(ctx: Context, bounds: Bounds, call: Call, path: str) -> Ite
     for reply in reversed(replies):
         same_reply = any(one.id == call.id for one in reply.calls)  # written before any of its results was known
         for one in reversed(reply.calls):
-            tool = one.call.tool
-            if tool not in (ReadFile.name, EditFile.name, WriteFile.name) or not _names(ctx, bounds, one.id, path):
+            if one.call.tool not in _MAY_NAME_A_FILE:
                 continue
-            if tool != ReadFile.name:
+            if not _is_among(bounds, path, (earlier := calls.get(ctx.db, one.id)).paths):
+                continue
+            if earlier.tool != ReadFile.name:
                 made = changes.of_call(ctx.db, ctx.thread.id, one.id)
-                yield from ((tool, step.change) for step in made if step.change.path == path)
+                written = (step.change for step in made if step.change.path == path)
+                yield from ((_is_among(bounds, path, _written_whole(earlier)), change) for change in written)
             elif not same_reply:
                 fits = tokens_of(reply) <= room
                 yield one.result if fits else clipped(one.result, max(room // len(reply.calls), 100))
 
 
-def _names(ctx: Context, bounds: Bounds, call: str, path: str) -> bool:
-    with suppress(CallError, OSError):
-        return isinstance(given := calls.get(ctx.db, call).args.get("path"), str) and bounds.resolve(given) == path
+def _is_among(bounds: Bounds, path: str, given: Sequence[str]) -> bool:
+    for one in given:
+        with suppress(CallError, OSError):
+            if bounds.resolve(one) == path:
+                return True
     return False
+
+
+def _written_whole(call: Call) -> Sequence[str]:
+    """Takes an edit that was carried out."""
+    if call.tool == ApplyPatch.name:
+        return [section.path for section in patches.parse(call.args["input"]) if section.verb is patches.Verb.ADD]
+    return call.paths if call.tool == WriteFile.name else ()
 
 
 def _unseen(ctx: Context, entry: Entry, latest_first: Sequence[str | Edit]) -> str | None:
@@ -98,11 +112,13 @@ def _unseen(ctx: Context, entry: Entry, latest_first: Sequence[str | Edit]) -> s
                 if not seen[index] and shown[:width] != lines[index][:width]:
                     return _CHANGED
             continue
-        tool, change = step
+        is_whole, change = step
         if change.after is None or change.after.digest != entry.digest:
             return _CHANGED
-        if tool == WriteFile.name or change.before is None:
+        if is_whole:
             return None
+        if change.before is None:  # it was moved here
+            break
         older = _lines(ctx, change.before)
         for start, end, new_start, new_end in reversed(changed_blocks(older, lines)):
             seen[new_start:new_end] = [all(seen[new_start:new_end])] * (end - start)

@@ -63,6 +63,23 @@ def test_a_deny_rule_holds_under_the_middleware(shop, agent_of):
     assert "The rule is: touch" in shop.model.results()[0] and not shop.exists("x")
 
 
+def test_a_patch_is_offered_to_gpt_models_and_taken_from_any_as_a_here_document(shop, agent_of):
+    patch = "*** Begin Patch\n*** Update File: a.conf\n-timeout=10\n+timeout=30\n*** End Patch\n"
+    shop.model.will(calls(call("shell", cmd=f"apply_patch <<'EOF'\n{patch}EOF")), say("Done."), say("Done."))
+    agent = agent_of()
+    [action] = shown(agent.invoke(task(), T))["action_requests"]
+    assert action["name"] == "apply_patch" and "+timeout=30" in action["description"]
+    agent.invoke(decide("approve"), T)
+    assert shop.read("a.conf") == NEW
+    assert "apply_patch" not in {one["name"] for one in offered(shop)}
+    model = chat_model(shop.env).model_copy(update={"model_name": "gpt-5.5"})
+    guard = InterlockMiddleware(shop.ws, settings=load_settings(shop.env))
+    create_agent(model, middleware=[guard], checkpointer=InMemorySaver()).invoke(
+        task(), {"configurable": {"thread_id": "u"}}
+    )
+    assert "apply_patch" in {one["name"] for one in offered(shop)}
+
+
 def test_read_only_offers_nothing_that_writes(shop, agent_of):
     shop.model.will(calls(call("write_file", file_path="/x", path="x", content="x")), say("Done."))
     agent_of(read_only=True).invoke(task(), T)

@@ -9,12 +9,11 @@ from acp import schema
 
 from ...domain import markdown
 from ...domain.diffs import parse_diff
-from ...domain.records import APPLY_DRAFT, Call, FileChange
+from ...domain.records import APPLY_DRAFT, EDIT_TOOLS, Call, FileChange
 from ...domain.states import CallState
 from ...domain.text import one_line
 from ...harness.api import Harness
 from ...tools.results import bounded
-from ..present.effects import EDIT_TOOLS
 
 Content = schema.ContentToolCallContent | schema.FileEditToolCallContent
 
@@ -25,7 +24,7 @@ _WHOLE_TEXT_CHARS = 2_000_000
 _KINDS = {
     **dict.fromkeys(("read_file", "job_output"), "read"),
     **dict.fromkeys(("list_files", "search"), "search"),
-    **dict.fromkeys(("edit_file", "write_file", APPLY_DRAFT), "edit"),
+    **dict.fromkeys((*EDIT_TOOLS, APPLY_DRAFT), "edit"),
     **dict.fromkeys(("shell", "job_input", "job_stop"), "execute"),
     "delete_file": "delete",
     "sub_agent": "think",
@@ -40,8 +39,7 @@ def text_content(text: str) -> schema.ContentToolCallContent:
 
 def heading(call: Call, workspace: str | os.PathLike[str], state: CallState) -> dict[str, Any]:
     """Every update repeats these fields, because a request for a whole stage borrows its first call."""
-    path = call.args.get("path") if call.tool in _KINDS else None
-    paths = [os.path.normpath(os.path.join(workspace, path))] if isinstance(path, str) else []
+    paths = [os.path.normpath(os.path.join(workspace, path)) for path in call.paths if call.tool in _KINDS]
     return {
         "tool_call_id": call.id,
         "title": _title(call),

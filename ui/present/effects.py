@@ -6,12 +6,11 @@ from typing import Literal
 
 from ...domain import events
 from ...domain.caches import is_cache
-from ...domain.records import Effect, Revert, Status
+from ...domain.records import EDIT_TOOLS, Effect, Revert, Status
 from ...domain.states import EffectChange, EffectState
 from ...domain.text import some_of
 from .words import counted
 
-EDIT_TOOLS = ("edit_file", "write_file", "delete_file")
 _NAMED = 20
 
 

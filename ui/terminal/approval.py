@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING
 from ...domain.checks import Row, evidence_of
 from ...domain.comments import readings
 from ...domain.errors import UsageError
-from ...domain.records import ProposedHunk, Request, Status
+from ...domain.records import EDIT_TOOLS, ProposedHunk, Request, Status
 from ...domain.states import ApproveMode
 from ...domain.text import one_line
 from ...harness.api import Harness
 from ..present.actions import offers_branch
 from ..present.checks import MARKS, choice_words, setting_words
 from ..present.diffs import judged_hunk
-from ..present.effects import EDIT_TOOLS
 from ..present.grants import always_label
 from ..present.modes import MEANINGS
 from . import views
@@ -104,7 +103,7 @@ class Approval:
 
         request, calls = self.request, self.request.calls
         answers: dict[str, Action] = {}
-        if self.edit and any(call.tool in ("edit_file", "write_file") for call in calls):
+        if self.edit and any(call.tool in EDIT_TOOLS and call.tool != "delete_file" for call in calls):
             answers["edit"] = self._approve_edited
         if self.status.mode is ApproveMode.ASK and all(call.tool in EDIT_TOOLS for call in calls):
             answers["turn on edits"] = self._turn_on_edits

@@ -5,9 +5,10 @@ from typing import cast
 
 from ...domain import events, text
 from ...domain.events import AnyEvent, Event
+from ...domain.records import EDIT_TOOLS
 from ...domain.text import one_line
 from ...harness.api import Harness
-from ..present.effects import EDIT_TOOLS, revert_sentences
+from ..present.effects import revert_sentences
 from ..present.words import REPLY_DROPPED, retry_words, rewound_words, usage_words
 from .screen import Line, Screen
 from .views import sentence_lines, state
