@@ -198,7 +198,7 @@ async def after_write(ctx: Context, applied: Sequence[Change]) -> None:
 
 
 def conclude(ctx: Context, tx: Tx, call: Call, state: CallState, text: str) -> None:
-    """Tells the model how the write went. A stale draft is simply offered again, so that needs no word."""
+    """Tells the model how the write went. A stale draft is offered again, unless the model first has to answer."""
     if state is CallState.DONE:
         inbox.notify(tx, f"The user approved the draft. {text}", run=call.run, agent=call.agent)
         for note in call.args.get("commit", {}).get("notes", ()):
@@ -215,6 +215,9 @@ def conclude(ctx: Context, tx: Tx, call: Call, state: CallState, text: str) -> N
         calls.skip_unstarted(tx, call.agent, "The draft could not be applied first.")
         told = f"The draft was approved, but not applied whole. {text} It still holds all your changes."
         _hand_back(ctx, tx, call, told, text)
+    elif ledger_facts.get(tx.db, tx.thread).has_news:
+        told = "Nothing was applied, since files changed after the preview. The draft still holds all your changes."
+        inbox.notify(tx, told, run=call.run, agent=call.agent)
 
 
 def _close_if_idle(ctx: Context, tx: Tx) -> None:

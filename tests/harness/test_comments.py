@@ -148,6 +148,21 @@ async def test_a_revision_goes_on_after_a_choice_that_failed_the_check_is_approv
 
 
 @needs_overlays
+async def test_comments_outlast_a_cancel_and_reach_the_model_though_the_draft_has_gone_stale(shop, drafting):
+    first = await drafted(shop, drafting, edit("a.conf"), edit("b.conf"))
+    await drafting.comment(first.pending.id, "b.conf:1: lower")
+    await drafting.cancel("t")
+    again = await drafting.review("t")
+    assert places(again.pending.comments) == [("b.conf:1", False)]
+    shop.write("a.conf", NEW + "mine\n")
+    shop.model.will(say("I see."), say("Kept yours."))
+    await drafting.approve(again.pending.id, only=ids(again)[:1], revise=True)
+    assert "Comment: lower" in heard(shop)
+    assert "Nothing was applied, since files changed" in heard(shop)
+    assert shop.read("b.conf") == OLD
+
+
+@needs_overlays
 async def test_a_question_about_a_hunk_is_answered_when_others_are_accepted(shop, drafting):
     status = await drafted(shop, drafting, edit("a.conf"), edit("b.conf"))
     shop.model.will(say("Because."))

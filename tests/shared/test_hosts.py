@@ -256,6 +256,7 @@ async def test_hunks_are_chosen_on_a_host_that_has_none_of_the_content(shop, lap
         await harness.run("go", thread="t")
     request = await pending(laptop, "t")
     assert request.stale is None
+    assert (await laptop.harness.comment(request.id, "list:46: why?")).comments[0].quote == "   46 | new 45\n"
     await laptop.harness.approve(request.id, only=[request.calls[0].hunks[1].id], reason="one is enough")
     async with working():
         await reaches(laptop, "t", "completed")
