@@ -116,13 +116,22 @@ class Evidence:
 
 
 def evidence_of(checks: Sequence[Check]) -> Evidence:
-    """Of a command that ran several times, only the latest run counts."""
-    latest = list({(one.command, one.required): one for one in checks}.values())
-    latest.sort(key=lambda one: -max(index for index, other in enumerate(checks) if other is one))
-    required = next((one for one in latest if one.required), None)
-    looks = [one for one in latest if one.looks_only and not (one.failed or one.required)]
-    others = [one for one in latest if one is required or not (one.required or one in looks)]
-    others.sort(key=lambda one: (not one.failed, one is not required, not one.current))
+    """Of the required check only the latest run is shown, and of a command's runs that ended alike only one."""
+    required = next((one for one in reversed(checks) if one.required), None)
+    latest = {one.command: one for one in checks}
+    alike: dict[tuple[str, str], Check] = {}
+    for one in reversed(checks):
+        if not one.required:
+            alike.setdefault((one.command, one.verdict), one)
+    looks = [one for one in alike.values() if one.looks_only and not one.failed]
+    others = [*filter(None, [required]), *(one for one in alike.values() if one not in looks)]
+
+    def rank(check: Check) -> tuple[bool, bool]:
+        """A failure that was followed by a change and another run is history."""
+        stands = check.current or check.required or latest[check.command] is check
+        return not (check.failed and stands), not (check.current or check.required)
+
+    others.sort(key=rank)
     outcome, headline = _headline(required, others)
     folded_line = f"{len(looks)} command{'s' * (len(looks) != 1)} only looked around." if looks else ""
     return Evidence(outcome, headline, tuple(map(_row, others)), tuple(map(_row, looks)), folded_line)
@@ -148,6 +157,5 @@ def _headline(required: Check | None, shown: Sequence[Check]) -> tuple[Outcome, 
         return "not_run", "Not run: no required check ran" + ("." if shown else ", and nothing was tested.")
     outcome = _outcome(required)
     word = {"passed": "passed", "failed": "failed", "not_run": "not run on these files"}[outcome]
-    return outcome, f"Required check {word}: {one_line(required.command, 80)}" + f". But {failures}" * (
-        bool(failed) and outcome == "passed"
-    )
+    but = f". But {failures}" if failed and outcome == "passed" else ""
+    return outcome, f"Required check {word}: {one_line(required.command, 80)}{but}"

@@ -123,6 +123,12 @@ def answer_for(db: Database, offer: Call) -> str | None:
     return messages.last_answer(db, offer.thread, offer.agent) if answered else None
 
 
+def latest_commands(db: Database, thread: str) -> list[str]:
+    sql = "SELECT arguments FROM calls WHERE thread = ? AND tool = 'shell' AND confinement = 'draft'"
+    rows = db.all(f"{sql} AND started_at IS NOT NULL ORDER BY seq DESC LIMIT 100", thread)
+    return [json.loads(row["arguments"]).get("command", "") for row in rows]
+
+
 def handed_back(db: Database, run: str) -> int:
     """How many of the run's offers a failed check has closed."""
     sql = "SELECT COUNT(*) FROM calls WHERE run = ? AND tool = ? AND state = 'failed' AND started_at IS NULL"

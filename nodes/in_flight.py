@@ -14,6 +14,7 @@ from ..shell.commands import Shell
 from ..shell.process import Process
 from ..tools.external import External, Operation
 from ..workspace.lock import WorkspaceLock
+from .draft.private_inputs import Watched
 from .shell.sandboxing import ThreadSandbox
 
 T = TypeVar("T")
@@ -74,6 +75,8 @@ class LiveDraft:
     draft: Draft
     started_on: dict[str, Ran] = field(default_factory=dict[str, Ran])
     """What each command that runs has started on."""
+    watched: dict[str, Watched] = field(default_factory=dict[str, Watched])
+    """The private files that each of those may read."""
     reports: dict[str, list[str]] = field(default_factory=dict[str, list[str]])
     """What the model has yet to be told about each command."""
 

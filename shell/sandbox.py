@@ -118,7 +118,7 @@ class Sandbox:
         self._top, self._state, self._environment = folder, state, environment
         # Private writes are never synced, so a crash of the machine may have torn them.
         self.folder = folder / digest(platform.boot_id())
-        self._scratch, self._private = self.folder / "mounts", self.folder / "files"
+        self._scratch, self.private = self.folder / "mounts", self.folder / "files"
         self.areas = private_areas(environment, workspace)
         self._held, self._busy, self._closed = ExitStack(), threading.RLock(), False
         self._spaces: Namespaces | None = None
@@ -139,7 +139,7 @@ class Sandbox:
                 self._held.callback(os.close, in_use := os.open(self._top, os.O_RDONLY))
                 fcntl.flock(in_use, fcntl.LOCK_SH)
                 os.utime(self._top)
-                for folder in (self._scratch, self._private):
+                for folder in (self._scratch, self.private):
                     folder.mkdir(parents=True, exist_ok=True)
                 self._spaces = Namespaces(self._scratch, locks)
                 self._held.callback(self._spaces.close)
@@ -210,7 +210,7 @@ class Sandbox:
         covered = self._mount(spaces, layers, hidden, view.replaced)
 
         mounts: dict[Path, list[str]] = {Path("/"): ["--ro-bind", "/"]}
-        mounts |= {area: ["--bind", f"{self._private}{area}"] for area in self.areas}
+        mounts |= {area: ["--bind", f"{self.private}{area}"] for area in self.areas}
         mounts |= {path: self._source(layer, view) for path, layer in layers.items()}
         if (top := _nearest(view.workspace, layers)) and (point := self._points.get(layers[top])):
             # As a mount point, the workspace cannot be moved or replaced from the repository around it.
@@ -306,13 +306,13 @@ class Sandbox:
 
         home = Path(os.path.realpath(home_of(self._environment)))
         for path in (*filter(is_area.get, is_area), *filter(is_private, [home, *is_area])):
-            private_files.make_place(self._private, path, folder=not path.is_file())
+            private_files.make_place(self.private, path, folder=not path.is_file())
         for path in filter(is_private, links):
-            private_files.make_link(self._private, path, links[path])
+            private_files.make_link(self.private, path, links[path])
         for named, text in {**tools.settings, **view.settings}.items():
             path = Path(os.path.realpath(named.parent), named.name)
             if self._written.get(path) != text and is_private(path) and path not in is_area and path not in links:
-                private_files.write(self._private, path, text)
+                private_files.write(self.private, path, text)
                 self._written[path] = text
 
 

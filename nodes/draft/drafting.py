@@ -27,12 +27,14 @@ from ...effects.snapshots import recording
 from ...ledger import calls, changes, drafts, inbox, locks, runs
 from ...ledger.changes import FileStep
 from ...shell.sandbox import Launcher
+from ...shell.toolchains import home_of
 from ...workspace.lock import WorkspaceLock
 from .. import locking
 from ..context import Context
 from ..in_flight import LiveDraft
 from ..shell import access
 from ..shell.sandboxing import ESCALATE
+from . import private_inputs
 
 _STOP_GRACE_S = 0.5
 """A stop waits this long for a draft to be read. What is left, such as a large install, is read by the next run."""
@@ -144,23 +146,39 @@ async def settle(ctx: Context, run: Run, call: Call | None = None) -> Settled:
         with ctx.thread.write() as tx:
             inbox.notify(tx, f"Of a command whose end was not seen: {' '.join(_sentences(found))}", run=run.id)
     for one in ended:
-        ran = _with_hidden_failures(ctx, one, live.started_on.pop(one))
+        ran = _as_ended(ctx, live, one)
         # Its own output, such as a build, does not outdate a command.
         unchanged = (ran.version or 0) >= first_alike and not (found.worked_on or found.dropped)
-        private = ran.private or _private_files(ctx, run, live.draft)
+        private = ran.private or some_of(_outside(ctx, run, live.draft), 3)
         version = live.draft.state.version if unchanged else None
         evidence.add(live.draft.folder, one, replace(ran, version=version, private=private))
     return found
 
 
-def _with_hidden_failures(ctx: Context, call: str, ran: Ran) -> Ran:
-    command = ctx.in_flight.commands.get(call)
+async def _as_started(ctx: Context, run: Run, live: LiveDraft, call: Call, version: int) -> Ran:
+    """`version` is the draft's own. The check of a choice runs on another."""
+    sandbox, named = ctx.sandbox(run).sandbox, drafts.latest_commands(ctx.db, ctx.thread.id)
+    home = home_of(ctx.settings.command_environment).resolve()
+
+    def look() -> Ran:
+        live.watched[call.id] = private_inputs.watch(sandbox.private.resolve(), home, named)
+        packages = private_inputs.installed([sandbox.folder / "layers", Path(f"{sandbox.private}{home}/.local/lib")])
+        private = [*_outside(ctx, run, live.draft), *packages]
+        same = version if live.draft.state.version == version else None
+        return Ran(same, live.draft.clock_ns(), checkout_of(live.draft.root), some_of(private, 3))
+
+    return await start_thread(look)
+
+
+def _as_ended(ctx: Context, live: LiveDraft, call: str) -> Ran:
+    ran, command = live.started_on.pop(call), ctx.in_flight.commands.get(call)
     exited = command.process.exited.result() if command and command.process.exited.done() else None
-    return replace(ran, hidden=exited.hidden if exited else ())
+    read = private_inputs.were_read(live.watched.pop(call, {}))
+    return replace(ran, hidden=exited.hidden if exited else (), private=ran.private or some_of(read, 3))
 
 
-def _private_files(ctx: Context, run: Run, draft: Draft) -> str:
-    return some_of([*map(quoted, [*ctx.sandbox(run).written_outside(), *draft.state.spared])], 3)
+def _outside(ctx: Context, run: Run, draft: Draft) -> list[str]:
+    return [*map(quoted, [*ctx.sandbox(run).written_outside(), *draft.state.spared])]
 
 
 async def _end_check(ctx: Context, live: LiveDraft, call: str, found: Settled) -> None:
@@ -168,7 +186,7 @@ async def _end_check(ctx: Context, live: LiveDraft, call: str, found: Settled) -
     unfolded = {*by_top(found.worked_on, live.draft.state.folded).get("", ())}
     rewrote = [quoted(c.path) for c in found.changes if c.before and not c.folder_only and c.path in unfolded]
     await start_thread(live.draft.end_check)
-    ran = _with_hidden_failures(ctx, call, live.started_on.pop(call))
+    ran = _as_ended(ctx, live, call)
     evidence.add(live.draft.folder, call, replace(ran, rewrote=found.dropped or some_of(rewrote, 3)))
     if rewrote:
         live.reports[call] = [f"It changed {some_of(rewrote, 10)}. That was taken out of the draft again."]
@@ -249,11 +267,10 @@ async def dispatch_command(ctx: Context, run: Run, call: Call) -> tuple[Workspac
                 await _begin_check(ctx, live, call)
             else:
                 live.draft.begin_run(run.id)
-            ran = Ran(version if live.draft.state.version == version else None, live.draft.clock_ns())
-            checkout = await start_thread(partial(checkout_of, live.draft.root))
             launcher = await prepare_sandbox(ctx, run, call, Confinement.DRAFT, live.draft)
+            ran = await _as_started(ctx, run, live, call, version)
             if dispatched := ctx.thread.dispatch(call):
-                live.started_on[call.id] = replace(ran, checkout=checkout, private=_private_files(ctx, run, live.draft))
+                live.started_on[call.id] = ran
                 return held, launcher
     except AbortedError:
         pass

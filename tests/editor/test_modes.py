@@ -46,13 +46,13 @@ async def test_a_draft_is_one_request_with_its_diffs_totals_and_checks(shop, edi
     editor.buffers = {"a.conf": OLD + "unsaved\n"}
     await editor.start("--approve", "draft")
     await editor.new()
-    steps = edit("a.conf"), shell("echo `echo new` > d.conf"), shell("grep 30 a.conf")
+    steps = edit("a.conf"), shell("echo `echo new` > d.conf"), shell("grep -q 30 a.conf")
     shop.model.will(*map(calls, steps), say("Done."), calls(shell("chmod +x a.conf")), say("Better."))
     answer = editor.prompt("raise a")
     shown, _, choice = await editor.permission()
     diffs = [(part.path, part.old_text, part.new_text) for part in shown.content if part.type == "diff"]
     assert diffs == [(str(shop.ws / "a.conf"), OLD, NEW), (str(shop.ws / "d.conf"), None, "new\n")]
-    assert "2 files, +2 -1" in words(shown) and "`grep 30 a.conf`: exit status 0, on exactly" in words(shown)
+    assert "2 files, +2 -1" in words(shown) and "`grep -q 30 a.conf`: exit status 0, on exactly" in words(shown)
     assert "a.conf has unsaved changes" in words(shown)
     *drafted, applying = editor.calls()
     assert applying["toolCallId"] == shown.tool_call_id and shop.confs() == [OLD] * 3

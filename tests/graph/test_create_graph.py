@@ -7,6 +7,7 @@ import threading
 from itertools import pairwise
 
 import pytest
+from draft_kit import needs_overlays
 from graph_kit import T, answer, chat_model, decide, edited, paths, saved, shown, task
 from kit import KEY, NEW, OLD, edit, gate, shell, until
 from langchain_core.callbacks import BaseCallbackHandler
@@ -57,6 +58,18 @@ def test_it_draws_the_command_lines_nodes_and_takes_only_the_edges_that_it_draws
     assert " ".join(taken) == "plan stage tools stage approve write stage approve shell plan finish"
     steps = ["__start__", *taken, "__end__"]
     assert set(pairwise(steps)) <= {(edge.source, edge.target) for edge in drawn.edges}
+
+
+@needs_overlays
+def test_the_required_check_takes_only_drawn_edges(shop, graph_of):
+    shop.model.will(calls(edit("a.conf")), say("One."), calls(edit("b.conf")), say("Both."))
+    graph = graph_of(approve="draft", check="grep 30 b.conf")
+    givens = (task(), decide("approve"))
+    taken = [node for given in givens for update in graph.stream(given, T) for node in update if node[0] != "_"]
+    assert " ".join(taken).count("finish stage shell stage") == 2
+    assert set(pairwise(taken)) <= {(edge.source, edge.target) for edge in graph.get_graph().edges} | {
+        ("write", "finish")
+    }
 
 
 @pytest.mark.parametrize(

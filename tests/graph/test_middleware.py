@@ -7,6 +7,7 @@ import threading
 from contextlib import suppress
 
 import pytest
+from draft_kit import needs_overlays
 from graph_kit import T, answer, chat_model, decide, make, paths, saved, shown, spawn, task
 from kit import NEW, OLD, PATIENCE_S, edit, effects, gate, is_alive, shell, states, until
 from langchain.agents import create_agent
@@ -422,3 +423,13 @@ async def test_agents_in_parallel_nodes_have_a_thread_each(shop, harness):
     assert answer(await graph.ainvoke(Command(resume=resume), T)) == "Done."
     assert shop.confs() == [NEW, OLD, OLD]
     assert sorted(one.thread for one in await harness.threads()) == ["t", "t-fix"]
+
+
+@needs_overlays
+def test_a_failed_check_goes_back_to_the_agents_own_model(shop, agent_of):
+    shop.model.will(calls(edit("a.conf")), say("One."), calls(edit("b.conf")), say("Both."))
+    agent = agent_of(approve="draft", check="grep 30 b.conf")
+    (action,) = shown(agent.invoke(task(), T))["action_requests"]
+    assert action["description"].startswith("**Required check passed: grep 30 b.conf**")
+    assert "Both." in action["description"]
+    assert answer(agent.invoke(decide("approve"), T)) == "Both."

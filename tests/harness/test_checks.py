@@ -74,11 +74,20 @@ async def test_a_check_is_outdated_by_what_the_user_does_below_the_draft(shop, d
 
 async def test_a_check_that_saw_files_which_will_not_land_is_not_current(shop):
     sh(shop.ws, f"mkdir app; echo 1 > app/f; {FIRST}")
-    shop.ws /= "app"
-    async with shop.harness(approve="draft", check="cat ../lib") as harness:
+    async with shop.harness(workspace=shop.ws / "app", approve="draft", check="cat ../lib") as harness:
         status = await drafted(shop, harness, write("g"), "true", "echo 1 > ../lib")
     assert current(status) == [True, False, False]
     assert status.pending.checks[-1].verdict == "exit status 0, but it ran with files that will not land (../lib)"
+
+
+async def test_a_check_that_read_the_models_private_file_or_had_its_packages_is_not_current(shop, drafting):
+    shop.write("check", "cat ~/.toolrc\n")
+    logged = "true > /tmp/log; cat /tmp/log"
+    install = "mkdir -p ~/.local/lib/python3/site-packages/left-1.dist-info"
+    steps = (edit("a.conf"), "echo 1 > ~/.toolrc", "sh check", "sh check", logged, logged, install, "true")
+    status = await drafted(shop, drafting, *steps)
+    assert [one.detail for one in status.pending.checks] == ["", *["~/.toolrc"] * 2, "", "", "", "the package left-1"]
+    assert current(status) == [True, False, False, True, True, True, False]
 
 
 @pytest.mark.both_stores
@@ -115,6 +124,23 @@ async def test_a_choice_that_fails_the_check_is_shown_again_and_can_land_anyway(
     assert "b.conf" in (await drafting.diff("t")).draft.diff
     done = await drafting.approve(again.pending.id)
     assert (done.run.state, shop.read("a.conf"), shop.read("b.conf")) == ("completed", NEW, OLD)
+
+
+async def test_the_rest_is_still_revised_after_a_failed_choice_has_landed(shop, drafting):
+    await drafting.required_check(BOTH)
+    status = await drafted(shop, drafting, edit("a.conf"), edit("b.conf"))
+    again = await drafting.approve(status.pending.id, only=hunks_of(status, "a.conf"), revise=True)
+    shop.model.will(say("Left as it was."))
+    revised = await drafting.approve(again.pending.id)
+    assert (shop.read("a.conf"), files(revised), required(revised)[-1]) == (NEW, ["b.conf"], (0, True))
+
+
+def test_the_check_runs_again_on_what_the_user_made_of_the_draft(shop):
+    shop.model.will(calls(edit("a.conf")), say("Set."))
+    shop.cli("run", "go", "--thread", "t", *DRAFT, "--check", "cat a.conf", code=3)
+    shop.text("try", "t", "--", "sed", "-i", "s/30/45/", "a.conf")
+    check = shop.cli("resume", "t", code=3)["pending"]["checks"][-1]
+    assert check["current"] and "timeout=45" in shop.cli("output", check["call"])["output"].replace(" ", "")
 
 
 async def test_a_choice_is_checked_without_the_files_that_were_left_out(shop, drafting):

@@ -201,3 +201,18 @@ def test_a_threads_long_draft_is_listed_paged_and_put_on_a_branch(shop, terminal
     screen.answers("[b]ack:", "fix\n")
     screen.sees("on the new branch fix")
     assert screen.child.wait(60) == 0 and shop.exists("a")
+
+
+@needs_overlays
+def test_a_failing_check_leads_the_approval_and_its_output_can_be_opened(shop, terminal):
+    shop.model.will(calls(shell("ls"), shell("touch new")), *[say("I cannot mend it.")] * 4)
+    screen = terminal("run", "go", "--approve", "draft", "--check", "sh -c 'echo short-$((6*7)); exit 2' | tail")
+    marks = [line for line in screen.sees("Approval needed").splitlines() if "status 2" in line]
+    assert len(marks) == 4 and all("✗" in line for line in marks)
+    for text in ("Required check failed", "exit status 2 inside a pipe", "1 command only looked", "I cannot mend it."):
+        screen.sees(text)
+    screen.answers("[o]utput", "o\n")
+    screen.answers("Whose output?", "1\n")
+    screen.sees("short-42")
+    screen.answers("[l]ater", "y\n")
+    assert screen.child.wait(60) == 0 and shop.exists("new")
