@@ -260,11 +260,11 @@ def approve_hunks(
     sql = "UPDATE requests SET left_out = ?, reason = ?, revise = ? WHERE id = ?"
     tx.db.run(sql, json.dumps(left_out), reason, revise, request.id)
     comments.keep_proposal(tx, request)
-    if request.is_draft and (reason or revise):  # the model has answered, so only a notice makes it go on
+    if request.is_draft and (reason or revise):  # the model has answered, so only a notice that wakes makes it go on
         told = f"The user chose {total - len(unwanted)} of the draft's {total} hunks"
         told += ", and wants the rest revised." if revise else "."
-        told += f" Answer or act on their reason: {reason}" if reason else ""
-        inbox.notify(tx, told, run=request.run, agent=row["agent"], wakes=True)
+        told += f" Their reason: {reason}" if reason else ""
+        inbox.notify(tx, told, run=request.run, agent=row["agent"], wakes=revise)
     _send_comments(tx, row)
     calls.clear(tx, [call.id for call in request.calls])
     runs.forget_rejection(tx, request.run)

@@ -166,7 +166,7 @@ async def test_comments_outlast_a_cancel_and_reach_the_model_though_the_draft_ha
 async def test_a_question_about_a_hunk_is_answered_when_others_are_accepted(shop, drafting):
     status = await drafted(shop, drafting, edit("a.conf"), edit("b.conf"))
     shop.model.will(say("Because."))
-    done = await drafting.approve(status.pending.id, only=ids(status)[:1], reason="why b?")
+    done = await drafting.approve(status.pending.id, only=ids(status)[:1], comments=["b.conf:1: why b?"])
     assert (done.run.state, done.run.answer, done.draft) == ("completed", "Because.", None)
     assert heard(shop).count("why b?") == 1
     assert shop.confs() == [NEW, OLD, OLD]

@@ -109,11 +109,12 @@ async def test_a_partial_approval_drops_the_rest_and_tells_the_model(shop, draft
     shop.write("list", LINES)
     status = await drafted(shop, drafting, "sed -i 's/^line 2$/wanted/; s/^line 35$/unwanted/' list; touch extra")
     wanted = next(hunk.id for hunk in status.pending.calls[0].hunks if "+wanted" in hunk.diff)
-    done = await drafting.approve(status.pending.id, only=[wanted])
+    done = await drafting.approve(status.pending.id, only=[wanted], reason="only that")
     assert (done.run.state, done.draft) == ("completed", None) and not shop.exists("extra")
     assert shop.read("list") == LINES.replace("line 2\n", "wanted\n")
     await drafted(shop, drafting)
     assert "+unwanted" in heard(shop)
+    assert "only that" in heard(shop)
 
 
 async def test_a_job_sees_later_edits_and_is_stopped_before_the_approval(shop, drafting):
