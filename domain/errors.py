@@ -21,6 +21,12 @@ class InterlockError(RuntimeError):
             args = (Advised(str(args[0]), *advice),)
         super().__init__(*args)
 
+    @property
+    def text(self) -> Advised:
+        """`str(error)`, with its advice kept as data."""
+        first = self.args[0] if self.args else None
+        return first if isinstance(first, Advised) else Advised(str(self))
+
 
 class UsageError(InterlockError):
     """Wrong usage or settings. Nothing changed."""

@@ -71,6 +71,8 @@ class Replied(Event):
     agent: str
     text: str
     calls: Sequence[str]
+    cut_off: bool = False
+    """The model's output limit ended it."""
 
 
 class Retrying(Event):

@@ -146,7 +146,9 @@ class Invocation:
             followed, new = self._position(said, followed)
         run = runs.find(thread.db, followed) if step and not thread.facts().active else None
         if run and run.state is RunState.FAILED and self._has_worked:
-            raise RunFailedError(f"{run.cause and run.cause.for_model()} To try again, invoke the graph with None.")
+            is_blocked = run.cause and run.cause.code is CauseCode.SAFETY_STOP
+            again = "" if is_blocked else " To try again, invoke the graph with None."
+            raise RunFailedError(f"{run.cause and run.cause.for_model()}{again}")
         if run and (run.state is RunState.COMPLETED or (run.state is RunState.CANCELLED and step is Step.CANCEL)):
             followed, update = None, self._output(said, run)
         goto = self._next_step(followed, new)

@@ -1,8 +1,9 @@
 """The steps of a run's life that touch several tables at once. Each is one transaction."""
 
+import json
 from collections.abc import Sequence
 
-from ..domain.advice import Advice, Do
+from ..domain.advice import Advice, Advised, Do
 from ..domain.causes import Cause, CauseCode
 from ..domain.errors import BusyError, SpentError
 from ..domain.events import Notice
@@ -21,7 +22,7 @@ from ..domain.states import (
     RunState,
     SendMode,
 )
-from . import calls, effects, facts, inbox, messages, requests, reverts, runs, stops, threads
+from . import calls, effects, facts, inbox, messages, requests, reverts, runs, seen, stops, threads
 from .database import Database
 from .store import Tx
 
@@ -204,6 +205,8 @@ def fail(tx: Tx, run: str, cause: Cause) -> bool:
     """False if a cancel came first. Only jobs may be in flight."""
     if not runs.end(tx, run, RunState.RUNNING, RunState.FAILED, cause=cause):
         return False
+    if isinstance(cause.reason, Advised) and cause.reason.advice:
+        seen.add(tx, seen.NEXT_STEPS + run, json.dumps([(one.action, one.target) for one in cause.reason.advice]))
     requests.withdraw(tx, run)
     calls.skip_unstarted(tx, None, cause.text, cause)
     messages.add_closing_note(tx, run, f"(This run failed before I gave an answer. {cause.text})")

@@ -66,7 +66,7 @@ def add_reply(tx: Tx, run: str, agent: str, generation: int, reply: Reply) -> bo
         fences.record_late_result(tx, run, None, "\n".join(lines).strip())
         return False
     made = [calls.insert(tx, run, agent, seq, call) for call in reply.calls]
-    tx.emit(Replied(run=run, agent=agent, text=reply.text, calls=made))
+    tx.emit(Replied(run=run, agent=agent, text=reply.text, calls=made, cut_off=reply.cut_off))
     return True
 
 

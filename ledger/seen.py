@@ -10,6 +10,12 @@ HANDOFF = "handoff of "
 INSTRUCTIONS = "interlock: instructions"
 """The key of what the caller adds to the system prompt."""
 
+SAFETY_STOP = "interlock: safety stop of "
+"""With a run's id, the key of the words with which the provider blocked one of its sub-agents."""
+
+NEXT_STEPS = "interlock: next steps of "
+"""With a failed run's id, the key of the advice that its reason ends with, as JSON."""
+
 
 def find(db: Database, thread: str, key: str) -> str | None:
     """The run that a message started, or the call that a tool call became."""

@@ -1,14 +1,15 @@
 """A thread's status, read at one moment."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ..domain.advice import Advice, Advised, Do
+from ..domain.advice import Advice, Advised, Do, worded
 from ..domain.causes import Cause, CauseCode
 from ..domain.records import Call, DraftView, Grants, Request, Run, Status, Thread
 from ..domain.states import ApproveMode, Pause, RunState
 from ..domain.steps import Facts, Step, next_step
-from . import calls, changes, effects, facts, grants, inbox, requests, reverts, runs, threads
+from . import calls, changes, effects, facts, grants, inbox, requests, reverts, runs, seen, threads
 from .store import Ledger
 
 ModeOf = Callable[[Thread], ApproveMode | None]
@@ -41,7 +42,9 @@ def _read(ledger: Ledger, now: Facts, run_id: str | None, mode_of: ModeOf) -> St
     stopping_elsewhere = thread.host != ledger.host and run is not None and run.state is RunState.STOPPING
     orphaned = thread.owner is not None and not owned and not stopping_elsewhere
     state = run and _state(run, pending, its_calls, orphaned=orphaned)
-    cause = Cause.of(CauseCode.PAUSED_BY_USER) if state is RunState.PAUSED else run and run.cause
+    cause = (
+        Cause.of(CauseCode.PAUSED_BY_USER) if state is RunState.PAUSED else run and _advised_cause(ledger, thread, run)
+    )
     return Status(
         thread=thread.id,
         workspace=thread.workspace,
@@ -69,6 +72,15 @@ def _read(ledger: Ledger, now: Facts, run_id: str | None, mode_of: ModeOf) -> St
         grants=Grants(tuple(grants.of_thread(db, thread.id))),
         mode=_mode(now) or mode_of(thread) or ApproveMode.ASK,
     )
+
+
+def _advised_cause(ledger: Ledger, thread: Thread, run: Run) -> Cause | None:
+    """The run's cause, with the advice of a failure as data again, for each front end to word."""
+    stored = run.state is RunState.FAILED and seen.find(ledger.db, thread.id, seen.NEXT_STEPS + run.id)
+    if not (stored and run.cause and run.cause.reason):
+        return run.cause
+    steps = [Advice(Do(action), target) for action, target in json.loads(stored)]
+    return replace(run.cause, reason=Advised(run.cause.reason.removesuffix(worded(steps)).rstrip(), *steps))
 
 
 def _mode(now: Facts) -> ApproveMode | None:

@@ -36,6 +36,12 @@ _CODECS: dict[Api, tuple[type[RequestWriter], type[Assembly]]] = {
     Api.RESPONSES: (ResponsesWriter, ResponsesAssembly),
     Api.MESSAGES: (MessagesWriter, MessagesAssembly),
 }
+_SDKS = {
+    Api.CHAT: ("openai", "chat.completions.completions"),
+    Api.RESPONSES: ("openai", "responses.responses"),
+    Api.MESSAGES: ("anthropic", "messages.messages"),
+}
+"""Each SDK, and the module of its typed call, which the client would otherwise import on the event loop."""
 _LISTING_S = 3.0
 _CHECK_S = 12.0
 _PROBE = Prompt(
@@ -53,8 +59,8 @@ def load_sdk(api: Api) -> Any:
     with suppress(ImportError):
         importlib.import_module("httpx")
     importlib.import_module(".transport", __package__)
-    sdk = "anthropic" if api is Api.MESSAGES else "openai"
-    importlib.import_module(f"{sdk}.resources.{api}")  # which the client would import at its first request
+    sdk, resource = _SDKS[api]
+    importlib.import_module(f"{sdk}.resources.{resource}")
     return importlib.import_module(sdk)
 
 

@@ -23,6 +23,7 @@ class ResponseFormat:
         schema = given if isinstance(given, type) else getattr(given, "schema", given)
         members = get_args(schema) if get_origin(schema) in (Union, UnionType) else (schema,)
         self._tools = {spec.name: (spec, adapter) for spec, adapter in map(_tool, members)}
+        self._rule = f"Give your final answer by calling {' or '.join(self._tools)}, with no other call in that reply."
         self._adapter: TypeAdapter[Any] = TypeAdapter(dict[str, Any] if isinstance(schema, Mapping) else schema)
 
     def parse(self, answer: str | None) -> Any:
@@ -31,13 +32,16 @@ class ResponseFormat:
             return self._adapter.validate_json(answer or "")
         return None
 
-    async def reply(self, model: Model, prompt: Prompt, listener: Listener) -> Reply:
-        """Asks again after an answer that does not fit. Raises `ModelError` when the attempts are used up."""
+    def extended(self, prompt: Prompt) -> Prompt:
+        """The prompt with the tools for the answer, and the rule for them."""
         if taken := [tool.name for tool in prompt.tools if tool.name in self._tools]:
             raise ModelError(f"response_format has the name of the tool {taken[0]}. Rename one of them.")
-        rule = f"Give your final answer by calling {' or '.join(self._tools)}, with no other call in that reply."
         tools = [*prompt.tools, *(spec for spec, _ in self._tools.values())]
-        prompt, fault = replace(prompt, system=f"{prompt.system}\n\n{rule}", tools=tools), ""
+        return replace(prompt, system=f"{prompt.system}\n\n{self._rule}", tools=tools)
+
+    async def reply(self, model: Model, prompt: Prompt, listener: Listener) -> Reply:
+        """Asks again after an answer that does not fit. Raises `ModelError` when the attempts are used up."""
+        prompt, rule, fault = self.extended(prompt), self._rule, ""
         for attempt in range(1, _ATTEMPTS + 1):
             if fault:
                 listener.retrying(attempt, 0, "the answer did not fit response_format")

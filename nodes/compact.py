@@ -1,12 +1,12 @@
 """Replaces the older part of the model's view with a summary. The ledger keeps every message."""
 
-from ..domain.causes import CauseCode
 from ..domain.errors import AbortedError, ModelError
 from ..domain.events import Notice
 from ..domain.records import MAIN, Run
-from ..domain.states import Aftermath, RunState
+from ..domain.states import Aftermath, Api, RunState
 from ..domain.steps import Facts
 from ..ledger import messages, threads
+from ..model.endpoint import Endpoint
 from . import endings
 from .context import Context
 from .plan import asking, summary
@@ -23,7 +23,7 @@ async def compact(ctx: Context, facts: Facts) -> None:
         pass
     except ModelError as error:
         if in_run:
-            await endings.fail(ctx, facts.run.id, facts.agent, CauseCode.MODEL_ERROR, str(error))
+            await endings.fail(ctx, facts.run.id, facts.agent, error.cause_code, error.text)
         else:
             ctx.thread.say(f"The conversation could not be compacted. {error}")
     with ctx.thread.write() as tx:
@@ -49,7 +49,19 @@ async def _compact(ctx: Context, run: Run, agent: str, *, in_run: bool) -> None:
     limit, before, covers = summary.usable_tokens(history, refused=refused), history.tokens, history.numbers[count - 1]
     replaced, model = history.messages[:count], await ctx.provider.model()
     listener = asking.listener(ctx, run, admit)
-    written = await ctx.thread.run_cancellable(unwanted, summary.summarise(model, listener, replaced, limit))
+
+    async def write() -> str | None:
+        # Without a cache, a shortened transcript costs less. Over Chat Completions, only the usage shows a cache.
+        is_cached = isinstance(model, Endpoint) and (model.api is not Api.CHAT or run.usage.cached_tokens > 0)
+        if is_cached and not refused and history.tokens + history.overhead < limit:
+            prompt = await asking.next_prompt(ctx, run, agent, history)
+            if ctx.response_format and agent == MAIN:
+                prompt = ctx.response_format.extended(prompt)
+            if text := await summary.summarise_from_cache(model, listener, prompt):
+                return text
+        return await summary.summarise(model, listener, replaced, limit)
+
+    written = await ctx.thread.run_cancellable(unwanted, write())
     said = messages.user_statements(ctx.db, ctx.thread.id, agent, covers)
     text = summary.as_message(written, replaced, list(map(history.with_attachments_masked, said)), limit)
     del ctx.histories[agent]  # until the ledger holds the summary too

@@ -4,7 +4,7 @@ from ..domain.causes import Cause, CauseCode
 from ..domain.records import MAIN
 from ..domain.states import Action, CallState
 from ..domain.text import some_of
-from ..ledger import calls, effects, fences, inbox, lifecycle, messages, requests
+from ..ledger import calls, effects, fences, inbox, lifecycle, messages, requests, seen
 from .context import Context
 from .shell import jobs
 
@@ -32,6 +32,9 @@ async def fail(ctx: Context, run: str, agent: str, code: CauseCode, reason: str 
         with ctx.thread.write() as tx:
             lifecycle.fail(tx, run, cause)
     else:
+        if code is CauseCode.SAFETY_STOP:  # which ends the whole run, or the parent would ask for the same again
+            with ctx.thread.write() as tx:
+                seen.add(tx, seen.SAFETY_STOP + run, reason or cause.text)
         close_sub_agent(ctx, agent, CallState.FAILED, f"The sub-agent failed. {cause.for_model()}", cause)
 
 

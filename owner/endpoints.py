@@ -12,6 +12,9 @@ from ..domain.states import Api
 
 _OPENAI_HOST = re.compile(r"(.+\.)?api\.openai\.com")
 _AZURE_HOST = re.compile(r".+\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)")
+_BEDROCK_HOST = re.compile(r"bedrock-(runtime|mantle)[\w.-]*\.(amazonaws\.com|api\.aws)")
+_BEDROCK_NAME = re.compile(r"(bedrock/)?(([\w-]+\.)?anthropic\.claude|arn:aws[\w-]*:bedrock:)", re.IGNORECASE)
+"""Claude with or without a region, or any ARN: that of an application's inference profile does not name its model."""
 _OPENAI_KEY = re.compile(r"sk-(proj|svcacct|admin)-|sk-.*T3BlbkFJ")
 _ANTHROPIC_KEY = "sk-ant-"
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|password", re.IGNORECASE)
@@ -43,13 +46,23 @@ def _same(url: str | None, other: str | None) -> bool:
     return bool(url and other and url.removesuffix("/v1") == other.removesuffix("/v1"))
 
 
+def _is_bedrock_name(model: str | None) -> bool:
+    return bool(_BEDROCK_NAME.match(model or ""))
+
+
 def _is_claude(model: str | None) -> bool:
-    return (model or "").lower().startswith("claude-")
+    return (model or "").lower().startswith("claude-") or _is_bedrock_name(model)
 
 
 def with_default_endpoint(settings: Settings, options: Options) -> Options:
     """Gives the options the endpoint that a new thread with their model would get."""
     named = settings.named_endpoint
+    if (
+        _is_bedrock_name(options.model)
+        and settings.anthropic_endpoint
+        and not _same(named, settings.anthropic_endpoint)
+    ):
+        named = None  # even Bedrock's own address for OpenAI's protocols serves no Claude
     if not _is_claude(options.model) or named not in (None, OPENAI_ENDPOINT):
         return replace(options, base_url=checked_endpoint(named or OPENAI_ENDPOINT, "The endpoint"))
     url = checked_endpoint(settings.anthropic_endpoint or ANTHROPIC_ENDPOINT, "ANTHROPIC_BASE_URL")
@@ -85,6 +98,8 @@ def api_of(settings: Settings, options: Options) -> Api:
     if _AZURE_HOST.fullmatch(_host(url)):  # the address of one deployment serves only Chat Completions
         path = urlsplit(url).path
         return Api.MESSAGES if "/anthropic" in path else Api.CHAT if "/deployments/" in path else Api.RESPONSES
+    if _BEDROCK_HOST.fullmatch(_host(url)) and "/anthropic" in urlsplit(url).path:
+        return Api.MESSAGES
     return Api.RESPONSES if _at_openai(url) else Api.MESSAGES if _is_anthropics(settings, options) else Api.CHAT
 
 
@@ -98,7 +113,13 @@ def _is_anthropics(settings: Settings, options: Options) -> bool:
 
 
 def credentials(settings: Settings, options: Options, flag_url: str | None) -> Credentials:
-    """Raises `UsageError` if a provider's own host would get no key, or the other provider's."""
+    """Raises `UsageError` if a provider's own host would get no key, the other provider's, or a name of Bedrock's."""
+    if _is_bedrock_name(options.model) and (_at_openai(options.base_url) or _at_anthropic(options.base_url)):
+        raise UsageError(
+            f"{options.model} is a name at Amazon Bedrock, so nothing was sent to {_host(options.base_url)}. Set "
+            "ANTHROPIC_BASE_URL to https://bedrock-runtime.REGION.amazonaws.com/anthropic, and ANTHROPIC_API_KEY to a "
+            "Bedrock API key."
+        )
     url, name, key, named = options.base_url, "OPENAI_API_KEY", settings.key, settings.named_endpoint
     if _is_anthropics(settings, options):
         # OPENAI_BASE_URL may name Anthropic's host, with Anthropic's key in OPENAI_API_KEY.

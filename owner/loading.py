@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # pydantic and `subprocess` use it at any time, so a filter that is added once other threads work can be lost. What the
 # imports below need muted is therefore muted here, before Interlock starts a thread. `requests` would do it too late.
 warnings.filterwarnings("ignore", message="SOCKS support in urllib3")
+warnings.filterwarnings("ignore", module=r"PIL\.")  # about a picture's size or metadata, which `images` checks itself
 
 _ONE_AT_A_TIME = threading.Lock()
 

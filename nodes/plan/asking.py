@@ -7,7 +7,7 @@ from functools import partial
 from ...domain.events import ReplyDropped, Retrying, TextDelta
 from ...domain.messages import KnowsContextSize, Listener, Prompt, Reply, Usage
 from ...domain.records import MAIN, Run
-from ...domain.states import Api
+from ...domain.states import Api, ApproveMode
 from ...ledger import runs, threads
 from .. import masking
 from ..context import Context
@@ -60,6 +60,15 @@ def listener(ctx: Context, run: Run, admit: Callable[[], None]) -> Listener:
     return Listener(admit=admit, retrying=retrying, notice=ctx.thread.say_once, switched=switched, spent=spent)
 
 
+async def next_prompt(ctx: Context, run: Run, agent: str, history: History) -> Prompt:
+    toolbox = await ctx.toolbox(run, agent)
+    system = await prompting.prepare(ctx, run, agent, history, toolbox.instructions)
+    # A sub-agent waits only for approvals. The main agent also waits while a draft, a plan or an answer is read.
+    mode = ctx.approve_mode(run)
+    may_wait = mode is not ApproveMode.ALL if agent == MAIN else mode in (ApproveMode.ASK, ApproveMode.EDITS)
+    return Prompt(system, history.messages, toolbox.specs(), f"{ctx.thread.id}/{agent}", may_wait)
+
+
 async def ask(ctx: Context, run: Run, agent: str, history: History) -> tuple[Prompt, Reply]:
     """Raises `AbortedError` when a stop or a steering message made the request pointless."""
 
@@ -69,9 +78,7 @@ async def ask(ctx: Context, run: Run, agent: str, history: History) -> tuple[Pro
     async def send() -> tuple[Prompt, Reply]:
         quiet = listener(ctx, run, lambda: ctx.thread.admit(run.id, agent))
         streaming = replace(quiet, text=show, reasoning=partial(show, reasoning=True))
-        toolbox = await ctx.toolbox(run, agent)
-        system = await prompting.prepare(ctx, run, agent, history, toolbox.instructions)
-        prompt = Prompt(system, history.messages, toolbox.specs(), cache_key=f"{ctx.thread.id}/{agent}")
+        prompt = await next_prompt(ctx, run, agent, history)
         model = await ctx.provider.model()
         if ctx.response_format and agent == MAIN:
             return prompt, await ctx.response_format.reply(model, prompt, streaming)

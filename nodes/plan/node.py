@@ -1,12 +1,13 @@
 """Asks the model what to do next."""
 
+from ...domain.advice import Advised
 from ...domain.causes import CauseCode
 from ...domain.errors import AbortedError, ContextOverflowError, ModelError
 from ...domain.events import Notice
 from ...domain.messages import Prompt, Reply, UserMessage
 from ...domain.records import MAIN, Run
 from ...domain.steps import Facts
-from ...ledger import inbox, messages, threads
+from ...ledger import inbox, messages, seen, threads
 from ...ledger.owned import OwnedThread
 from ...tools.aliases import with_own_names
 from .. import endings
@@ -43,7 +44,8 @@ async def plan(ctx: Context, facts: Facts) -> None:
             _ask_for_compaction(thread, agent)
         else:
             history.overflows, advice = 0, _overflow_advice(history) if too_long else ""
-            await endings.fail(ctx, run.id, agent, CauseCode.MODEL_ERROR, f"{error}{advice}")
+            reason = Advised(error.text.cause + advice, *error.text.advice)
+            await endings.fail(ctx, run.id, agent, error.cause_code, reason)
 
 
 def _ask_for_compaction(thread: OwnedThread, agent: str) -> None:
@@ -60,6 +62,8 @@ def _warn_of_repeats(thread: OwnedThread, facts: Facts, history: History) -> Non
 
 
 def _limit_reached(ctx: Context, run: Run, history: History) -> tuple[CauseCode, str] | None:
+    if blocked := seen.find(ctx.db, ctx.thread.id, seen.SAFETY_STOP + run.id):
+        return CauseCode.SAFETY_STOP, blocked
     if run.usage.requests >= ctx.settings.max_steps:
         return CauseCode.STEP_LIMIT, f"INTERLOCK_MAX_STEPS is {ctx.settings.max_steps}"
     if history.repeats >= reply_checks.FAIL_AT_REPEATS:

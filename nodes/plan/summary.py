@@ -1,8 +1,9 @@
 """Chooses what a summary replaces, and asks the model to write it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from ...domain.errors import ContextOverflowError
+from ...domain.errors import ContextOverflowError, OutputLimitError
 from ...domain.messages import AssistantMessage, Listener, Message, Model, Prompt, UserMessage
 from ...ledger.inbox import NOTICE_MARK
 from .history import History, clipped, tokens_of, tokens_of_text
@@ -11,12 +12,20 @@ _FULL = 0.8
 _KEPT = 0.2
 """The share of the context for each of: the latest messages, the summary, and the user's own words."""
 _SHORTEST_QUOTE = 60
-_SYSTEM = """\
-You summarise the conversation between a user and an agent that works on their files. The agent will carry on from \
-your summary alone. Keep: every request and correction of the user's; what they rejected, stopped or reverted, and \
-why; the files that were changed, and how; findings, exact names and errors that still matter; the ids of jobs and \
-questions that are open; and what remains to be done. Say that something happened only if a result confirms it. Reply \
-with the summary and nothing else."""
+_WHAT_TO_KEEP = """\
+Keep: every request and correction of the user's; what they rejected, stopped or reverted, and why; the files that \
+were changed, and how; findings, exact names and errors that still matter; the ids of jobs and questions that are \
+open; and what remains to be done. Say that something happened only if a result confirms it. Reply with the summary \
+and nothing else."""
+_SYSTEM = (
+    "You summarise the conversation between a user and an agent that works on their files. The agent will carry on "
+    f"from your summary alone. {_WHAT_TO_KEEP}"
+)
+_REQUEST = UserMessage(
+    f"{NOTICE_MARK}Summarise this conversation now, and call no tool. You will carry on from your summary alone. "
+    f"{_WHAT_TO_KEEP}",
+    is_notice=True,
+)
 
 
 def usable_tokens(history: History, *, refused: bool) -> int:
@@ -68,8 +77,21 @@ def _transcript(messages: Sequence[Message], tokens: int) -> str:
     return clipped("\n".join(lines), tokens)
 
 
+async def summarise_from_cache(model: Model, listener: Listener, prompt: Prompt) -> str | None:
+    """Adds the request to the agent's own prompt, which the provider has cached. None if no whole summary comes.
+
+    The model may still call a tool, since `tool_choice` would void the cache. No such call is recorded or run.
+    """
+    try:
+        reply = await model.reply(replace(prompt, messages=[*prompt.messages, _REQUEST], may_wait=False), listener)
+    except (ContextOverflowError, OutputLimitError):
+        return None
+    listener.spent(reply.usage)
+    return None if reply.cut_off or reply.calls else reply.text.strip()
+
+
 async def summarise(model: Model, listener: Listener, messages: Sequence[Message], limit: int) -> str | None:
-    """None if the model gave no whole summary, even when asked for a short one."""
+    """Sends a shortened transcript. None if the model gave no whole summary, even when asked for a short one."""
     tokens = min(limit * 6 // 10, sum(map(tokens_of, messages)) + 100)
     requests = ["Summarise this conversation.", "Summarise this conversation in at most 150 words."]
     while requests:

@@ -11,7 +11,13 @@ from ...tools.builtin import Shell
 from ..context import Context
 from . import commands
 
-_WORTH_WAKING = (CauseCode.TIMEOUT, CauseCode.INTERRUPTED_BY_USER, CauseCode.MODEL_ERROR)
+_WORTH_WAKING = (
+    CauseCode.TIMEOUT,
+    CauseCode.INTERRUPTED_BY_USER,
+    CauseCode.MODEL_ERROR,
+    CauseCode.OUTPUT_LIMIT,
+    CauseCode.SAFETY_STOP,
+)
 
 
 def find(thread: OwnedThread, job: str, *, any_command: bool = False) -> Call:
@@ -81,11 +87,12 @@ def describe_left_behind(cause: Cause | None) -> str:
 def end(tx: Tx, call: Call, state: CallState, text: str, cause: Cause | None, exit_status: int | None = None) -> None:
     if calls.end_job(tx, call.id, state, text, cause=cause, exit_status=exit_status):
         expected = cause is None or cause.code in _WORTH_WAKING
-        last_went_well = runs.state(tx.db, tx.run) in (RunState.RUNNING, RunState.COMPLETED)
-        notify_ended(tx, call, state, text, wakes=expected and last_went_well and call.job is not JobKind.LEFT_BEHIND)
+        notify_ended(tx, call, state, text, wakes=expected and call.job is not JobKind.LEFT_BEHIND)
 
 
 def notify_ended(tx: Tx, call: Call, state: CallState, text: str, *, wakes: bool) -> None:
+    """A job's end never asks the model again after a run that failed or was stopped."""
+    wakes = wakes and runs.state(tx.db, tx.run) in (RunState.RUNNING, RunState.COMPLETED)
     told = f"Job {call.id} ({call.title}) has ended.\n{calls.result_text(state, text)}"
     inbox.notify(tx, told, run=call.run, agent=requests.recipient(tx.db, call.agent), about=call.id, wakes=wakes)
 

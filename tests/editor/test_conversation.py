@@ -9,6 +9,7 @@ from acp import RequestError, schema
 from kit import NEW, OLD, edit, gate, shell, states, until
 
 from interlock import call, calls, say
+from interlock.domain.messages import Reply
 from interlock.model.loopback import Failure, Raw
 
 SERVER = str(Path(__file__).parents[1] / "tools" / "sdk_server.py")
@@ -245,3 +246,15 @@ async def test_the_editors_servers_work_and_a_tool_that_prints_stays_off_the_wir
     finally:
         remote.kill()
         await remote.communicate()
+
+
+async def test_a_safety_stop_and_the_output_limit_have_their_own_stop_reasons(shop, editor):
+    await editor.start()
+    await editor.new()
+    blocked = Raw(b'{"error": {"code": "cyber_policy", "message": "Flagged"}}', 403)
+    shop.model.will(blocked, Reply("Half", cut_off=True), say("Whole."), *[Reply(cut_off=True)] * 2)
+    assert await editor.prompt("go") == "refusal"
+    said = editor.said()
+    assert "Flagged" in said
+    assert "/resume" not in said
+    assert [await editor.prompt("go") for _ in range(3)] == ["max_tokens", "end_turn", "max_tokens"]

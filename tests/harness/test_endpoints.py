@@ -58,6 +58,31 @@ def test_a_key_and_a_model_name_are_enough(model, env, chosen):
     assert Thread().command(KEYS | env, model=model) == chosen
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        "anthropic.claude-sonnet-5-6",
+        "global.anthropic.claude-sonnet-5-6",
+        "us-gov.anthropic.claude-haiku-4-5-20251001-v1:0",
+        "arn:aws:bedrock:us-east-1::foundation-model/anthropic.claude-sonnet-5-6",
+        "arn:aws-us-gov:bedrock:us-gov-west-1:123456789012:application-inference-profile/abc",
+    ],
+)
+def test_a_bedrock_name_goes_to_anthropics_variable_and_never_to_openai(model):
+    bedrock = "https://bedrock-runtime.us-east-1.amazonaws.com/anthropic"
+    env, there = KEYS | {"ANTHROPIC_BASE_URL": bedrock}, (f"{bedrock}/v1", "messages", ANTHROPIC_KEY)
+    for named in ({}, {"OPENAI_BASE_URL": "https://eu.api.openai.com/v1"}, {"OPENAI_BASE_URL": PROXY}):
+        assert Thread().command(env | named, model=model) == there
+    switched = Thread()
+    assert switched.command(env, model="gpt-x") == AT_OPENAI
+    assert switched.command(env, model=model) == there
+    assert Thread().command(KEYS | {"OPENAI_BASE_URL": PROXY}, model=model) == (PROXY, "chat", OPENAI_KEY)
+    assert Thread().command(KEYS, model=model, base_url=bedrock)[1] == "messages"
+    for flags in ({}, {"base_url": OPENAI_ENDPOINT}):
+        with pytest.raises(UsageError, match="a name at Amazon Bedrock"):
+            Thread().command(KEYS, model=model, **flags)
+
+
 def test_anthropics_key_still_works_in_openais_variables():
     env = {"OPENAI_BASE_URL": ANTHROPIC_ENDPOINT, "OPENAI_API_KEY": ANTHROPIC_KEY}
     assert Thread().command(env, model="claude-x") == AT_ANTHROPIC

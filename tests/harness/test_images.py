@@ -1,5 +1,6 @@
 import base64
 import io
+import random
 import sqlite3
 from contextlib import closing
 
@@ -7,12 +8,48 @@ import pytest
 from PIL import Image
 
 from interlock import UsageError, say
+from interlock.workspace.images import checked_image
 
 
 def picture(size=(40, 30), kind="PNG"):
     data = io.BytesIO()
     Image.new("RGB", size, "red").save(data, kind)
     return data.getvalue()
+
+
+def saved(image, kind="PNG", **options):
+    image.save(data := io.BytesIO(), kind, **options)
+    return data.getvalue()
+
+
+def huge():
+    return saved(Image.new("1", (10_000, 9_000)))
+
+
+def opened(image):
+    return Image.open(io.BytesIO(image.data))
+
+
+@pytest.mark.parametrize(
+    ("mode", "colour", "seen"),
+    [("RGB", "red", (255, 0, 0)), ("LA", (9, 0), (0, 0, 0, 0)), ("I;16", 32768, (128, 128, 128)), ("1", 1, (255,) * 3)],
+)
+def test_a_wide_image_is_scaled_down_and_looks_the_same(mode, colour, seen):
+    small = opened(checked_image(saved(Image.new(mode, (9000, 90), colour)), "it"))
+    assert (small.format, small.size, small.getpixel((5, 5))) == ("PNG", (2000, 20), seen)
+
+
+def test_a_photo_is_turned_upright_as_it_is_scaled():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    small = checked_image(saved(Image.new("RGB", (4000, 100)), "JPEG", exif=exif), "it")
+    assert (small.media_type, opened(small).size) == ("image/jpeg", (50, 2000))
+
+
+def test_a_heavy_image_is_made_light_enough_and_a_small_one_stays_as_it_is():
+    noise = Image.frombytes("RGB", (1200, 1200), random.Random(1).randbytes(3 * 1200 * 1200))
+    assert len(checked_image(saved(noise), "it").data) < 3_750_000 < len(saved(noise))
+    assert checked_image(picture((2000, 9)), "it").data == picture((2000, 9))
 
 
 @pytest.mark.system
@@ -35,10 +72,10 @@ def test_an_image_stays_in_the_conversation_after_its_file_is_gone_and_gc_has_ru
         (None, "cannot be read: No such file"),
         (b"plain text", "is not a PNG"),
         (picture((900, 900))[:-400], "is damaged"),
-        (picture((8001, 1)), "more than 8,000 pixels"),
-        (picture() + bytes(4_000_000), "larger than 3.75 MB"),
+        (huge(), "more than 64 million pixels"),
+        (picture() + bytes(20_000_000), "larger than 20 MB"),
     ],
-    ids=["missing", "text", "cut", "wide", "large"],
+    ids=["missing", "text", "cut", "huge", "large"],
 )
 async def test_an_unusable_image_is_refused_before_a_thread_exists(shop, harness, data, cause):
     if data:

@@ -92,12 +92,12 @@ async def test_a_picture_is_stored_under_its_real_type(shop, harness):
 
 
 async def test_a_bad_picture_fails_with_its_cause_and_the_run_goes_on(shop, harness):
-    files = {"cut.png": picture((90, 90))[:900], "empty.gif": b"", "wide.png": picture((8001, 1))}
-    files["heavy.jpg"] = bytes(4_000_000)
+    files = {"cut.png": picture((90, 90))[:900], "empty.gif": b""}
+    files["heavy.jpg"] = bytes(21_000_000)
     for name, data in files.items():
         (shop.ws / name).write_bytes(data)
     shop.model.will(calls(*(call("read_file", path=name) for name in files)), say("Done."))
     status = await harness.run("go")
     assert (status.run.state, set(states(status.calls))) == ("completed", {"failed"})
-    for result, cause in zip(shop.model.results(), ["damaged", "damaged", "8,000 pixels", "3.75 MB"], strict=True):
+    for result, cause in zip(shop.model.results(), ["damaged", "damaged", "20 MB"], strict=True):
         assert cause in result

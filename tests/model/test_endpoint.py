@@ -23,6 +23,10 @@ NOW = {"Retry-After": "0"}
 TEXT = b'data: {"choices":[{"delta":{"content":"hi"}}]}\n\n'
 STOP = b'data: {"choices":[{"delta":{},"finish_reason":"stop"}]}\n\n'
 DONE = b"data: [DONE]\n\n"
+STARTS = {
+    Api.RESPONSES: b'data: {"type":"response.output_text.delta","delta":"hi"}\n\n',
+    Api.MESSAGES: b'event: content_block_start\ndata: {"type":"content_block_start","content_block":{"text":"hi"}}\n\n',
+}
 PAGE = b"<!doctype html><title>Sign in</title>" + b"<p>filler</p>" * 9000
 
 
@@ -195,6 +199,17 @@ async def test_a_cancel_in_mid_stream_closes_the_connection(connect):
         task = asyncio.create_task(connect(base_url=url).reply(PROMPT, Listener(text=lambda _: task.cancel())))
         await asyncio.wait([task])
     assert task.cancelled() and connections[0].done()
+
+
+@pytest.mark.parametrize("api", STARTS)
+async def test_an_sdks_stream_is_closed_by_a_cancel_and_by_a_stall(connect, api):
+    async with chunked(STARTS[api], repeat=b"event: ping\ndata: {}\n\n") as (url, connections):
+        endpoint = connect(base_url=url, api=api, stall_s=0.3, attempts=1)
+        task = asyncio.create_task(endpoint.reply(PROMPT, Listener(text=lambda _: task.cancel())))
+        await asyncio.wait([task])
+        assert "no progress for 0.3 s" in str(await failure_of(endpoint))
+    assert task.cancelled()
+    assert [connection.done() for connection in connections] == [True, True]
 
 
 @pytest.mark.parametrize("keep_alive", [b": wait\n\n", b'data: {"choices":[{"delta":{"content":""}}]}\n\n'])

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import io
 import json
 from dataclasses import replace
 
 import pytest
+from PIL import Image as Pillow
 
-from interlock.domain.errors import ModelError, UsageError
+from interlock.domain.errors import ModelError, SafetyStopError, UsageError
 from interlock.domain.messages import (
     AnsweredCall,
     AssistantMessage,
@@ -23,6 +25,7 @@ from interlock.domain.states import Api
 from interlock.model.catalog import ModelInfo, entries_in, entry_for, info_of
 from interlock.model.failures import Backoff, from_response
 from interlock.model.loopback import Failure, Raw
+from interlock.model.messages.reply import MessagesAssembly
 from interlock.model.scripted import call, say
 
 GO = UserMessage("go")
@@ -75,6 +78,14 @@ def after(*messages, **changes):
 
 def carried(server, *words):
     return [[word for word in words if word in json.dumps(body)] for body in server.requests]
+
+
+def error_body(status, **error):
+    return Raw(json.dumps({"error": error}).encode(), status, "application/json")
+
+
+def failed(**error):
+    return events({"type": "response.failed", "response": {"status": "failed", "error": error}})
 
 
 @each_api
@@ -406,3 +417,161 @@ async def test_a_name_that_fits_in_no_path_describes_nothing(connect, name):
 )
 def test_each_providers_listing_is_read(entry, info):
     assert info_of(entry_for("m", entries_in(json.dumps({"data": [entry]})))) == info
+
+
+@each_api
+@pytest.mark.parametrize("code", ["misalignment_policy_violation", "cyber_policy", "bio_policy"])
+async def test_a_safety_stop_is_sent_once_whatever_its_words_or_its_form(server, connect, api, code):
+    more = {"detailed_explanation": "It mailed a key.", "error_type": "other"}
+    why = {"code": code, "message": "Try again: this image exceeds the context window.", "misalignment": more}
+    forms = [error_body(403, **why), events({"type": "error", "error": why}), events({"type": "error", **why})]
+    server.will(*forms, *[failed(**why)] * (api is Api.RESPONSES))
+    for count in range(1, 4 + (api is Api.RESPONSES)):
+        with pytest.raises(SafetyStopError, match=f"{code}, other: Try again.*It mailed a key") as caught:
+            await connect(api=api).reply(after(UserMessage("look", (SMALL,))), Listener())
+        assert server.count == count
+        assert "API_KEY" not in str(caught.value)
+
+
+async def test_claudes_refusal_shows_its_details_and_its_cost(server, connect):
+    details = {"type": "refusal", "category": "cyber", "explanation": "It looks like malware."}
+    delta = {"stop_reason": "refusal", "stop_details": details}
+    server.will(events({"type": "message_delta", "delta": delta, "usage": {"input_tokens": 9, "output_tokens": 2}}))
+    spent = []
+    with pytest.raises(SafetyStopError, match="cyber: It looks like malware"):
+        await connect(api=Api.MESSAGES).reply(PROMPT, Listener(spent=spent.append))
+    assert spent == [Usage(1, 9, 0, 2)]
+
+
+async def test_a_content_filter_is_a_safety_stop(server, connect):
+    server.will(Raw(b'data: {"choices":[{"delta":{},"finish_reason":"content_filter"}]}\n\n'))
+    with pytest.raises(SafetyStopError, match="content filter"):
+        await connect().reply(PROMPT, Listener())
+
+
+@each_api
+async def test_an_unknown_error_in_a_stream_is_not_sent_again_but_a_servers_fault_is(server, connect, api):
+    server.will(*(events({"type": "error", "error": {"code": code}}) for code in ("server_error", "E17")))
+    with pytest.raises(ModelError, match=r"an error in its reply.*E17"):
+        await connect(api=api).reply(PROMPT, Listener())
+    assert server.count == 2
+
+
+async def test_encrypted_reasoning_that_is_refused_in_the_stream_is_left_out(server, connect):
+    refusal = failed(code="invalid_encrypted_content", message="The server cannot verify an item.")
+    server.will(responded(reasoning("OLD"), function_call("a")), refusal, say("ok"))
+    endpoint = connect(api=Api.RESPONSES)
+    assert (await endpoint.reply(after(stored(await endpoint.reply(PROMPT, Listener()))), Listener())).text == "ok"
+    assert carried(server, "OLD") == [[], ["OLD"], []]
+
+
+@each_api
+async def test_the_endpoints_word_on_retrying_is_obeyed(server, connect, api):
+    again, never = ({"x-should-retry": word, "retry-after": "0"} for word in ("true", "false"))
+    server.will(Failure(400, headers=again), Failure(500, "down", never))
+    with pytest.raises(ModelError, match="down"):
+        await connect(api=api).reply(PROMPT, Listener())
+    assert server.count == 2
+
+
+@pytest.mark.parametrize(
+    ("status", "error"),
+    [
+        (403, {"code": "bio_policy"}),
+        (429, {"details": {"error_code": "enforced_spend_limit_reached"}, "message": "No"}),
+    ],
+)
+def test_no_header_brings_a_retry_of_a_safety_stop_or_a_spend_limit(status, error):
+    for headers in ({}, {"x-should-retry": "true"}):
+        assert Backoff(5).delay_after(from_response(status, headers, json.dumps({"error": error})), 0) is None
+
+
+@pytest.mark.parametrize("said", [[], [{"type": "text", "text": "Found it."}]], ids=["alone", "after text"])
+async def test_claudes_notes_are_shown_as_text_and_go_back_as_thinking(server, connect, said):
+    blocks = [thinking("A") | {"thinking": ""}, *said, thinking("B") | {"thinking": "I will read it."}, use("x")]
+    server.will(messaged(*blocks), say("ok"))
+    endpoint, shown = connect("claude-sonnet-5-5", api=Api.MESSAGES, extra_headers={"Anthropic-Beta": "mine"}), []
+    reply = await endpoint.reply(PROMPT, Listener(text=shown.append))
+    await endpoint.reply(after(stored(reply)), Listener())
+    assert reply.text == "".join(shown) == "Found it.\n\n" * len(said) + "I will read it."
+    assert server.requests[0]["thinking"] == {"type": "adaptive", "display": "updates"}
+    assert server.headers[0]["anthropic-beta"] == "mine,thinking-display-updates-2026-08-18"
+    assert server.requests[1]["messages"][1]["content"] == blocks
+
+
+async def test_a_note_with_no_call_is_no_answer(server, connect):
+    server.will(messaged(thinking("A"), stop="max_tokens"), say("ok"))
+    assert (await connect("claude-opus-5-6", api=Api.MESSAGES).reply(PROMPT, Listener())).text == "ok"
+
+
+@pytest.mark.parametrize("model", ["claude-haiku-4-5", "claude-sonnet-4-5-20250929", "claude-3-7-sonnet", "other"])
+async def test_asking_for_notes_turns_no_older_models_thinking_on(server, connect, model):
+    server.will(say("ok"))
+    await connect(model, api=Api.MESSAGES).reply(PROMPT, Listener())
+    assert "thinking" not in server.requests[0]
+    assert "anthropic-beta" not in server.headers[0]
+
+
+async def test_a_refused_beta_and_a_refused_longer_cache_are_left_out(server, connect):
+    refusals = ("Unexpected value(s) for the `anthropic-beta` header", "system.0.cache_control.ttl: Extra inputs")
+    server.will(*(Failure(400, words, {"x-should-retry": "false"}) for words in refusals), say("a"), say("b"))
+    endpoint, notices = connect("claude-sonnet-5-6", api=Api.MESSAGES), []
+    for _ in range(2):
+        await endpoint.reply(replace(PROMPT, may_wait=True), Listener(notice=notices.append))
+    assert ["anthropic-beta" in headers for headers in server.headers] == [True, False, False, False]
+    assert carried(server, "ephemeral", '"1h"') == [["ephemeral", '"1h"']] * 2 + [["ephemeral"]] * 2
+    assert ["notes between calls" in notice for notice in notices] == [True]
+
+
+async def test_effort_none_takes_the_lowest_setting_or_says_why_not(server, connect):
+    no_off, no_between = (
+        Failure(400, f'"thinking.type.{name}" is not supported') for name in ("disabled", "between_tools")
+    )
+    server.will(no_off, messaged(thinking("S"), use("a")), no_off, no_between)
+    assert (await connect(api=Api.MESSAGES, effort="none").reply(PROMPT, Listener())).text == "hm"
+    with pytest.raises(ModelError, match=r"cannot turn its thinking off.*--effort low"):
+        await connect(api=Api.MESSAGES, effort="none").reply(PROMPT, Listener())
+    assert [body["thinking"]["type"] for body in server.requests] == ["disabled", "between_tools"] * 2
+
+
+async def test_thinking_that_only_the_total_counts_is_output(server, connect):
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 115}
+    chunk = {"choices": [{"delta": {"content": "hi"}, "finish_reason": "stop"}], "usage": usage}
+    server.will(Raw(f"data: {json.dumps(chunk)}\n\n".encode()))
+    assert (await connect().reply(PROMPT, Listener())).usage == Usage(1, 10, 0, 105)
+
+
+@pytest.mark.parametrize(("told", "tokens"), [({"cache_creation": {"ephemeral_1h_input_tokens": 40}}, 40), ({}, 100)])
+def test_the_writes_for_an_hour_are_those_reported_or_else_all_that_were_asked_for(told, tokens):
+    assembly = MessagesAssembly(Listener(), {"cache_control": {"ttl": "1h"}})
+    assembly.add({"type": "message_start", "message": {"usage": {"cache_creation_input_tokens": 100, **told}}})
+    assert assembly.hour_write_tokens == tokens
+
+
+async def test_a_refusal_of_dimensions_costs_only_the_wide_image(server, connect):
+    def picture(name, size, padding):
+        Pillow.new("1", size).save(data := io.BytesIO(), "PNG")
+        return Image("image/png", name, data.getvalue() + bytes(padding))
+
+    server.will(Failure(400, "image dimensions exceed max allowed size for many-image requests"), say("ok"))
+    images = (picture("heavy", (9, 9), 999), picture("wide", (3000, 1), 0))
+    await connect(api=Api.MESSAGES).reply(after(UserMessage("look", images)), Listener())
+    assert [len(block["source"]["data"]) > 999 for block in server.requests[1]["messages"][0]["content"][2:]] == [True]
+
+
+@pytest.mark.parametrize(
+    ("api", "whole"), [(Api.RESPONSES, responded(function_call("a"))), (Api.MESSAGES, messaged(use("a")))]
+)
+async def test_an_sdks_stream_keeps_the_guarantees(server, connect, api, whole):
+    endpoint, content = connect(api=api, attempts=1), whole.content
+    for end in (content.rstrip(), content + b"data: [DONE]\n\n", b"\xef\xbb\xbf: hi\n\n" + content):
+        server.will(Raw(end))
+        assert len((await endpoint.reply(PROMPT, Listener())).calls) == 1
+    for broken, words in [
+        (content.partition(b"\n\n")[0], "stopped in the middle"),
+        (b'event: message_delta\ndata: {"cut\n\n' + content, "not JSON"),
+        (b"data: " + b"x" * 33_000_000, "over the limit"),
+    ]:
+        server.will(Raw(broken))
+        with pytest.raises(ModelError, match=words):
+            await endpoint.reply(PROMPT, Listener())

@@ -1,8 +1,6 @@
 """What the SDKs do, where that is the reason for code of our own."""
 
 import json
-import subprocess
-import sys
 
 import anthropic
 import openai
@@ -30,26 +28,11 @@ def create(request, server, sdk):
     """Makes the protocol's typed call, and lists the events of its stream."""
     with anthropic.Anthropic(api_key="x", base_url=server.url.removesuffix("/v1")) as other:
         call = {
-            "chat": lambda history: sdk.chat.completions.create(model="m", messages=history, stream=True),
-            "responses": lambda history: sdk.responses.create(model="m", input=history, stream=True, store=False),
-            "messages": lambda history: other.messages.create(model="m", messages=history, stream=True, max_tokens=9),
+            "chat": lambda: sdk.chat.completions.create(**ASK, stream=True),
+            "responses": lambda: sdk.responses.create(model="m", input="go", stream=True, store=False),
+            "messages": lambda: other.messages.create(**ASK, stream=True, max_tokens=9),
         }[request.param]
-        yield lambda history=ASK["messages"]: list(call(history))
-
-
-def test_a_typed_call_takes_no_history_that_is_already_encoded(create):
-    with pytest.raises(TypeError, match="not JSON serializable"):
-        create([json.dumps(ASK["messages"][0]).encode()])
-
-
-@pytest.mark.system
-def test_the_typed_call_of_responses_needs_imports_that_the_sdk_puts_off(tmp_path):
-    program = (
-        "import sys, openai; client = openai.AsyncOpenAI(api_key='x');"
-        "show = lambda: print('openai.lib.streaming.responses' in sys.modules);"
-        "client.models.with_streaming_response; show(); client.responses; show()"
-    )
-    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "False\nTrue\n"
+        yield lambda: list(call())
 
 
 @pytest.mark.parametrize(
@@ -69,11 +52,14 @@ def test_a_typed_stream_reads_an_event_past_our_limit(server, create):
     assert len(create()) == 1
 
 
-@pytest.mark.parametrize("create", ["messages"], indirect=True)
-def test_the_typed_stream_of_messages_skips_an_event_with_no_name(server, create):
-    event = b'data: {"type": "message_stop"}\n\n'
-    server.will(Raw(event + b"event: message_stop\n" + event))
-    assert len(create()) == 1
+def test_a_typed_stream_drops_a_last_event_that_no_blank_line_follows(server, create):
+    server.will(Raw(b'event: message_stop\ndata: {"type": "message_stop"}\n'))
+    assert create() == []
+
+
+def test_the_stream_of_chat_takes_an_event_named_error_for_a_chunk(server, sdk):
+    server.will(Raw(b'event: error\ndata: {"message": "overloaded"}\n\ndata: [DONE]\n\n'))
+    assert len(list(sdk.chat.completions.create(**ASK, stream=True))) == 1
 
 
 def test_the_stream_helper_crashes_on_a_call_with_no_index(server, sdk):

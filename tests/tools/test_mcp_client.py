@@ -239,9 +239,9 @@ def picture(width=2):
 
 async def test_a_bad_image_becomes_a_line_and_good_ones_are_bounded_in_number(rig):
     await rig.connect(s=plain())
-    bad = [picture() | {"data": "AAAA"}, picture() | {"data": "é"}, picture(9000)]
+    bad = [picture() | {"data": "AAAA"}, picture() | {"data": "é"}]
     result = await rig.call("s__reply", result={"content": [*bad, *map(picture, range(1, 10))]})
-    expected = ["damaged", "not base64", "8,000 pixels", *(f"image {n}, image/png" for n in range(1, 9)), "at most 8"]
+    expected = ["damaged", "not base64", *(f"image {n}, image/png" for n in range(1, 9)), "at most 8"]
     for line, words in zip(result.splitlines(), expected, strict=True):
         assert words in line
     assert [Image.open(io.BytesIO(image.data)).width for image in result.images] == [*range(1, 9)]

@@ -48,12 +48,16 @@ class Relay:
         self._message: list[str] = []
         """The agent's text since the editor last began a new message."""
         self._streamed = False
+        self.cut_off_run: str | None = None
+        """The run of the main agent's latest reply, if the output limit cut that short."""
         self._started: set[str] = set()
         self._outputs: dict[str, str] = {}
         self._outputs_due: set[str] = set()
         self._task = asyncio.create_task(self._send_all())
 
     def on_event(self, event: Event) -> None:
+        if isinstance(event, events.Replied) and event.agent == MAIN:
+            self.cut_off_run = event.run if event.cut_off else None
         if isinstance(event, events.OutputDelta):
             self._outputs[event.call] = (self._outputs.get(event.call, "") + event.text)[-calls.SHOWN_CHARS :]
             if event.call not in self._outputs_due:

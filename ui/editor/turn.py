@@ -22,9 +22,15 @@ from .offers import Offer
 from .permissions import Answer
 from .relay import Relay
 
-StopReason = Literal["end_turn", "max_turn_requests", "cancelled"]
+StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
 
 _POLL_S = 1.0
+_STOP_REASONS: dict[CauseCode, StopReason] = {
+    CauseCode.STEP_LIMIT: "max_turn_requests",
+    CauseCode.OUTPUT_LIMIT: "max_tokens",
+    CauseCode.SAFETY_STOP: "refusal",
+}
+"""The failures that the protocol has a word for. Any other is an error."""
 
 
 class Turn:
@@ -152,15 +158,17 @@ class Turn:
         if status.note:
             say(markdown.escaped(for_editor(status.note, status.thread)))
         if run and run.state is RunState.FAILED and run.cause:
-            why = f"{run.cause.short}: {run.cause.reason or run.cause.text}".rstrip(".")
+            why = f"{run.cause.short}: {for_editor(run.cause.reason or run.cause.text, status.thread)}".rstrip(".")
             if status.left_draft:
                 say(reports.DRAFT_STAYS)
-            if run.cause.code is not CauseCode.STEP_LIMIT:
+            if not (reason := _STOP_REASONS.get(run.cause.code)):
                 raise InterlockError(f"The run failed. {why}. Send /resume to try again, or a new message.")
-            say(f"{markdown.escaped(why)}. Send /resume to go on.")
-            return "max_turn_requests"
+            then = "/diff to see what the run changed" if reason == "refusal" else "/resume to go on"
+            say(f"{markdown.escaped(why)}. Send {then}.")
+            return reason
         if status.pending and status.pending.kind is RequestKind.APPROVAL:
             say(reports.APPROVAL_WAITS)
         elif run and run.state is RunState.PAUSED:
             say("The run is paused. Send /resume, or any message, to go on.")
-        return "end_turn"
+        is_cut_off = run and run.state is RunState.COMPLETED and run.id == self._relay.cut_off_run
+        return "max_tokens" if is_cut_off else "end_turn"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from ...domain.causes import CauseCode
 from ...domain.clock import seconds_of
 from ...domain.records import InboxMessage, Question, Request, Status
 from ...domain.states import EffectState, MessageState, RequestKind, RequestState, RunState
@@ -28,6 +29,8 @@ def next_actions(status: Status) -> list[UserAction]:
             return ["preview", "reject"]
         case _ if status.pending:
             return _DECISIONS[status.pending.kind]
+        case RunState.FAILED if is_blocked(status):
+            return ["review_draft"] if status.left_draft else _undo(status)
         case RunState.ORPHANED | RunState.FAILED | RunState.CANCELLED if status.left_draft:
             return ["review_draft", "resume"]
         case RunState.PAUSED | RunState.ORPHANED | RunState.FAILED | RunState.CANCELLED if not rewound:
@@ -37,7 +40,16 @@ def next_actions(status: Status) -> list[UserAction]:
         case RunState.RUNNING:
             return ["follow"]
         case _:
-            return ["undo"] if any((e.path or e.title) and e.state is EffectState.KEPT for e in status.effects) else []
+            return _undo(status)
+
+
+def is_blocked(status: Status) -> bool:
+    """Whether the provider's safety checks ended the run, which must then not simply be resumed."""
+    return bool(status.run and status.run.cause and status.run.cause.code is CauseCode.SAFETY_STOP)
+
+
+def _undo(status: Status) -> list[UserAction]:
+    return ["undo"] if any((e.path or e.title) and e.state is EffectState.KEPT for e in status.effects) else []
 
 
 def open_actions(status: Status, now: float) -> list[UserAction]:

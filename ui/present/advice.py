@@ -74,8 +74,8 @@ def advised(said: Said) -> Advised:
     match said:
         case Advised():
             return said
-        case InterlockError(args=[Advised() as text]):
-            return text
+        case InterlockError():
+            return said.text
         case Notice() if said.next_steps:
             return Advised(said.text.removesuffix(said.advice).rstrip(), *said.next_steps)
         case Notice():

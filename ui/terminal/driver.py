@@ -189,7 +189,12 @@ class Driver:
             invocation.err.show([[], *views.outcome_lines(status)])
         if status.run and status.run.state is RunState.FAILED and status.run.cause and code:
             cause = status.run.cause
-            is_error = cause.code in (CauseCode.MODEL_ERROR, CauseCode.HARNESS_ERROR)
+            is_error = cause.code in (
+                CauseCode.MODEL_ERROR,
+                CauseCode.SAFETY_STOP,
+                CauseCode.OUTPUT_LIMIT,
+                CauseCode.HARNESS_ERROR,
+            )
             invocation.err.say(("red", cause.reason if is_error and cause.reason else cause.for_model()))
         if asks and pending and pending.kind is RequestKind.REVIEW and invocation.interactive and not self._terminating:
             await self._ask(decisions := Decisions(harness, invocation.out), status)

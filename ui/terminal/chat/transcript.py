@@ -7,7 +7,7 @@ from ....domain import events
 from ....domain.records import RunSummary, Status
 from ....domain.states import EffectState, RunState
 from ....domain.text import one_line, some_of
-from ...present.actions import next_actions
+from ...present.actions import is_blocked, next_actions
 from ...present.advice import for_chat
 from ...present.words import REPLY_DROPPED, counted
 from .. import views
@@ -148,7 +148,8 @@ class Transcript:
         self.show_wrapped([*([[]] if status.receipt else []), *views.outcome_lines(status, in_chat=True)])
         if run.state is RunState.FAILED:
             why = run.cause and (run.cause.reason or run.cause.text)
-            self.show_wrapped([[("red", why or "")], [("dim", "/resume tries again.")]])
+            then = "/diff shows what it changed." if is_blocked(status) else "/resume tries again."
+            self.show_wrapped([[("red", for_chat(why or "", status.thread))], [("dim", then)]])
         elif run.state is RunState.PAUSED:
             self.say(("dim", "/resume goes on."))
         elif "undo" in next_actions(status):
