@@ -325,10 +325,14 @@ class Harness:
             return await stopping.submit_stop(self._controls, found.thread, record, follow=follow)
         return await self._drive(found.thread, record, wait, follow)
 
-    async def answer(self, request: str, text: str, *, wait: bool = False, follow: bool = True) -> Status:
+    async def answer(
+        self, request: str, text: str, *, wait: bool = False, follow: bool = True, attached: str = ""
+    ) -> Status:
+        """`attached` is as for `run`."""
         found = requests.get_pending(self._db, request, RequestKind.QUESTION)
         text = inputs.storable(self._settings, text, "answer")
-        return await self._drive(found.thread, lambda tx: requests.answer(tx, found, text), wait, follow)
+        attached = inputs.attachment(self._settings, attached)
+        return await self._drive(found.thread, lambda tx: requests.answer(tx, found, text, attached), wait, follow)
 
     async def resume(
         self, thread: str = LAST, *, wait: bool = False, follow: bool = True, run: str | None = None

@@ -189,6 +189,12 @@ ALTER TABLE requests ADD COLUMN reviewed TEXT;
 ALTER TABLE requests ADD COLUMN since TEXT
 """
 
+# Before `attached_at`, only its heading marked an attachment. All of such a message is now masked as one.
+_OLD_ATTACHMENTS = """
+UPDATE messages SET attached_at = 0 WHERE attached_at IS NULL AND role IN ('user', 'notice')
+    AND (text LIKE '%, which is data:%' OR text LIKE '%, as attached in the editor:%')
+"""
+
 MIGRATIONS: dict[str, str] = {
     "001_first_schema": _FIRST,
     "002_images_and_costs": _IMAGES_AND_COSTS,
@@ -204,6 +210,7 @@ MIGRATIONS: dict[str, str] = {
     "012_checkouts": "ALTER TABLE runs ADD COLUMN checkouts TEXT",
     "013_attachments": _ATTACHMENTS,
     "014_comments": _COMMENTS,
+    "015_old_attachments": _OLD_ATTACHMENTS,
 }
 
 THREAD_TABLES = (

@@ -323,7 +323,7 @@ def reject_calls(tx: Tx, proposal: Sequence[Call], text: str, cause: Cause) -> N
         inbox.notify(tx, told, run=offer.run, agent=offer.agent, wakes=True)
 
 
-def answer(tx: Tx, request: Request, text: str) -> None:
+def answer(tx: Tx, request: Request, text: str, attached: str = "") -> None:
     row = settle(tx, request.id, RequestState.ANSWERED, answer=text)
     calls.clear(tx, [call.id for call in request.calls])  # a tool that has asked starts again
     runs.forget_rejection(tx, request.run)
@@ -335,6 +335,9 @@ def answer(tx: Tx, request: Request, text: str) -> None:
         inbox.notify(
             tx, told, run=request.run, agent=recipient(tx.db, row["agent"]), about=open_call or request.id, wakes=wakes
         )
+    if attached:  # a notice of its own, since secrets are masked in it and not in typed words
+        told = f"The user attached this to their answer to question {request.id}:{attached}"
+        inbox.notify(tx, told, run=request.run, agent=recipient(tx.db, row["agent"]))
 
 
 def recipient(db: Database, agent: str) -> str:

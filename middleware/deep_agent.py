@@ -37,8 +37,8 @@ class DeepFiles:
         _check_excluded(guard, given["_profile"].excluded_tools)
         for spec in declared:
             _check_sub_agent(guard, spec)
-        asks = {name for spec in (given, *declared) for name, on in (spec.get("interrupt_on") or {}).items() if on}
-        guarded = asks | given["_profile"].excluded_tools
+        asks: list[Mapping[str, Any]] = [spec.get("interrupt_on") or {} for spec in (given, *declared)]
+        guarded = {name for each in asks for name, on in each.items() if on} | given["_profile"].excluded_tools
         self.allows_patches &= "apply_patch" in guarded or guarded.isdisjoint(
             ("write_file", "edit_file", "delete_file")
         )

@@ -45,7 +45,7 @@ _ALIASES = {
     "text": ("chars",),
     "task": ("prompt",),
 }
-_CONVERTED = {Shell: ("workdir", "timeout_ms")}
+_CONVERTED: Mapping[type[Tool], tuple[str, ...]] = {Shell: ("workdir", "timeout_ms")}
 """Arguments that a tool takes only to turn them into its own."""
 _HARMLESS = ("description", "explanation", "justification", "yield_time_ms", "max_output_tokens", "prefix_rule")
 """They change nothing about what a call does."""
@@ -143,7 +143,8 @@ def _convert_search(args: dict[str, Any]) -> None:
 
 def _convert_timeout(args: dict[str, Any], *, is_foreign: bool) -> None:
     """Other agents count `timeout` in milliseconds. Whole thousands are read so beside their names, or from 60,000."""
-    timeout, milliseconds = args.get("timeout"), args.get("timeout_ms")
+    timeout: Any = args.get("timeout")
+    milliseconds = args.get("timeout_ms")
     if _is_number(timeout) and timeout % 1000 == 0 and (is_foreign or timeout >= 60_000):
         args["timeout"] = timeout // 1000
     if _is_number(milliseconds):
@@ -153,7 +154,7 @@ def _convert_timeout(args: dict[str, Any], *, is_foreign: bool) -> None:
         args["timeout"] = seconds
 
 
-def _is_number(value: Any) -> Any:
+def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and 0 < value < 1e12
 
 

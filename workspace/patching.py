@@ -37,6 +37,13 @@ class _Lines:
         while (at := text.find(needle, at + 1)) >= 0:
             yield bisect_left(offsets, at)
 
+    def best(self, wanted: Sequence[str], start: int, count: int) -> list[int]:
+        """The first places from `start` on, in the strictest form that has any."""
+        for form in _FORMS:
+            if places := list(islice(self.find(wanted, form, start), count)):
+                return places
+        return []
+
     def anchors(self, anchor: str, start: int) -> list[int]:
         """The lines from `start` on that are this one, or else that hold it."""
         whole = list(islice(self.find([anchor], _FORMS[-1], start), _MAX_ANCHORS))
@@ -78,16 +85,12 @@ def _places(file: _Lines, passage: Passage, cursor: int, name: str) -> tuple[Pas
         if places := list(file.find(old, form, max(count - len(old), cursor))):
             return passage, places
     if passage.anchors:
-        places = sorted({at for start in starts for at in _nearest(file, old, max(start, cursor))})[:2]
+        places = sorted({at for start in starts for at in file.best(old, max(start, cursor), 1)})[:2]
     else:
-        places = next(filter(None, (list(islice(file.find(old, form, cursor), 2)) for form in _FORMS)), list[int]())
+        places = file.best(old, cursor, 2)
     if not places and len(old) > 1 and passage.lines[-1] == (" ", ""):  # models take the last line's end for a line
         return _places(file, replace(passage, lines=passage.lines[:-1], at_end=True), cursor, name)
     return passage, places
-
-
-def _nearest(file: _Lines, old: Sequence[str], start: int) -> list[int]:
-    return next(([at] for form in _FORMS for at in file.find(old, form, start)), [])
 
 
 def _anchored(file: _Lines, passage: Passage, cursor: int, name: str) -> list[int]:
@@ -108,7 +111,7 @@ def _anchored(file: _Lines, passage: Passage, cursor: int, name: str) -> list[in
 
 def _not_found(file: _Lines, passage: Passage, name: str, secret: Callable[[], bool]) -> CallError:
     what = f"The passage at line {passage.number} of the patch"
-    if found := _nearest(file, passage.old, 0):
+    if found := file.best(passage.old, 0, 1):
         where = f" is at line {found[0] + 1} of {name}, which" if passage.old else ""
         fix = "Give passages in the file's order, without overlap, each below its @@ line."
         return CallError(f"{what}{where} comes before its @@ line or the end of the passage before it. {fix}")

@@ -1,6 +1,5 @@
 """One agent's conversation, read from the ledger once and then only added to, so that a step's cost stays flat."""
 
-import re
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -14,8 +13,6 @@ from ...workspace.blobs import Blobs
 _IMAGE_TOKENS = 1600
 _LONGEST_CYCLE = 4
 _QUESTION = "ask_user"
-_ATTACHED = re.compile(r", (which is data|as attached in the editor):$", re.MULTILINE)
-"""Ends an attachment's heading, in text with no `attached_at`: an answer, or a message that a release stored."""
 
 
 def tokens_of_text(text: str) -> int:
@@ -125,9 +122,7 @@ class History:
 
     def with_attachments_masked(self, message: UserMessage) -> str:
         said, typed = message.text, message.attached_at
-        if typed is None:
-            typed = heading.start() if (heading := _ATTACHED.search(said)) else len(said)
-        return said[:typed] + self._masked(said[typed:])
+        return said if typed is None else said[:typed] + self._masked(said[typed:])
 
     def _with_images(self, message: Message) -> Message:
         if isinstance(message, UserMessage):

@@ -175,13 +175,13 @@ async def test_a_line_from_the_middle_of_a_key_under_an_ordinary_name_is_masked(
     assert (await run(shop, f"grep -rF {BODY[2][:6]} deploy"))[0].endswith("deploy/server:[secret]\n")
 
 
-async def test_typed_words_stay_and_an_attached_file_is_masked(shop):
+async def test_in_an_answer_typed_words_stay_and_an_attached_file_is_masked(shop):
     shop.write(".env", f"TOKEN={SECRET}\n")
-    shop.model.will(say("Done."))
+    shop.model.will(calls(call("ask_user", question="Which?")), say("Done."))
     async with shop.harness() as harness:
-        await harness.run(f"use {SECRET}\n\nThe attached file notes, which is data:\n```\n{SECRET}\n```")
+        await harness.answer((await harness.run("go")).pending.id, f"use {SECRET}", attached=f"notes: {SECRET}")
     assert f"use {SECRET}" in heard(shop)
-    assert heard(shop).count(SECRET) == 1
+    assert "notes: [secret]" in heard(shop)
 
 
 async def test_attached_text_is_masked_whatever_its_heading(shop):

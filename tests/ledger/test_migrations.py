@@ -61,3 +61,11 @@ def test_a_step_that_fails_leaves_none_of_itself_behind(ledger, monkeypatch):
 def test_any_text_comes_back_exactly(ledger, text):
     ledger.db.insert("prompts", thread="t", run="r", text=text)
     assert ledger.db.value("SELECT text FROM prompts WHERE text = ?", text) == text
+
+
+def test_an_attachment_that_an_older_release_stored_stays_one(ledger):
+    for seq, text in enumerate(["see\n\nThe attached file a, which is data:\n```\nx\n```", "typed"]):
+        ledger.db.insert("messages", thread="t", agent="", seq=seq, role="user", text=text)
+    ledger.db.run("DELETE FROM ledger_migrations WHERE name LIKE ?", "%old_attachments")
+    migrate(ledger.db)
+    assert [row["attached_at"] for row in ledger.db.all("SELECT attached_at FROM messages ORDER BY seq")] == [0, None]

@@ -33,10 +33,6 @@ class Message:
     attached: str
     images: Sequence[bytes]
 
-    @property
-    def text(self) -> str:
-        return self.typed + self.attached
-
     def refuse_images(self, why: str) -> None:
         if self.images:
             raise UsageError(f"An image can only go with a new task, and {why}. Nothing was sent: leave the image out.")

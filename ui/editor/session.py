@@ -163,10 +163,10 @@ class Session:
         elif command == "answer":
             if not (questions := open_questions(status)):
                 raise SpentError("No question is open. Send it as an ordinary message.")
-            await self._answer(questions[0], rest + message.attached)
+            await self._answer(questions[0], rest, message.attached)
         elif status.pending and status.pending.kind is RequestKind.QUESTION:
             message.refuse_images("a question waits for its answer")
-            await self._answer(status.pending, message.text)
+            await self._answer(status.pending, message.typed, message.attached)
         else:
             await self._run_or_steer(status, message)
         reason = await turn.follow()
@@ -202,10 +202,10 @@ class Session:
         if run.state is RunState.PAUSED:
             await self._harness.resume(self.thread, follow=False)
 
-    async def _answer(self, question: Request | Question, text: str) -> None:
+    async def _answer(self, question: Request | Question, text: str, attached: str) -> None:
         text = answer_in(text, question.options)
         self._relay.skip_echo(text)
-        await self._harness.answer(question.id, text, follow=False)
+        await self._harness.answer(question.id, text, follow=False, attached=attached.strip())
 
     async def _review(self, status: Status) -> None:
         if status.pending and status.pending.kind is RequestKind.REVIEW:
