@@ -21,7 +21,7 @@ SECRET_VARIABLES = (
 )
 """Interlock's own secrets, which no command and no MCP server is given."""
 IN_DRAFT_OF = "INTERLOCK_DRAFT"
-"""Is set for what `interlock try` starts, to the workspace that its draft covers."""
+"""Is set for what `interlock try` starts, to the folder that its draft covers."""
 _TRACING_SWITCHES = ("LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING")
 """The first overrides LangSmith's other switches. LangChain fails if the second is set while tracing is off."""
 _users_switches: dict[str, str | None] = {}

@@ -231,7 +231,7 @@ class Harness:
             inputs.reason(self._settings, reason),
         )
         remember = granting.for_repository(self._controls.ledger, self._settings, found) if always else None
-        left_out, proposals = None if only is None else approving.hunks_left_out(found, only), {}
+        left_out, edited = None if only is None else approving.hunks_left_out(found, only), None
         if branch is not None:
             from .branching import on_branch
 
@@ -256,18 +256,23 @@ class Harness:
             return await self._drive(found.thread, choose, wait, follow, approves=silent)
         only = only if left_out is None else None  # naming every hunk approves the whole
         if edits:
-            from .amending import amended
+            from . import amending
 
-            proposals = amended(self._controls.ledger, self._settings, found, edits, only)
+            edits = amending.changed(self._controls.ledger, self._settings, found, edits)
+            if not found.is_draft:
+                edited = amending.edited_calls(self._controls.ledger, self._settings, found, edits, only)
 
         def record(tx: Tx) -> None:
-            for call, (proposal, diff) in proposals.items():
-                changes.propose(tx, call, proposal, diff)
             saved_comments.change(tx, found, add=said)
-            requests.approve(tx, found, only, why)
+            requests.approve(tx, found, only, why, edited)
             if remember:  # last, so that a request that was decided meanwhile grants nothing
                 remember()
 
+        if edits and found.is_draft:
+            from ..owner.tries import approve_edited
+
+            await approve_edited(self._controls, found, edits, record)
+            return await driving.go_on(self._controls, found.thread, mode=_driving_mode(wait), follow=follow)
         return await self._drive(found.thread, record, wait, follow, approves=not (said or found.comments))
 
     async def comment(self, request: str, *comments: Comment | str, remove: bool = False) -> Request:

@@ -16,6 +16,8 @@ from .database import Database, Row
 from .runs import cause_of, overlap
 from .store import Tx
 
+VERSIONS = "interlock: versions"
+"""Among a call's edited arguments, the key of a person's versions of its files."""
 COLUMNS = """id, thread, run, agent, tool, state, answered, in_flight, action, stage, request, cleared, job, cause,
     reason, stop, stop_reason, wants_background, lost, started_at, exit_status, confinement, flaw, note,
     arguments, edited, diff, networked, needs, output_read, message"""
@@ -50,11 +52,22 @@ def _inside(value: object) -> list[Any]:
     return cast("list[Any]", value) if isinstance(value, list) else []
 
 
+def _split(arguments: str) -> tuple[dict[str, Any], dict[str, dict[str, str]]]:
+    args = json.loads(arguments)
+    return args, args.pop(VERSIONS, {})
+
+
+def versions(db: Database, call: str) -> dict[str, str]:
+    """By path, the digest of the text that a person has put in the place of what this edit would leave."""
+    edited = db.value("SELECT edited FROM calls WHERE id = ?", call) or "{}"
+    return {path: one["digest"] for path, one in _split(edited)[1].items()}
+
+
 def from_row(row: Row) -> Call:
     return Call(
         **{name: row[name] for name in ("id", "tool", "diff", "thread", "run", "agent", "started_at", "exit_status")},
         **{name: row[name] for name in ("note", "stage", "request", "flaw", "output_read")},
-        args={} if row["flaw"] else json.loads(row["edited"] or row["arguments"].strip() or "{}"),
+        args={} if row["flaw"] else _split(row["edited"] or row["arguments"].strip() or "{}")[0],
         edited=row["edited"] is not None,
         state=CallState(row["state"]),
         cause=cause_of(row["cause"], row["reason"]),
@@ -199,17 +212,19 @@ def stage(
     )
 
 
-def stage_again(tx: Tx, approved: Sequence[str], edited: Mapping[str, str]) -> None:
+def stage_again(tx: Tx, approved: Sequence[str], edited: Mapping[str, Mapping[str, Any]]) -> None:
     """For approved calls of which a person has edited some, so that they are previewed with the new arguments."""
     tx.db.run_many(
         "UPDATE calls SET action = NULL, stage = NULL, edited = COALESCE(?, edited),"
         " note = CASE WHEN needs IS NULL THEN note END WHERE id = ?",
-        [(edited.get(call), call) for call in approved],
+        [(json.dumps(edited[call]) if call in edited else None, call) for call in approved],
     )
 
 
 def with_edit(result: str, edited: str | None) -> str:
-    return f"{result}\nThe user edited this call before it ran. Its arguments were: {edited}" if edited else result
+    if edited is None or _split(edited)[1]:  # the result itself shows a person's version of a file
+        return result
+    return f"{result}\nThe user edited this call before it ran. Its arguments were: {edited}"
 
 
 def first_result(db: Database, call: str) -> tuple[str, list[Image]]:

@@ -11,9 +11,11 @@ from ..domain.events import Notice
 from ..domain.messages import ModelCall
 from ..domain.records import APPLY_DRAFT, Call
 from ..domain.states import Action, EffectState
-from . import calls, changes, effects, inbox, messages, runs
+from . import calls, changes, effects, inbox, messages, runs, seen
 from .database import Database
 from .store import Tx, random_id
+
+_BY_HAND = "interlock: draft changed by hand"
 
 
 def of_thread(db: Database, thread: str) -> str | None:
@@ -139,6 +141,25 @@ def set_staged(tx: Tx, offer: str, *, staged: bool) -> None:
     """Holds an approved offer back from `write` while its check runs, or lets it go on. It keeps its request."""
     action, stage = (Action.WRITE, offer) if staged else (None, None)
     tx.db.run("UPDATE calls SET action = ?, stage = ? WHERE id = ?", action, stage, offer)
+
+
+def offer_again(tx: Tx, offer: Call, *, approved: str) -> None:
+    """For a draft that a person has edited and approved. `approved` is the fingerprint of what may land unasked."""
+    describe_offer(tx, offer.id, {**offer.args, "approved": approved})
+    tx.db.run("UPDATE calls SET action = NULL, stage = NULL, request = NULL, cleared = 0 WHERE id = ?", offer.id)
+
+
+def note_change_by_hand(tx: Tx) -> None:
+    seen.add(tx, _BY_HAND, _latest_reply(tx.db, tx.run or ""))
+
+
+def was_changed_by_hand(db: Database, offer: Call) -> bool:
+    """Whether the user has changed the draft since the model's latest reply."""
+    return seen.find(db, offer.thread, _BY_HAND) == _latest_reply(db, offer.run)
+
+
+def _latest_reply(db: Database, run: str) -> str:
+    return f"{run}.{runs.get(db, run).usage.requests}"
 
 
 def applied_since(db: Database, call: Call) -> bool:

@@ -1,10 +1,10 @@
 """Requests: what waits for a person, and what they decided."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
@@ -222,13 +222,19 @@ def fingerprint(proposal: Sequence[Call]) -> str:
 
 
 def approve(
-    tx: Tx, request: Request, only: Sequence[str] | None, reason: str | None = None, *, staged_again: bool = False
+    tx: Tx,
+    request: Request,
+    only: Sequence[str] | None,
+    reason: str | None = None,
+    edited: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> None:
-    """Leaving an edit out is leaving out its hunks, unless the others are previewed again anyway."""
+    """`edited` has the new arguments of the calls that a person has changed. All are then staged again.
+
+    Otherwise, leaving an edit out is leaving out its hunks.
+    """
     chosen = [call for call in request.calls if only is None or call.id in only]
     left_out = [call for call in request.calls if only is not None and call.id not in only]
-    if left_out and not staged_again and all(call.hunks for call in request.calls):
-        request = get(tx.db, request.id)  # a person's version of a file has other hunks than the model's
+    if left_out and not edited and all(call.hunks for call in request.calls):
         unwanted = [hunk.id for call in request.calls if call.id not in (only or ()) for hunk in call.hunks]
         approve_hunks(tx, request, unwanted, reason)
         return
@@ -237,7 +243,13 @@ def approve(
     if commented or not (request.is_draft and asked_to_revise(tx.db, request.calls[0])):  # or that review goes on
         comments.keep_proposal(tx, request, settled=not commented)
     calls.clear(tx, [call.id for call in chosen])
-    grants.add(tx, [need for call in chosen for need in call.needs])
+    if edited:
+        calls.stage_again(tx, [call.id for call in chosen], edited)
+    # A command whose needs were edited grants none. Once it is staged again, it asks for those that it then has.
+    granting = [
+        call for call in chosen if (edited or {}).get(call.id, call.args).get("needs") == call.args.get("needs")
+    ]
+    grants.add(tx, [need for call in granting for need in call.needs])
     runs.forget_rejection(tx, request.run)
     if left_out:
         runs.count_rejection(tx, request.run, fingerprint(left_out))

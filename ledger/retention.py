@@ -88,8 +88,8 @@ def needed(ledger: Ledger, others: Iterable[str] = (), *, updated_since: str = "
     db, kept = ledger.db, f"run IN (SELECT id FROM runs WHERE expired = 0) AND {here}"
     with db.transaction(write=False):
         open_drafts = drafts.open_ids(db)
-        calls = db.all(f"SELECT id, snapshot, proposal FROM calls WHERE {kept}", *given)
-        documents = [*others, *(row["proposal"] for row in calls)]
+        calls = db.all(f"SELECT id, snapshot, proposal, edited FROM calls WHERE {kept}", *given)
+        documents = [*others, *(row[name] for row in calls for name in ("proposal", "edited"))]
         documents += [row["reviewed"] for row in db.all(f"SELECT reviewed FROM requests WHERE {kept}", *given)]
         documents += [row["steps"] for row in db.all(f"SELECT steps FROM reverts WHERE {kept}", *given)]
         for row in db.all(f"SELECT before_entry, after_entry FROM changes WHERE {kept}", *given):

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel
@@ -14,7 +13,7 @@ from ..domain.records import APPLY_DRAFT, Call, Effect, Request
 from ..domain.states import IN_PLACE, RequestKind
 from ..effects.diffs import with_diffs
 from ..effects.undo import orders
-from ..ledger import calls, effects, requests, tool_questions
+from ..ledger import effects, requests, tool_questions
 from ..ledger.owned import OwnedThread
 from ..ledger.store import Tx
 from ..tools.schema import validated
@@ -171,18 +170,9 @@ def _record_approval(thread: OwnedThread, tx: Tx, request: Request, decisions: S
     if not (chosen := [call.id for call, one in decided if one.type != "reject"]):
         requests.reject(tx, request, reason)
         return
-    # A command whose needs were edited grants none. It is staged again, and asks for those that it then has.
-    granting = [
-        replace(call, needs=())
-        if one.edited_action and one.edited_action.args.get("needs") != call.args.get("needs")
-        else call
-        for call, one in decided
-    ]
     edited = {
-        call.id: thread.settings.masked(json.dumps(one.edited_action.args))
+        call.id: json.loads(thread.settings.masked(json.dumps(one.edited_action.args)))
         for call, one in decided
         if one.type == "edit" and one.edited_action and one.edited_action.args != call.args
     }
-    requests.approve(tx, replace(request, calls=tuple(granting)), chosen, reason, staged_again=bool(edited))
-    if edited:
-        calls.stage_again(tx, chosen, edited)
+    requests.approve(tx, request, chosen, reason, edited)

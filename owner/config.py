@@ -121,7 +121,12 @@ class HarnessConfig:
             )
         if Path(workspace).is_relative_to(self.settings.home):
             raise UsageError(f"The workspace {workspace} lies in Interlock's state folder. Name another with -C.")
-        if (covered := self.settings.environment.get(IN_DRAFT_OF)) and Path(workspace).is_relative_to(covered):
+        self.refuse_inside_try(workspace)
+
+    def refuse_inside_try(self, workspace: str) -> None:
+        """There, what is written to the workspace would go to a draft, and be reported as real."""
+        covered = self.settings.environment.get(IN_DRAFT_OF)
+        if covered and os.path.commonpath([os.path.abspath(covered), workspace]) in (covered, workspace):
             raise UsageError(f"This shell sees a draft in place of {covered}. Leave it first, with `exit`.")
 
     def check(self, options: Options, workspace: str) -> None:

@@ -146,6 +146,7 @@ class Controls:
 
     def _claim(self, name: str, lock: ThreadLock, reason: str | None = None) -> OwnedThread:
         try:
+            self.config.refuse_inside_try(threads.get(self.ledger.db, name).workspace)
             return OwnedThread(self.ledger, name, self.settings, self.feed.show, reason)
         except BaseException:
             lock.release()

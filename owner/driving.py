@@ -52,6 +52,11 @@ async def drive(
     return replace(controls.status(name), driven=driven)
 
 
+async def go_on(controls: Controls, name: str, *, mode: OwnerMode, follow: bool) -> Status:
+    """Drives a run whose draft the user has changed. That needs no model."""
+    return await drive(controls, name, lambda _: None, mode=mode, follow=follow, needs_model=False)
+
+
 def refuse_without_program(controls: Controls, thread: Thread) -> None:
     if not controls.config.can_drive(thread.options):
         raise UsageError(
@@ -237,7 +242,7 @@ async def resume(
     if now.run and now.owned and now.run.state in (RunState.RUNNING, RunState.STOPPING) and not (paused or stale):
         raise BusyError(f"Thread {name} is {now.run.state} in another process.", advice=[Advice(Do.FOLLOW, name)])
 
-    def go_on(tx: Tx) -> None:
+    def record(tx: Tx) -> None:
         lifecycle.refuse_unless_latest(tx, expected)
         latest = facts.get(tx.db, name)
         if latest.active:
@@ -251,7 +256,7 @@ async def resume(
             new_task = latest.state in (None, RunState.COMPLETED) or latest.has_steer or rewound
             lifecycle.begin_run(tx, None if new_task else latest.run.task, again=True)
 
-    resumed = await drive(controls, name, go_on, mode=mode, follow=follow, needs_model=not before.reviews_draft)
+    resumed = await drive(controls, name, record, mode=mode, follow=follow, needs_model=not before.reviews_draft)
     if stale and not resumed.driven and name not in controls.owners:
         call = stale.calls[0].id
         return await _await_request(controls, resumed, lambda now: any(c.id == call and c.answered for c in now.calls))

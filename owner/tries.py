@@ -1,7 +1,7 @@
 """Lets the user work in a thread's draft, and puts the draft up for approval again if they have changed it."""
 
 import os
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from contextlib import ExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,21 +9,21 @@ from pathlib import Path
 
 from ..domain.advice import Advice, Do
 from ..domain.errors import BusyError, CallError, SpentError, UsageError
-from ..domain.records import Call, Thread
+from ..domain.records import Call, Request, Thread
 from ..domain.settings import IN_DRAFT_OF
 from ..domain.states import Action, OwnerMode, RunState
 from ..domain.tasks import start_thread
 from ..effects.draft import tries
 from ..effects.draft.drafts import Draft, folder_of
-from ..ledger import facts, locks
-from ..ledger.drafts import mark_of_try
+from ..ledger import changes, facts, locks, requests
+from ..ledger.drafts import mark_of_try, offer_again
 from ..ledger.store import Tx
 from ..nodes.shell.sandboxing import ThreadSandbox
 from ..shell.support import probe
 from ..workspace.blobs import Blobs
 from ..workspace.paths import Bounds
 from . import drafts, driving
-from .controls import Controls
+from .controls import Controls, Record
 
 
 @dataclass
@@ -113,7 +113,7 @@ async def shell(controls: Controls, name: str, inside: Path) -> AsyncGenerator[D
             except (CallError, OSError) as error:
                 raise UsageError(f"The draft could not be opened: {error}") from error
             cwd = inside if inside.is_relative_to(workspace) and os.path.isdir(spaces.reach(inside)) else workspace
-            own = {IN_DRAFT_OF: str(workspace), "PWD": str(cwd), "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"}
+            own = {IN_DRAFT_OF: str(sandbox.layout().root), "PWD": str(cwd), "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1"}
             try:
                 yield DraftShell(spaces.enter(network=True, cwd=cwd), environment | own, str(workspace), held.notes)
             finally:
@@ -121,6 +121,23 @@ async def shell(controls: Controls, name: str, inside: Path) -> AsyncGenerator[D
                     held.notes.append(f"What was left running was stopped: {', '.join(left)}.")
                 held.notes += filter(None, [await start_thread(sandbox.users_private_writes)])
     if held.withdrew:
-        await driving.drive(
-            controls, held.thread.id, lambda _: None, mode=OwnerMode.UNTIL_BLOCKED, follow=True, needs_model=False
-        )
+        await driving.go_on(controls, held.thread.id, mode=OwnerMode.UNTIL_BLOCKED, follow=True)
+
+
+async def approve_edited(controls: Controls, request: Request, texts: Mapping[str, str], approve: Record) -> None:
+    """Puts a person's versions of files into the draft, and approves what the request showed with those in it.
+
+    The draft is staged again, so its required check runs. If it then differs in anything else, it is a new request.
+    """
+    offer, db = request.calls[0], controls.ledger.db
+    async with alone_in_draft(controls, request.thread) as held:
+        proposal = changes.proposal(db, offer.id)
+        requests.get_pending(db, request.id, request.kind)
+        assert proposal
+        try:
+            made = await start_thread(partial(tries.write, held.draft, proposal.changes, texts, held.blobs))
+        except CallError as error:
+            raise UsageError(f"Your version cannot be used: {error} Nothing was decided.") from error
+        with controls.ledger.write(request.thread) as tx:
+            approve(tx)
+            offer_again(tx, offer, approved=tries.fingerprint(made, offer.args.get("branch")))

@@ -27,6 +27,7 @@ from .paths import Bounds
 from .reading import missing
 from .text import MAX_TEXT_BYTES, Document, Patch, normalize_newlines, patches_between
 
+_TOLD_CHARS = 30_000
 _LIMIT = f"{MAX_TEXT_BYTES // 1_000_000} MB"
 _MAX_SUMMARIES = 50
 
@@ -109,6 +110,18 @@ class Previewer:
                 data, encoding = _patched(target, document, patches_between(document.text, content)), document.encoding
             made = self._save(target, data, encoding, "Rewrote" if target.entry else "Created")
             return replace(made, replaces=frozenset([target.path]))
+
+    def amended(self, preview: Preview, path: str, content: str) -> Preview:
+        """The latest preview, with a person's version of one of its files."""
+        theirs = self.write(path, content)
+        made = tuple(
+            replace(one, after=theirs.changes[-1].after) if one.path == path else one for one in preview.changes
+        )
+        told = f"The user edited your proposal before it was written to {path}.\nFrom your version to theirs:"
+        diff = "".join(render(one, self._blobs) for one in made if not one.folder_only)
+        return replace(
+            preview, changes=made, diff=diff, summary=f"{told}\n{theirs.diff[:_TOLD_CHARS]}\n{preview.summary}"
+        )
 
     def delete(self, path: str) -> Preview:
         with _as_call_error(path):

@@ -1,5 +1,6 @@
 """A try: the user's own shell, command or editor at work in a draft. It has the draft to itself while it lasts."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -9,17 +10,20 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ...domain.errors import CallError
 from ...domain.files import Change
 from ...domain.names import quoted
+from ...domain.plain import plain
 from ...domain.secret_values import secrets_of_setting
 from ...domain.secrets import holds_secrets, is_harmless_variable
 from ...domain.settings import Settings
 from ...domain.text import some_of
-from ...ledger import inbox, requests
+from ...ledger import drafts, inbox, requests
 from ...ledger.changes import FileStep, Proposal
 from ...ledger.store import Tx
 from ...workspace import layers
 from ...workspace.blobs import Blobs
+from ...workspace.previews import Previewer
 from ..edits import diff_of
 from ..snapshots.recording import named_files
 from .draft_reading import UnsupportedError
@@ -57,12 +61,28 @@ def record(tx: Tx, mark: Path, outcome: Outcome) -> bool:
     pending = requests.pending(tx.db, tx.thread)
     if outcome.changes:
         inbox.notify(tx, outcome.notice, run=None)
+        drafts.note_change_by_hand(tx)
         tx.control()
     if outdated := bool(outcome.changes and pending and pending.is_draft):
         assert pending
         requests.withdraw_stale(tx, replace(pending, stale_paths=tuple(one.path for one in outcome.changes)))
     mark.unlink(missing_ok=True)
     return outdated
+
+
+def write(draft: Draft, shown: Sequence[Change], texts: Mapping[str, str], blobs: Blobs) -> list[Change]:
+    """Writes a person's versions of files. Returns the changes that they were shown, with those in them. Blocks."""
+    previewer = Previewer(draft.view, blobs)
+    made = {path: previewer.write(path, text).changes[-1] for path, text in texts.items()}
+    if stale := draft.write([*made.values()]):
+        raise CallError(f"{some_of(stale)} changed meanwhile.")
+    return [replace(one, after=made[one.path].after) if one.path in made else one for one in shown]
+
+
+def fingerprint(changes: Sequence[Change], branch: str | None) -> str:
+    """Tells whether an offer is the one that a person has approved with their edits."""
+    made = sorted(json.dumps(plain(one), sort_keys=True) for one in changes if one.before != one.after)
+    return hashlib.sha256(json.dumps([branch, made]).encode()).hexdigest()
 
 
 def _settle(draft: Draft, home: Path) -> tuple[Settled, list[str]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ...domain.advice import Advice, Do, worded
 from ...domain.causes import Cause, CauseCode
+from ...domain.checks import Check
 from ...domain.diffs import parse_diff, size_of
 from ...domain.errors import AbortedError, StoreError
 from ...domain.events import Notice
@@ -19,7 +20,7 @@ from ...domain.steps import Facts, Step, next_step
 from ...domain.tasks import start_thread
 from ...domain.text import some_of
 from ...effects import edits
-from ...effects.draft import draft_views, evidence
+from ...effects.draft import draft_views, evidence, tries
 from ...effects.draft.drafts import Draft, MergedDraft, remove_draft
 from ...effects.draft.underlay import underlay_of
 from ...ledger import calls, drafts, inbox, lifecycle, requests
@@ -91,7 +92,8 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
     checks = evidence.checks_of(ctx.db, draft.folder, draft.state, below)
     waiting = next((one for one in facts.unanswered[1:]), None)
     # The work is not finished while a command waits, so the check may well need that command.
-    if not (waiting or facts.reviews_draft) and (told := checking.failure_for_model(ctx, call, checks)):
+    by_hand = drafts.was_changed_by_hand(ctx.db, call)
+    if not (waiting or by_hand or facts.reviews_draft) and (told := checking.failure_for_model(ctx, call, checks)):
         with ctx.thread.write() as tx:
             calls.close(tx, call.id, CallState.FAILED, "The required check failed, so the model goes on.")
             inbox.notify(tx, told, run=run.id, agent=call.agent, wakes=True)
@@ -124,7 +126,7 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
     return Stage(
         Action.WRITE,
         [replace(call, args=args)],
-        asks=True,
+        asks=not _is_approved(call, offer, branch, checks),
         proposals={call.id: (replace(proposal, summary="Applied to the workspace."), diff)},
         notes={call.id: note} if (note := "\n".join(one for one in notes if isinstance(one, str) and one)) else {},
         checks=checks,
@@ -132,6 +134,12 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
         hidden=draft.state.unseen,
         after_answer=waiting is None,
     )
+
+
+def _is_approved(call: Call, offer: MergedDraft, branch: str | None, checks: Sequence[Check]) -> bool:
+    """Whether a person has approved these very changes, after editing them, and no required check speaks against it."""
+    passed = all(one.current and not one.failed for one in [one for one in checks if one.required][-1:])
+    return "approved" in call.args and passed and call.args["approved"] == tries.fingerprint(offer.changes, branch)
 
 
 def _syntax_warnings(ctx: Context, proposal: Proposal) -> list[str]:

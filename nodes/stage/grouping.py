@@ -1,7 +1,7 @@
 """Groups a reply's calls into the next stage, and decides whether a person must see it."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -10,7 +10,7 @@ from ...domain.causes import Cause
 from ...domain.checks import Check
 from ...domain.comments import Comment
 from ...domain.errors import AbortedError, CallError, StoreError
-from ...domain.files import Change
+from ...domain.files import Change, Entry
 from ...domain.masks import MASK
 from ...domain.names import quoted
 from ...domain.records import EDIT_TOOLS, Call, Revision, Run
@@ -176,6 +176,10 @@ class _Grouping:
         for texts in _texts_written(tool):
             _keep_secrets(ctx, run, self._bounds, *texts)
         preview = edits.preview(self._previewer, tool)
+        for path, digest in calls.versions(ctx.db, call.id).items() if call.edited else ():
+            preview = self._previewer.amended(
+                preview, path, ctx.recorder.blobs.get(digest).decode(errors="surrogateescape")
+            )
         warnings = [self._why_it_asks(call, one, is_whole=one.path in preview.replaces) for one in preview.files]
         stage.proposals[call.id] = Proposal(preview.changes, preview.summary), preview.diff
         stage.confinement = Confinement.DRAFT if drafted else None
@@ -244,12 +248,16 @@ def _is_as_approved(ctx: Context, call: Call, stage: Stage) -> bool:
     if (old := changes.proposal(ctx.db, call.id)) is None or call.id not in stage.proposals:
         return True
     if call.edited:
-        now = {one.path: one.before for one in stage.proposals[call.id][0].changes}
-        theirs = {one.path for other, (its, _) in stage.proposals.items() if other != call.id for one in its.changes}
-        files = (one for one in old.changes if not one.folder_only and one.path not in theirs)
-        return all(now.get(one.path, one.before) == one.before for one in files)
+        shown = _first_found(filter(None, (changes.proposal(ctx.db, one) for one in stage.proposals)))
+        now = _first_found(proposal for proposal, _ in stage.proposals.values())
+        return all(now.get(one.path, shown[one.path]) == shown[one.path] for one in old.changes if not one.folder_only)
     diff = stage.proposals[call.id][1]
     return edits.changed_lines(ctx.settings.masked(diff, "[hidden]")) == edits.changed_lines(call.diff or "")
+
+
+def _first_found(proposals: Iterable[Proposal]) -> dict[str, Entry | None]:
+    """What each path holds before the first of these edits."""
+    return {one.path: one.before for one in reversed([one for proposal in proposals for one in proposal.changes])}
 
 
 def _is_edit(call: Call) -> bool:

@@ -300,3 +300,12 @@ async def test_a_rejected_proposal_is_not_new_for_spelling_out_a_default(shop, h
     shop.model.will(calls(call("edit_file", path="a.conf", old="10", new="30")), calls(again), say("Then not."))
     status = await harness.reject((await harness.run("go")).pending.id)
     assert states(status.calls) == ["rejected", "rejected"] and status.run.answer == "Then not."
+
+
+async def test_a_persons_version_does_not_replace_a_change_that_they_have_not_seen(shop, harness):
+    shop.model.will(calls(edit("a.conf"), edit("a.conf", "timeout", "limit")))
+    request = (await harness.run("go")).pending.id
+    shop.write("a.conf", f"{OLD}mine\n")
+    again = await harness.approve(request, edits={"a.conf": "limit=45\n"})
+    assert "-mine" in again.pending.calls[1].diff
+    assert shop.read("a.conf") == f"{OLD}mine\n"

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
-from draft_kit import SECRET, drafted, files, heard, needs_overlays, picture
+from draft_kit import LINES, SECRET, drafted, files, heard, needs_overlays, picture
 from git_rig import sh
 from kit import NEW, OLD, edit, gate, is_alive, shell, until
 
@@ -163,3 +163,22 @@ async def test_a_killed_try_leaves_no_process_and_loses_no_change(shop):
         assert not is_alive(int((shop.root / "pid").read_text()))
         assert files(await harness.resume("t")) == ["a.conf", "notes"]
     assert "mine" in shop.text("try", "t", "--", "sh", "-c", "cat notes; exit 7", code=7)
+
+
+@pytest.mark.parametrize(
+    ("text", "by_hand", "lands"),
+    [("timeout=45\n", "true", True), ("broken\n", "true", False), ("timeout=45\n", "echo mine >> list", False)],
+    ids=["as shown", "the check fails", "merged since"],
+)
+async def test_a_draft_approved_with_edits_lands_unless_there_is_more_to_see(shop, text, by_hand, lands):
+    shop.write("list", LINES)
+    async with shop.harness(approve="draft", check="grep -q timeout a.conf") as harness:
+        request = (await drafted(shop, harness, edit("a.conf"), edit("list", "line 0", "first"))).pending.id
+        sh(shop.ws, by_hand)
+        status = await harness.approve(request, edits={"a.conf": text})
+        assert shop.read("a.conf") == (text if lands else OLD)
+        if not lands:
+            status = await harness.approve(status.pending.id)
+    assert status.run.state == "completed"
+    assert shop.read("a.conf") == text
+    assert len(shop.model.requests) == 3

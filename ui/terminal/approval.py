@@ -103,7 +103,9 @@ class Approval:
 
         request, calls = self.request, self.request.calls
         answers: dict[str, Action] = {}
-        if self.edit and any(call.tool in EDIT_TOOLS and call.tool != "delete_file" for call in calls):
+        if self.edit and (
+            self.request.is_draft or any(call.tool in EDIT_TOOLS and call.tool != "delete_file" for call in calls)
+        ):
             answers["edit"] = self._approve_edited
         if self.status.mode is ApproveMode.ASK and all(call.tool in EDIT_TOOLS for call in calls):
             answers["turn on edits"] = self._turn_on_edits
