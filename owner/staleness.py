@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..domain.checks import Doubt
 from ..domain.files import Change
@@ -15,8 +16,11 @@ from ..domain.states import RequestState
 from ..ledger import changes, drafts, locks, runs, threads
 from ..ledger.store import Ledger
 
+if TYPE_CHECKING:
+    from ..effects.draft.underlay import Underlay
+
 _REMEMBERED = 64
-_SLOW_S, _REUSED = 0.25, 10
+_MANY_FILES, _REUSED = 1000, 20
 _SETTLED_NS = 2_000_000_000
 """A file that changed more recently could change again within one tick of its file system's clock."""
 
@@ -28,6 +32,8 @@ class _Look:
     changes: list[Change]
     stamps: list[_Stamp] | None = None
     stale: tuple[str, ...] = ()
+    moved: bool = False
+    moved_until: float = 0
 
 
 class Staleness:
@@ -35,19 +41,16 @@ class Staleness:
 
     def __init__(self) -> None:
         self._looks: dict[str, _Look] = {}
-        self._underlays: dict[str, tuple[str, float]] = {}
-        """Each workspace's stamp, and until when it is reused."""
-        self._moment: dict[str, str] | None = None
-        self._branch_of = _branch_of
+        self._branch_of, self._underlay_of = _branch_of, _underlay_of
 
     @contextmanager
     def one_moment(self) -> Generator[None]:
         """For a list of threads, in which git is asked only once about each workspace."""
-        self._branch_of, self._moment = cache(_branch_of), {}
+        self._branch_of, self._underlay_of = cache(_branch_of), cache(_underlay_of)
         try:
             yield
         finally:
-            self._branch_of, self._moment = _branch_of, None
+            self._branch_of, self._underlay_of = _branch_of, _underlay_of
 
     def marked(self, ledger: Ledger, request: Request) -> Request:
         if request.state is not RequestState.PENDING or not any(
@@ -79,23 +82,22 @@ class Staleness:
         return replace(request, stale=bool(stale), stale_paths=stale, checks=checks)
 
     def _has_moved(self, request: Request, root: str, home: Path) -> bool:
-        """Whether any file below a draft, or the commit, has changed. A slow look is reused for a while."""
+        """Whether any file below a draft, or the commit, has changed. A look at many files is reused for a while."""
         if (shown := request.calls[0].args.get("workspace")) is None:
             return False
-        if self._moment is not None and root in self._moment:
-            return self._moment[root] != shown
-        stamp, until = self._underlays.get(root, ("", 0))
-        # A request that is newer than the reused look must not be judged by it.
-        if (began := time.monotonic()) >= until or stamp != shown:
-            from ..effects.draft.underlay import underlay_of
-            from ..workspace.paths import Bounds
+        look, began = self._looks[request.id], time.monotonic()
+        if began >= look.moved_until:
+            below = self._underlay_of(root, home)
+            look.moved = below.stamp != shown
+            look.moved_until = began + (time.monotonic() - began) * _REUSED * (below.files > _MANY_FILES)
+        return look.moved
 
-            stamp = underlay_of(Bounds(Path(root), home)).stamp
-            took = time.monotonic() - began
-            self._underlays[root] = stamp, began + took * _REUSED * (took > _SLOW_S)
-        if self._moment is not None:
-            self._moment[root] = stamp
-        return stamp != shown
+
+def _underlay_of(root: str, home: Path) -> "Underlay":
+    from ..effects.draft.underlay import underlay_of
+    from ..workspace.paths import Bounds
+
+    return underlay_of(Bounds(Path(root), home))
 
 
 def _branch_of(root: str) -> str | None:

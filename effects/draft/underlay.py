@@ -23,6 +23,7 @@ class Underlay:
     """When a file last changed, or was made or removed."""
     stamp: str
     """Changes when a file or the checkout does."""
+    files: int
 
 
 def checkout_of(workspace: Path) -> str:
@@ -33,7 +34,7 @@ def checkout_of(workspace: Path) -> str:
 
 
 def underlay_of(bounds: Bounds) -> Underlay:
-    checkout, newest, folders = checkout_of(bounds.root), 0, {""}
+    checkout, newest, files, folders = checkout_of(bounds.root), 0, 0, {""}
     stamp = hashlib.sha256(os.fsencode(checkout))
     with suppress(CallError):  # the workspace is gone
         for path, kind in Walk(bounds, None, None, lambda: False):
@@ -41,9 +42,9 @@ def underlay_of(bounds: Bounds) -> Underlay:
             with suppress(OSError):
                 if kind != "empty folder" and INSTALL_NAMES.isdisjoint(path.split("/")):
                     changed = os.lstat(f"{bounds.root}/{path}").st_ctime_ns
-                    newest = max(newest, changed)
+                    newest, files = max(newest, changed), files + 1
                     stamp.update(os.fsencode(f"{path}\0{changed}\0"))
     for folder in folders:
         with suppress(OSError):
             newest = max(newest, os.lstat(f"{bounds.root}/{folder}").st_ctime_ns)
-    return Underlay(checkout, newest, stamp.hexdigest()[:16])
+    return Underlay(checkout, newest, stamp.hexdigest()[:16], files)
