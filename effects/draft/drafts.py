@@ -412,6 +412,7 @@ class Draft:
         return {path: run for path, run in found.items() if run != current}
 
     def roll_back(self, run: str) -> None:
+        self.end_check()
         with as_store_error(self.folder):
             before = DraftState.load((kept := self.folder / _BEFORE_RUN.format(run=run)).read_bytes())
             self._restore(replace(before, version=self.state.version + 1))

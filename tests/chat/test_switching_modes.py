@@ -101,3 +101,16 @@ def test_a_plan_is_carried_out_in_the_default_draft_which_is_approved_after_a_st
     chat.enter("y", "Run completed")
     assert shop.read("a.conf") == NEW
     assert len(shop.model.requests) == 3
+
+
+@needs_overlays
+def test_the_models_test_command_is_kept_as_the_check_and_slash_check_changes_it(shop, terminal):
+    shop.write("test.sh", "true\n")
+    shop.model.will(calls(edit("a.conf"), shell("sh test.sh | tail")), say("Set."), say("Again."))
+    chat = terminal("go", "--approve", "draft")
+    chat.asks("Approve?")
+    chat.enter("k", "The required check is “sh test.sh”")
+    chat.enter("/check grep 30 a.conf", "The required check is “grep 30 a.conf”")
+    chat.enter("n look again", "Required check passed: grep 30 a.conf")
+    chat.asks("Approve?")
+    chat.enter("/check none", "has no required check")

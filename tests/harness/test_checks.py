@@ -136,11 +136,11 @@ async def test_the_rest_is_still_revised_after_a_failed_choice_has_landed(shop, 
 
 
 def test_the_check_runs_again_on_what_the_user_made_of_the_draft(shop):
-    shop.model.will(calls(edit("a.conf")), say("Set."))
-    shop.cli("run", "go", "--thread", "t", *DRAFT, "--check", "cat a.conf", code=3)
+    shop.model.will(calls(edit("a.conf")), say("Set."), calls(edit("a.conf", "45", "300")), say("Mended."))
+    shop.cli("run", "go", "--thread", "t", *DRAFT, "--check", "grep 30 a.conf", code=3)
     shop.text("try", "t", "--", "sed", "-i", "s/30/45/", "a.conf")
-    check = shop.cli("resume", "t", code=3)["pending"]["checks"][-1]
-    assert check["current"] and "timeout=45" in shop.cli("output", check["call"])["output"].replace(" ", "")
+    pending = shop.cli("resume", "t", code=3)["pending"]
+    assert ([one["exit_status"] for one in pending["checks"]], pending["answer"]) == ([0, 1, 0], "Mended.")
 
 
 async def test_a_choice_is_checked_without_the_files_that_were_left_out(shop, drafting):
@@ -200,8 +200,9 @@ def test_a_crash_in_the_check_of_a_choice_loses_nothing_of_the_draft(shop):
     child.wait()
     shop.cli("cancel", "t")
     RequiredCheck(load_settings(shop.env), shop.ws).set("")
-    again = shop.cli("review", "t")["pending"]
-    assert again["calls"][0]["diff"] == pending["calls"][0]["diff"]
+    shop.text("try", "t", "--", "sh", "-c", "echo mine > z")
+    again = shop.cli("review", "t")["pending"]["calls"][0]["diff"]
+    assert again.startswith(pending["calls"][0]["diff"]) and again.endswith("+mine\n")
 
 
 async def test_the_models_test_command_is_offered_once_and_only_a_person_sets_the_check(shop, drafting):
