@@ -14,7 +14,7 @@ _JOB = "The job's id, from the result that started it."
 
 
 class Tool(BaseModel):
-    # An unknown argument is refused, not ignored: a `cwd` that was dropped would run a command in the wrong folder.
+    # An unknown argument is refused, not ignored: a `dry_run` that was dropped would run a command for real.
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     name: ClassVar[str]

@@ -134,7 +134,7 @@ async def test_calls_that_cannot_work_fail_without_asking(shop, harness):
         call("write_file", path="../outside", content="x"),
         call("read_file", path="link"),
         call("write_file", path=".git/config", content="x"),
-        call("shell", command="touch x", cwd="/"),
+        call("shell", command="touch x", user="nobody"),
         call("edit_file", path="a.conf", old=1, new=None),
         call("nonsense"),
         ModelCall("write_file", '{"path": "a.conf", "content": NaN}'),
