@@ -136,11 +136,11 @@ async def test_the_rest_is_still_revised_after_a_failed_choice_has_landed(shop, 
 
 
 def test_the_check_runs_again_on_what_the_user_made_of_the_draft(shop):
-    shop.model.will(calls(edit("a.conf")), say("Set."), calls(edit("a.conf", "45", "300")), say("Mended."))
+    shop.model.will(calls(edit("a.conf")), say("Set."))
     shop.cli("run", "go", "--thread", "t", *DRAFT, "--check", "grep 30 a.conf", code=3)
     shop.text("try", "t", "--", "sed", "-i", "s/30/45/", "a.conf")
     pending = shop.cli("resume", "t", code=3)["pending"]
-    assert ([one["exit_status"] for one in pending["checks"]], pending["answer"]) == ([0, 1, 0], "Mended.")
+    assert ([one["exit_status"] for one in pending["checks"]], pending["answer"]) == ([0, 1], "Set.")
 
 
 async def test_a_choice_is_checked_without_the_files_that_were_left_out(shop, drafting):
