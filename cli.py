@@ -12,10 +12,10 @@ if TYPE_CHECKING:
 # command -> (its module in ui/terminal/commands, whether it takes the flags of a run)
 _COMMANDS = {
     "chat": ("chat", True),
-    **dict.fromkeys(("run", "approve", "reject", "answer", "resume"), ("driving", True)),
+    **dict.fromkeys(("run", "approve", "reject", "answer", "resume"), ("run_controls", True)),
     **dict.fromkeys(("cancel", "send", "pause", "stop", "background", "delete"), ("controls", False)),
     **dict.fromkeys(("review", "undo", "redo", "discard", "runs", "rewind", "fork"), ("effects", False)),
-    **dict.fromkeys(("status", "threads", "log", "diff", "ps", "output"), ("reading", False)),
+    **dict.fromkeys(("status", "threads", "log", "diff", "ps", "output"), ("reports", False)),
     "try": ("tries", False),
     "doctor": ("maintenance", True),
     **dict.fromkeys(("allow", "deny", "grant", "trust", "gc"), ("maintenance", False)),
@@ -50,7 +50,9 @@ def build(only: str | None = None) -> "typer.Typer":
     for name, (module, drives) in _COMMANDS.items():
         if only in (None, name):
             body = getattr(import_module(f".ui.terminal.commands.{module}", __package__), name + "_" * iskeyword(name))
-            app.command(name)(as_command(body, drives=drives, move_threads=module in ("driving", "chat", "effects")))
+            app.command(name)(
+                as_command(body, drives=drives, move_threads=module in ("run_controls", "chat", "effects"))
+            )
     return app
 
 

@@ -24,7 +24,7 @@ from ..workspace.git import GitError
 from .draft.draft_views import as_it_stands, unfolded
 from .git.patches import patch_of
 from .git.repository import index_entries
-from .undo.rewind import ConflictError, rewind
+from .undo.path_revert import ConflictError, rewind
 
 _DIFFS, _DIFF_CHARS = 5000, 50_000_000
 """Of one run. Past these, effects are listed without their diffs."""

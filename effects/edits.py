@@ -21,7 +21,7 @@ from ..workspace.renames import find_renames
 from ..workspace.syntax import broken_files
 from .git import branches
 from .stale import shared_inode, stale_paths
-from .undo.rewind import ConflictError, rewind
+from .undo.path_revert import ConflictError, rewind
 
 _DIFF_CHARS = 20_000_000
 

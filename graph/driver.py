@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ..ledger.store import Ledger
 
 if TYPE_CHECKING:
-    from ..owner.loading import Advance
+    from ..owner.slow_imports import Advance
     from .build import Graph
 
 

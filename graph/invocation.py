@@ -28,7 +28,7 @@ from ..tools.langchain import command_of
 from . import background, conversation
 from .build import State
 from .conversation import Conversation
-from .reporting import Reporter
+from .reporter import Reporter
 from .session import Session
 from .subgraph_threads import CHOOSING, ParentTask
 

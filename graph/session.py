@@ -31,10 +31,10 @@ from ..domain.tasks import start_thread
 from ..ledger import lifecycle, requests, runs, threads
 from ..ledger.owned import OwnedThread
 from ..ledger.store import Tx
-from ..nodes import masking
-from ..nodes.plan.prompting import confinement
+from ..nodes import known_secrets
+from ..nodes.plan.prompt_context import confinement
 from ..nodes.pregel import CHECKPOINTER
-from ..owner import driving
+from ..owner import run_controls
 from ..owner.config import HarnessConfig
 from ..owner.controls import Controls
 from ..owner.engine import Engine
@@ -92,14 +92,14 @@ class Session:
             name = parent.choose_thread(controls, name) if parent else name
             if not (creates or threads.find(controls.ledger.db, name)):
                 raise UnknownIdError(f"There is no thread {name} to go on with. {EXAMPLE}")
-            found = await driving.find_or_create(controls, name, name)
+            found = await run_controls.find_or_create(controls, name, name)
             if (found.workspace, found.host) != (config.here(), controls.ledger.host):
                 raise UsageError(
                     f"Thread {name} works in {found.workspace} on {found.host_name}. Use another thread_id."
                 )
             if (lock := controls.try_lock(found)) is None:
-                raise driving.open_elsewhere(name)
-            await driving.submit(controls, name, begin, mode=OwnerMode.HOSTED, follow=False, lock=lock)
+                raise run_controls.open_elsewhere(name)
+            await run_controls.submit(controls, name, begin, mode=OwnerMode.HOSTED, follow=False, lock=lock)
             return Session(controls, cast("HostedOwner", controls.owners[name]))
         except BaseException:
             await controls.aclose()
@@ -136,7 +136,7 @@ class Session:
         """Looks for new secrets, unless a stop comes first."""
         ctx = (await self._owner.engine()).ctx
         with suppress(AbortedError):
-            await masking.before_request(ctx, self.thread.facts().run, self.thread.stopped)
+            await known_secrets.before_request(ctx, self.thread.facts().run, self.thread.stopped)
 
     async def workspace_facts(self) -> str:
         """What a model that Interlock does not ask itself must know about the run's mode, sandbox and grants."""

@@ -6,7 +6,7 @@ from ..domain.causes import Cause, CauseCode
 from ..domain.records import Status
 from ..domain.states import RequestKind
 from ..effects.undo import orders
-from ..owner import inputs, reviews, stopping
+from ..owner import inputs, reviews, stop_controls
 from ..owner.config import HarnessConfig
 from ..owner.controls import Controls
 from . import background, driver
@@ -22,7 +22,7 @@ class ThreadControls:
     def stop(self, thread: str, *, reason: str | None = None) -> Status:
         """Stops the run, and returns once the receipt is complete."""
         why = Cause.of(CauseCode.CANCELLED_BY_USER, inputs.reason(self.harness_config.settings, reason))
-        return self._control(thread, lambda controls, name: stopping.cancel(controls, name, why))
+        return self._control(thread, lambda controls, name: stop_controls.cancel(controls, name, why))
 
     def revert(self, thread: str, paths: Sequence[str] = ()) -> Status:
         """Reverts the named paths, or else all of a pending review, or else the latest run that changed something."""

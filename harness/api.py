@@ -18,7 +18,7 @@ from ..domain.records import Call, FileChange, Patch, Request, Run, RunSummary, 
 from ..domain.settings import Settings
 from ..domain.states import OwnerMode, RequestKind, RunState, SendMode
 from ..domain.tasks import start_thread
-from ..effects.undo import orders, rewinding
+from ..effects.undo import orders, rewind_report
 from ..graph import driver
 from ..ledger import (
     calls,
@@ -38,12 +38,12 @@ from ..ledger import (
 from ..ledger import comments as saved_comments
 from ..ledger.database import Database
 from ..ledger.store import Ledger, Tx
-from ..owner import drafts, driving, granting, inputs, modes, reviews, stopping, upkeep
+from ..owner import drafts, grant_controls, inputs, modes, reviews, run_controls, stop_controls, upkeep
 from ..owner.configuring import make_config
 from ..owner.controls import Controls, Record
 from ..owner.inputs import LAST
-from ..owner.loading import preload
-from . import approving
+from ..owner.slow_imports import preload
+from . import hunk_choice
 from .worker import SLOTS, Worker
 
 if TYPE_CHECKING:
@@ -156,7 +156,7 @@ class Harness:
     async def _drive(self, name: str, record: Record, wait: bool, follow: bool, *, approves: bool = False) -> Status:
         needs_model = not (approves and facts.get(self._db, name).reviews_draft)
         mode = _driving_mode(wait)
-        return await driving.drive(self._controls, name, record, mode=mode, follow=follow, needs_model=needs_model)
+        return await run_controls.drive(self._controls, name, record, mode=mode, follow=follow, needs_model=needs_model)
 
     async def _tell_owner(self, name: str, record: Record) -> Status:
         await self._controls.submit(name, record)
@@ -192,7 +192,7 @@ class Harness:
         stored = await start_thread(partial(inputs.store_images, self._home, images)) if images else ()
         if run is not None and not (thread and self._controls.thread(thread)):
             raise UsageError("A new thread has no run. Name the thread too, or leave `run` out.")
-        return await driving.start_run(
+        return await run_controls.start_run(
             self._controls,
             task,
             thread,
@@ -230,10 +230,10 @@ class Harness:
             requests.get_pending(self._db, request, RequestKind.APPROVAL),
             inputs.reason(self._settings, reason),
         )
-        remember = granting.for_repository(self._controls.ledger, self._settings, found) if always else None
-        left_out, edited = None if only is None else approving.hunks_left_out(found, only), None
+        remember = grant_controls.for_repository(self._controls.ledger, self._settings, found) if always else None
+        left_out, edited = None if only is None else hunk_choice.hunks_left_out(found, only), None
         if branch is not None:
-            from .branching import on_branch
+            from .branch_proposal import on_branch
 
             if edits:
                 raise UsageError("Edit the draft first, and then put it on a branch. Nothing was decided.")
@@ -242,11 +242,11 @@ class Harness:
             commit = partial(on_branch, self._controls.ledger, self._settings, found, branch, left_out or (), why)
             return await self._drive(found.thread, await start_thread(commit), wait, follow, approves=True)
         said = await self._placed(found, comments)
-        left_out = approving.to_revise(found, only) if revise else left_out
+        left_out = hunk_choice.to_revise(found, only) if revise else left_out
         if left_out:
             if edits:
                 raise UsageError("Choose hunks, or edit the files, but not both. Nothing was decided.")
-            approving.check(self._db, self._settings, found, left_out)
+            hunk_choice.check(self._db, self._settings, found, left_out)
 
             def choose(tx: Tx) -> None:
                 saved_comments.change(tx, found, add=said)
@@ -256,11 +256,11 @@ class Harness:
             return await self._drive(found.thread, choose, wait, follow, approves=silent)
         only = only if left_out is None else None  # naming every hunk approves the whole
         if edits:
-            from . import amending
+            from . import amendments
 
-            edits = amending.changed(self._controls.ledger, self._settings, found, edits)
+            edits = amendments.changed(self._controls.ledger, self._settings, found, edits)
             if not found.is_draft:
-                edited = amending.edited_calls(self._controls.ledger, self._settings, found, edits, only)
+                edited = amendments.edited_calls(self._controls.ledger, self._settings, found, edits, only)
 
         def record(tx: Tx) -> None:
             saved_comments.change(tx, found, add=said)
@@ -272,7 +272,7 @@ class Harness:
             from ..owner.tries import approve_edited
 
             await approve_edited(self._controls, found, edits, record)
-            return await driving.go_on(self._controls, found.thread, mode=_driving_mode(wait), follow=follow)
+            return await run_controls.go_on(self._controls, found.thread, mode=_driving_mode(wait), follow=follow)
         return await self._drive(found.thread, record, wait, follow, approves=not (said or found.comments))
 
     async def comment(self, request: str, *comments: Comment | str, remove: bool = False) -> Request:
@@ -292,13 +292,13 @@ class Harness:
     async def _placed(self, request: Request, comments: Sequence[Comment | str]) -> list[Comment]:
         if not comments:
             return []
-        from .commenting import placed
+        from .comment_places import placed
 
         return await start_thread(partial(placed, self._controls.ledger, self._settings, request, comments))
 
     async def proposed_files(self, request: str) -> dict[str, str]:
         """The text of each file as the request would leave it, to be changed and given to `approve` as `edits`."""
-        from .amending import proposed_files
+        from .amendments import proposed_files
 
         found = requests.get_pending(self._db, request, RequestKind.APPROVAL)
         return proposed_files(self._controls.ledger, self._settings, found)
@@ -327,7 +327,7 @@ class Harness:
                 stops.accept_cancel(tx, found.run, Cause.of(CauseCode.REJECTED_BY_USER, why))
 
         if cancel:
-            return await stopping.submit_stop(self._controls, found.thread, record, follow=follow)
+            return await stop_controls.submit_stop(self._controls, found.thread, record, follow=follow)
         return await self._drive(found.thread, record, wait, follow)
 
     async def answer(
@@ -343,7 +343,7 @@ class Harness:
         self, thread: str = LAST, *, wait: bool = False, follow: bool = True, run: str | None = None
     ) -> Status:
         """Offers the pending request again. With none, continues the run; a failed or cancelled one as a new run."""
-        return await driving.resume(
+        return await run_controls.resume(
             self._controls, self._name(thread), mode=_driving_mode(wait), follow=follow, expected=run
         )
 
@@ -370,7 +370,7 @@ class Harness:
         if mode is not None:
             note = await modes.switch(self._controls, found, modes.checked(mode), run)
         if model is not None:
-            await driving.change_model(self._controls, found, model)
+            await run_controls.change_model(self._controls, found, model)
         status = self._controls.status(found.id)
         return replace(status, note=note or status.note)
 
@@ -381,7 +381,7 @@ class Harness:
 
         While it is held, the driving methods return at once. Watch with `on_event` or `events`.
         """
-        return await driving.hold(self._controls, thread)
+        return await run_controls.hold(self._controls, thread)
 
     async def release(self, thread: str, *, cause: CauseCode = CauseCode.SHUTDOWN) -> None:
         """Stops being the owner. Jobs are stopped, a working run is cancelled, and a waiting one stays pending."""
@@ -425,7 +425,7 @@ class Harness:
         once the cancel is accepted. With `run`, raises `SpentError` if the latest run is another.
         """
         why = Cause.of(cause, inputs.reason(self._settings, reason))
-        return await stopping.cancel(
+        return await stop_controls.cancel(
             self._controls, self._name(thread), why, hurry=hurry, abandon=abandon, follow=follow, expected=run
         )
 
@@ -447,7 +447,9 @@ class Harness:
             raise UsageError(f"--mode is {mode!r}. It must be one of: {', '.join(SendMode)}.")
         name, text = self._name(thread), inputs.storable(self._settings, text, "message")
         attached = inputs.attachment(self._settings, attached)
-        return await stopping.send(self._controls, name, text, SendMode(mode), now=now, expected=run, attached=attached)
+        return await stop_controls.send(
+            self._controls, name, text, SendMode(mode), now=now, expected=run, attached=attached
+        )
 
     async def withdraw(self, thread: str, message: str) -> Status:
         """Takes back a message that has not been delivered. Raises `SpentError` once its rollback has begun."""
@@ -461,20 +463,20 @@ class Harness:
 
     async def pause(self, thread: str = LAST, *, run: str | None = None) -> Status:
         """Lets the running call finish, then pauses the run for `resume`. It returns without waiting for that."""
-        return await self._tell_owner(self._name(thread), partial(stopping.pause, expected=run))
+        return await self._tell_owner(self._name(thread), partial(stop_controls.pause, expected=run))
 
     async def stop(self, call: str, *, reason: str | None = None) -> Status:
         """Interrupts one call or job, and returns once it has ended, or has failed to in time. Its run goes on."""
         cause = Cause.of(CauseCode.INTERRUPTED_BY_USER, inputs.reason(self._settings, reason))
-        return await stopping.stop_call(self._controls, call, cause)
+        return await stop_controls.stop_call(self._controls, call, cause)
 
     async def background(self, call: str) -> Status:
         """Makes a command or a sub-agent a job. It stays the same process."""
-        return await stopping.move_to_background(self._controls, call)
+        return await stop_controls.move_to_background(self._controls, call)
 
     async def delete(self, thread: str = LAST) -> Status:
         """Cancels, confirms the stop, and forgets the thread. If the stop is not confirmed, the thread stays."""
-        return await stopping.delete(self._controls, self._name(thread))
+        return await stop_controls.delete(self._controls, self._name(thread))
 
     # Effects
 
@@ -515,7 +517,7 @@ class Harness:
             return found
         if found.draft and found.draft.diff == "":
             return replace(found, note=found.note or "The draft holds no change, so there is nothing to approve.")
-        return await driving.offer_draft(self._controls, found, mode=_driving_mode(wait), follow=follow)
+        return await run_controls.offer_draft(self._controls, found, mode=_driving_mode(wait), follow=follow)
 
     async def undo(self, thread: str = LAST, *, run: str | None = None) -> Status:
         """Reverts the latest run that has kept effects. With `run`, raises `SpentError` if that is another one."""
@@ -553,7 +555,7 @@ class Harness:
         if not dry_run:
             return await reviews.rewind(self._controls, name, target, run)
         renamed = reviews.renamed_workspace(self._controls, name)
-        expected = await start_thread(partial(rewinding.preview, self._controls.ledger, name, target, renamed))
+        expected = await start_thread(partial(rewind_report.preview, self._controls.ledger, name, target, renamed))
         return replace(self._controls.status(name, to), rewind=expected)
 
     async def fork(self, thread: str = LAST, *, at: str, name: str | None = None) -> Status:
@@ -666,7 +668,7 @@ class Harness:
 
     async def file_changes(self, call: str) -> list[FileChange]:
         """What a call proposes, or else has done, with absolute paths. It leaves out what is not a text file."""
-        from .amending import text_changes
+        from .amendments import text_changes
 
         found, proposal = calls.get(self._db, call), changes.proposal(self._db, call)
         made = proposal.changes if proposal else [step.change for step in changes.of_call(self._db, found.thread, call)]
@@ -723,7 +725,7 @@ class Harness:
         `remove` takes them away, from the repository's threads too.
         """
         folder = Path(workspace) if workspace else self._workspace
-        return granting.change(self._controls.ledger, self._settings, folder, needs, remove=remove)
+        return grant_controls.change(self._controls.ledger, self._settings, folder, needs, remove=remove)
 
     async def required_check(self, command: str | None = None, *, workspace: str | None = None) -> str | None:
         """The required check of the repository around a workspace, by default this one. None if it has none.

@@ -14,7 +14,7 @@ from ..domain.advice import Advice, Advised, Do
 from ..domain.errors import ModelError
 from ..domain.messages import Listener, Prompt, Reply, ToolSpec, Usage, UserMessage
 from ..domain.states import Api
-from . import adapting, catalog
+from . import adaptations, catalog
 from .address import Address, Wording
 from .assembly import Assembly
 from .catalog import ModelInfo, entries_in, entry_for, info_of
@@ -209,7 +209,7 @@ class Endpoint:
                 listener.admit()
                 await transport.stream(writer.options.api, request, assembly, stall_s)
                 reply = replace(assembly.reply(), usage=await self._priced(assembly))
-                if raised := adapting.after_cut_off(reply, writer.options):
+                if raised := adaptations.after_cut_off(reply, writer.options):
                     discarded.append(reply.usage)
                     self._use(raised)
                     why = f"cut the reply off at {reply.usage.output_tokens:,} tokens, so a higher limit is asked for"
@@ -224,7 +224,7 @@ class Endpoint:
                 why = self._wording.cause(failure)
                 if failure.kind is Kind.SAFETY:
                     discarded.append(await self._priced(assembly))
-                if change := adapting.after_failure(failure, writer, prompt, request):
+                if change := adaptations.after_failure(failure, writer, prompt, request):
                     self._adopt(change, listener, noticed)
                     if not assembly.size:
                         continue
@@ -234,7 +234,7 @@ class Endpoint:
             await asyncio.sleep(delay_s)
         raise AssertionError("unreachable")
 
-    def _adopt(self, change: adapting.Change, listener: Listener, noticed: set[str]) -> None:
+    def _adopt(self, change: adaptations.Change, listener: Listener, noticed: set[str]) -> None:
         before = self.api
         self._use(change.options)
         if change.notice not in noticed:

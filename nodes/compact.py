@@ -9,7 +9,7 @@ from ..ledger import messages, threads
 from ..model.endpoint import Endpoint
 from . import endings
 from .context import Context
-from .plan import asking, summary
+from .plan import model_request, summary
 
 
 async def compact(ctx: Context, facts: Facts) -> None:
@@ -40,7 +40,7 @@ async def _compact(ctx: Context, run: Run, agent: str, *, in_run: bool) -> None:
         elif not ctx.thread.fresh_facts().compact:
             raise AbortedError
 
-    history = await asking.sized_history(ctx, agent, unwanted)
+    history = await model_request.sized_history(ctx, agent, unwanted)
     refused = bool(history.overflows)
     if not (count := summary.cut(history, refused=refused)):
         ctx.thread.say("There is nothing to compact yet.")
@@ -48,13 +48,13 @@ async def _compact(ctx: Context, run: Run, agent: str, *, in_run: bool) -> None:
     ctx.thread.say("Compacting the conversation.")
     limit, before, covers = summary.usable_tokens(history, refused=refused), history.tokens, history.numbers[count - 1]
     replaced, model = history.messages[:count], await ctx.provider.model()
-    listener = asking.listener(ctx, run, admit)
+    listener = model_request.listener(ctx, run, admit)
 
     async def write() -> str | None:
         # Without a cache, a shortened transcript costs less. Over Chat Completions, only the usage shows a cache.
         is_cached = isinstance(model, Endpoint) and (model.api is not Api.CHAT or run.usage.cached_tokens > 0)
         if is_cached and not refused and history.tokens + history.overhead < limit:
-            prompt = await asking.next_prompt(ctx, run, agent, history)
+            prompt = await model_request.next_prompt(ctx, run, agent, history)
             if ctx.response_format and agent == MAIN:
                 prompt = ctx.response_format.extended(prompt)
             if text := await summary.summarise_from_cache(model, listener, prompt):

@@ -12,7 +12,7 @@ from ..domain.records import Run
 from ..domain.settings import Settings
 from ..domain.states import ApproveMode, OwnerMode
 from ..effects.draft.drafts import folder_of, upper_of
-from ..effects.snapshots.recording import Recorder
+from ..effects.snapshots.recorder import Recorder
 from ..ledger import calls
 from ..ledger.database import Database
 from ..ledger.owned import OwnedThread
@@ -23,9 +23,9 @@ from ..tools.gate import Policy
 from ..tools.toolbox import Toolbox, knows_patches
 from ..workspace.paths import Bounds
 from .in_flight import InFlight
-from .masking import KnownSecrets
+from .known_secrets import KnownSecrets
 from .plan.history import History
-from .shell.sandboxing import ThreadSandbox
+from .shell.thread_sandbox import ThreadSandbox
 from .stage.buffers import Buffers
 
 

@@ -4,7 +4,7 @@ from ..domain.records import MAIN
 from ..domain.steps import Facts
 from . import endings
 from .context import Context
-from .draft import offering
+from .draft import draft_approval
 from .shell import jobs
 
 LINGER_S = 30 * 60
@@ -24,6 +24,6 @@ async def finish(ctx: Context, facts: Facts) -> None:
             return
     if agent == MAIN and facts.thread.draft:
         await endings.stop_sub_agents(ctx, agent, "the agent that started it gave its answer")
-        if await offering.offer_if_changed(ctx, thread.facts()):
+        if await draft_approval.offer_if_changed(ctx, thread.facts()):
             return
     await endings.answer(ctx, run, agent)

@@ -15,7 +15,7 @@ from ..shell.process import Process
 from ..tools.external import External, Operation
 from ..workspace.lock import WorkspaceLock
 from .draft.private_inputs import Watched
-from .shell.sandboxing import ThreadSandbox
+from .shell.thread_sandbox import ThreadSandbox
 
 T = TypeVar("T")
 _LAST_BYTES_S = 5

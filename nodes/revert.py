@@ -8,12 +8,12 @@ from ..domain.errors import AbortedError
 from ..domain.steps import Facts
 from ..domain.tasks import start_thread
 from ..effects import progress
-from ..effects.undo import reverting, undoing
+from ..effects.undo import revert_order, revert_plan
 from ..ledger import inbox, reverts, rewinds, runs, threads
 from ..ledger.reverts import Kind, Order
 from ..workspace import checkouts
 from ..workspace.writes import Written
-from . import locking
+from . import workspace_lock
 from .context import Context
 from .tools.operations import compensate_all
 
@@ -42,21 +42,21 @@ async def _carry_out(ctx: Context, order: Order) -> None:
     workspace, after_crash = runs.get(ctx.db, order.run).workspace, order.steps is not None
     if order.kind is Kind.ROLLBACK:
         await _wait_for_jobs(ctx, order.run)
-    lock = await locking.lock_workspace(ctx, workspace, lambda: not thread.facts().reverting)
+    lock = await workspace_lock.lock_workspace(ctx, workspace, lambda: not thread.facts().reverting)
     try:
         if not after_crash:
             job = threads.live_job(thread.ledger, thread.ledger.host, workspace)
-            order = await reverting.record_intent(
+            order = await revert_order.record_intent(
                 thread, blobs, order, refusal=job and f"job {job} is running in this workspace"
             )
         steps, done = order.steps or (), Written()
-        write = partial(undoing.write, Path(workspace), blobs, steps, done, after_crash=after_crash)
+        write = partial(revert_plan.write, Path(workspace), blobs, steps, done, after_crash=after_crash)
         with progress.reported(thread, lambda: f"Reverting: {len(done.applied):,} paths so far."):
             await ctx.in_flight.change_files("a revert", write)
         now = await start_thread(lambda: checkouts.holding(Path(workspace), (change.path for change in done.applied)))
     finally:
         lock.release()
-    reverting.finish(thread, order, done, await compensate_all(ctx, order), now)
+    revert_order.finish(thread, order, done, await compensate_all(ctx, order), now)
 
 
 async def _wait_for_jobs(ctx: Context, run: str) -> None:

@@ -22,11 +22,11 @@ from ..ledger.locks import ThreadLock, try_lock
 from ..ledger.owned import OwnedThread
 from ..ledger.status import status
 from ..ledger.store import Ledger, Tx
-from . import granting
+from . import grant_controls
 from .config import HarnessConfig
 from .feed import Feed
 from .inputs import LAST
-from .loading import Driver
+from .slow_imports import Driver
 from .staleness import Staleness
 from .upkeep import Upkeep, publish_needs
 
@@ -241,7 +241,7 @@ class Controls:
         flag = self.config.flags.allow_network if thread.id in self.owners or not thread.owner else None
         choices = (flag, thread.options.allow_network, self.settings.defaults.allow_network)
         network = next((one for one in choices if one is not None), False) and found.mode is not ApproveMode.PLAN
-        here = granting.in_force(self.settings, thread.workspace) if thread.host == self.ledger.host else ()
+        here = grant_controls.in_force(self.settings, thread.workspace) if thread.host == self.ledger.host else ()
         return replace(found.grants, repository=here, network=network)
 
     def _mode_of(self, thread: Thread) -> ApproveMode | None:

@@ -14,7 +14,7 @@ from ..domain.states import RunState
 from ..domain.tasks import start_thread
 from ..ledger import calls, drafts, lifecycle, locks, threads
 from ..ledger.store import Tx
-from . import stopping
+from . import stop_controls
 from .controls import Controls
 
 
@@ -79,7 +79,7 @@ async def discard(controls: Controls, name: str, expected: str | None) -> Status
     refuse_if_tried(controls, controls.thread(name))
     if found.draft and found.run and found.run.state in (RunState.WAITING, RunState.PAUSED, RunState.ORPHANED):
         cause = Cause.of(CauseCode.REJECTED_BY_USER, "the draft was discarded")
-        await stopping.cancel(controls, name, cause, expected=expected or found.run.id)
+        await stop_controls.cancel(controls, name, cause, expected=expected or found.run.id)
 
     def record(tx: Tx) -> None:
         lifecycle.refuse_unless_latest(tx, expected)

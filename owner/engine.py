@@ -13,20 +13,20 @@ from ..domain.states import Action, ApproveMode, OwnerMode, RunState
 from ..domain.steps import CallerFacts, Step, next_step
 from ..domain.tasks import cancel_and_wait, in_thread, start_thread
 from ..effects.snapshots.abandoned import scan_abandoned_runs
-from ..effects.snapshots.recording import Recorder
+from ..effects.snapshots.recorder import Recorder
 from ..ledger import calls, runs, threads
 from ..ledger.owned import OwnedThread
 from ..ledger.sqlite import CHECKPOINTS, store_error
-from ..nodes import locking
+from ..nodes import workspace_lock
 from ..nodes.context import Context
-from ..nodes.draft import drafting
+from ..nodes.draft import draft_calls
 from ..nodes.in_flight import InFlight
 from ..nodes.shell import commands, jobs
 from ..nodes.stage.buffers import Buffers
 from ..nodes.table import NODES
 from .config import HarnessConfig
-from .loading import Advance, Driver
 from .model_and_tools import ModelAndTools
+from .slow_imports import Advance, Driver
 
 log = logging.getLogger(__name__)
 
@@ -73,12 +73,12 @@ class Engine:
         if self._config.complete(ctx.options) != ctx.options:
             with thread.write() as tx:
                 threads.configure(tx, self._config.complete(ctx.options), thread.facts().thread.workspace)
-        await locking.wait_for_unconfirmed_stops(ctx, run, self._clean_up)
+        await workspace_lock.wait_for_unconfirmed_stops(ctx, run, self._clean_up)
         stays = ctx.mode in (OwnerMode.UNTIL_DONE, OwnerMode.UNTIL_CLOSED)
         may_run_commands = (stays or ctx.approve_mode(run) is ApproveMode.ALL) and not ctx.options.read_only
         if not run.usage.requests and runs.follows_rollback(ctx.db, thread.id):
             ctx.histories.clear()
-        await drafting.prepare_run(ctx, run)
+        await draft_calls.prepare_run(ctx, run)
         if ctx.approve_mode(run) is ApproveMode.DRAFT:
             if not (ctx.options.read_only or thread.facts().waits_for_person or thread.facts().unanswered):
                 self._in_flight.shell.warm()
@@ -109,7 +109,7 @@ class Engine:
         """Runs the node if it is the next step, so that a stale checkpoint does nothing. Returns the step after it."""
         thread = self._thread
         if thread.facts(agent).working:
-            await drafting.wait_for_try(self.ctx, agent)
+            await draft_calls.wait_for_try(self.ctx, agent)
         if agent == MAIN and (facts := thread.facts()).working and self._prepared != facts.run.id:
             await self._prepare_run()
             self._prepared = facts.run.id

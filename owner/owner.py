@@ -20,7 +20,7 @@ from . import faults
 from .budget import Budget
 from .config import HarnessConfig
 from .feed import Feed
-from .loading import Driver, preload
+from .slow_imports import Driver, preload
 
 if TYPE_CHECKING:
     from ..tools.mcp.config import ServerState

@@ -12,7 +12,7 @@ from ..domain.records import Effect, Revert, Status
 from ..domain.states import IN_PLACE, Aftermath, EffectState, OwnerMode
 from ..domain.tasks import start_thread
 from ..domain.text import one_line
-from ..effects.undo import orders, rewinding
+from ..effects.undo import orders, rewind_report
 from ..ledger import changes, effects, events, facts, lifecycle, reverts, runs, threads
 from ..ledger.reverts import Batch, Target
 from ..ledger.store import Ledger, Tx
@@ -121,7 +121,7 @@ async def rewind(controls: Controls, name: str, target: Target, run: str | None)
     if status.rewind or status.node == "revert":
         return status
     note = f"Nothing since run {target.to} began is left to take back."
-    return replace(controls.status(name, target.to), revert=None, rewind=rewinding.report(db, target), note=note)
+    return replace(controls.status(name, target.to), revert=None, rewind=rewind_report.report(db, target), note=note)
 
 
 def cut_short(ledger: Ledger, name: str) -> Batch | None:
@@ -169,7 +169,7 @@ async def submit(
     return replace(
         status,
         revert=_joined(list(batch.outcomes.values()), redo=batch.redo),
-        rewind=batch.rewind and rewinding.report_of(ledger.db, name, batch, batch.rewind),
+        rewind=batch.rewind and rewind_report.report_of(ledger.db, name, batch, batch.rewind),
         note=status.note or note or None,
     )
 

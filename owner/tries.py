@@ -18,11 +18,11 @@ from ..effects.draft.drafts import Draft, folder_of
 from ..ledger import changes, facts, locks, requests
 from ..ledger.drafts import mark_of_try, offer_again
 from ..ledger.store import Tx
-from ..nodes.shell.sandboxing import ThreadSandbox
+from ..nodes.shell.thread_sandbox import ThreadSandbox
 from ..shell.support import probe
 from ..workspace.blobs import Blobs
 from ..workspace.paths import Bounds
-from . import drafts, driving
+from . import drafts, run_controls
 from .controls import Controls, Record
 
 
@@ -121,7 +121,7 @@ async def shell(controls: Controls, name: str, inside: Path) -> AsyncGenerator[D
                     held.notes.append(f"What was left running was stopped: {', '.join(left)}.")
                 held.notes += filter(None, [await start_thread(sandbox.users_private_writes)])
     if held.withdrew:
-        await driving.go_on(controls, held.thread.id, mode=OwnerMode.UNTIL_BLOCKED, follow=True)
+        await run_controls.go_on(controls, held.thread.id, mode=OwnerMode.UNTIL_BLOCKED, follow=True)
 
 
 async def approve_edited(controls: Controls, request: Request, texts: Mapping[str, str], approve: Record) -> None:

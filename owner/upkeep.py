@@ -18,7 +18,7 @@ from ..ledger import calls, claims, drafts, lifecycle, locks, retention, threads
 from ..ledger.locks import ThreadLock
 from ..ledger.sqlite import CHECKPOINTS, Sqlite
 from ..ledger.store import Ledger
-from .loading import Driver, preload
+from .slow_imports import Driver, preload
 
 log = logging.getLogger(__name__)
 

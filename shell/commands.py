@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from ..domain.errors import CallError
-from . import marks, output, record, spool, tracing
+from . import hidden_failures, marks, output, record, spool
 from .environment import UNATTENDED, secrets_to_mask, without_secrets
 from .keeper_client import KeeperClient
 from .launch import SCRIPT_DESCRIPTOR, LaunchSpec
@@ -73,7 +73,9 @@ class Shell:
             given = without_secrets(sandbox.environment, [os.fsdecode(secret) for secret in self._secrets])
         env = {**given, **UNATTENDED, "PWD": str(cwd), marks.variable(mark): "1"}
         traced = traced and not {*"|;\n"}.isdisjoint(command)  # any other command's status says all
-        spec = self._spec(argv, env | ({"BASH_ENV": f"/dev/fd/{tracing.DESCRIPTOR}"} if traced else {}), cwd, mark)
+        spec = self._spec(
+            argv, env | ({"BASH_ENV": f"/dev/fd/{hidden_failures.DESCRIPTOR}"} if traced else {}), cwd, mark
+        )
         spec.traced = traced
         spec.script = script if long else b""
         spec.terminal = terminal

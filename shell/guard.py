@@ -13,11 +13,11 @@ from contextlib import suppress
 
 from ..domain import platform
 from ..domain.platform import ProcessInfo
-from . import processes, record, tracing
+from . import hidden_failures, processes, record
 from .launch import Launched, LaunchError, LaunchSpec
 from .marks import Search
 from .spool import Masker, Spool
-from .stopping import Stop
+from .tree_stop import Stop
 
 # Messages from an owner to its guard, after the launch spec. The end of the channel means STOP.
 STOP = b"s"
@@ -207,7 +207,7 @@ class Guard:
     def _report_exit(self, *, left_children: bool) -> None:
         if self._reaped is not None and self._state.wait_status is None:
             status = self._launched.wait_status(self._reaped, stopped=self._stop is not None)
-            hidden = [] if self._launched.trace is None else tracing.read(self._launched.trace)
+            hidden = [] if self._launched.trace is None else hidden_failures.read(self._launched.trace)
             self._report(" ".join([f"exited {status} {left_children:d}", *hidden]))
 
     def _copy_output(self) -> int:

@@ -15,7 +15,7 @@ from ..domain import platform
 from ..domain.platform import ProcessInfo
 from . import processes, record
 from .guard import Guard, wake_on_children
-from .stopping import Stop
+from .tree_stop import Stop
 
 _MAX_DESCRIPTORS = 5  # the channel, the record, the output file and two streams
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 from ..domain import platform
 from ..domain.platform import Identity
-from . import processes, tracing
+from . import hidden_failures, processes
 from .marks import MARK_DESCRIPTOR
 
 HANDSHAKE_DESCRIPTOR = 197
@@ -45,9 +45,9 @@ class Launched:
         given[MARK_DESCRIPTOR] = mark_pipe
         if spec.script:
             given[SCRIPT_DESCRIPTOR] = _unnamed_file(spec.script)
-        self.trace = tracing.open_file() if spec.traced else None
+        self.trace = hidden_failures.open_file() if spec.traced else None
         if self.trace is not None:
-            given[tracing.DESCRIPTOR] = os.dup(self.trace)
+            given[hidden_failures.DESCRIPTOR] = os.dup(self.trace)
         handshake = None
         if spec.sandboxed:
             handshake, theirs = socket.socketpair()

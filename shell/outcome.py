@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..domain import platform
 from ..domain.platform import Identity
-from . import processes, record, tracing
+from . import hidden_failures, processes, record
 from .record import CallRecord
 
 _MISSED = "One that had shed every mark would have been missed."
@@ -30,7 +30,7 @@ class Exit:
     @property
     def pipe_status(self) -> int | None:
         """That of a command which failed inside a pipe."""
-        return next((int(word[1:]) for word in self.hidden if word[0] == tracing.IN_PIPE), None)
+        return next((int(word[1:]) for word in self.hidden if word[0] == hidden_failures.IN_PIPE), None)
 
 
 @dataclass(frozen=True)

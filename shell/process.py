@@ -11,8 +11,8 @@ from . import guard, record
 from .outcome import Ended, Exit, confirmed, exit_of, unconfirmed
 from .output import Follower
 from .recovery import recover
-from .stopping import KILL_TIMEOUT_S
 from .terminal import Terminal
+from .tree_stop import KILL_TIMEOUT_S
 
 _FRAME_S = 0.05  # output reaches the screen at most this often
 

@@ -13,7 +13,7 @@ from . import processes, record
 from .marks import Search
 from .outcome import Ended, confirmed, unconfirmed
 from .record import CallRecord
-from .stopping import Stop
+from .tree_stop import Stop
 
 _POLL_S = 0.005
 _MARGIN_S = 1.0  # beyond the grace, for a guard to finish

@@ -113,10 +113,10 @@ def preload(*folders):
     import interlock
     from interlock.domain.states import Api
     from interlock.graph import driver
-    from interlock.owner import loading
+    from interlock.owner import slow_imports
     from interlock.tools.toolbox import Toolbox
 
-    loading.preload(driver, Api.CHAT)
+    slow_imports.preload(driver, Api.CHAT)
     for folder in folders:
         for module in pkgutil.walk_packages(
             [os.path.join(interlock.__path__[0], *folder.split("."))], f"interlock.{folder}."

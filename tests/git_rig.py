@@ -7,7 +7,7 @@ import pytest
 from workspace_rig import Rig
 
 from interlock.domain import git
-from interlock.effects.undo import undoing
+from interlock.effects.undo import revert_plan
 from interlock.workspace.writes import Written
 
 GIT_ENV = {
@@ -63,8 +63,8 @@ class Repo(Rig):
         return [step for step in steps if not git.is_push(step)]
 
     def undo(self, steps, conflicts=()):
-        plan, done = undoing.plan(self.root, self.blobs, steps), Written()
-        undoing.write(self.root, self.blobs, plan.changes, done, after_crash=False)
+        plan, done = revert_plan.plan(self.root, self.blobs, steps), Written()
+        revert_plan.write(self.root, self.blobs, plan.changes, done, after_crash=False)
         assert sorted(plan.conflicts | done.failed) == sorted(conflicts), plan.conflicts | done.failed
         return done.applied
 

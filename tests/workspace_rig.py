@@ -12,7 +12,7 @@ import pytest
 
 from interlock.domain.files import Change, Entry
 from interlock.effects.snapshots.scanner import Snapshots
-from interlock.effects.undo import revert
+from interlock.effects.undo import file_plan
 from interlock.workspace import disk
 from interlock.workspace.blobs import Blobs
 
@@ -22,7 +22,7 @@ from pathlib import Path
 import pytest
 from interlock.domain.errors import StoreError
 from interlock.domain.files import Change, Entry
-from interlock.effects.undo import revert
+from interlock.effects.undo import file_plan
 from interlock.workspace import disk
 from workspace_rig import Rig
 """
@@ -70,7 +70,7 @@ class Rig:
 
     def revert(self, steps):
         untouched = self.picture()
-        plan = revert.plan(self.root, self.blobs, steps)
+        plan = file_plan.plan(self.root, self.blobs, steps)
         assert self.picture() == untouched
         for change in plan.changes:
             assert disk.matches(self.root, change.path, change.before), change

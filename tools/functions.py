@@ -12,10 +12,10 @@ from ..domain.errors import CallError, UsageError
 from ..domain.messages import ToolSpec
 from ..domain.states import Outcome
 from .external import External, NotAppliedError, Operation
-from .importing import import_file
-from .invoking import invoke
 from .results import as_text
 from .signature import Signature
+from .tools_file import import_file
+from .user_code import invoke
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -21,9 +21,9 @@ from pydantic_core import to_json
 from ..domain.errors import CallError
 from ..domain.messages import ToolSpec
 from .external import External, Operation, ToolQuestion
-from .invoking import invoke
 from .results import FinalResult, as_text
 from .schema_repair import repaired
+from .user_code import invoke
 
 log = logging.getLogger(__name__)
 

@@ -21,8 +21,8 @@ from ..domain.text import some_of
 from .blobs import Blobs
 from .diff import counts, render
 from .disk import observe
-from .matching import locate
-from .patching import patched
+from .edit_match import locate
+from .patch_match import patched
 from .paths import Bounds
 from .reading import missing
 from .text import MAX_TEXT_BYTES, Document, Patch, normalize_newlines, patches_between

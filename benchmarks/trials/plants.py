@@ -11,7 +11,7 @@ from plan import Plan
 from interlock.domain.errors import StoreError
 from interlock.effects.draft import drafts
 from interlock.effects.git import git_writes
-from interlock.effects.undo import revert
+from interlock.effects.undo import file_plan
 from interlock.ledger import effects, inbox, lifecycle, messages, requests, threads
 from interlock.nodes.shell import commands
 from interlock.shell.outcome import Ended
@@ -43,7 +43,7 @@ def _overlook_new_files() -> None:
 
 
 def _revert_without_merging() -> None:
-    revert.rewind = lambda now, steps, blobs, **_: (steps[0].before, False)
+    file_plan.rewind = lambda now, steps, blobs, **_: (steps[0].before, False)
 
 
 def _leave_git_as_it_is() -> None:

@@ -18,10 +18,10 @@ from ...workspace.blobs import Blobs
 from ...workspace.paths import Bounds
 from .. import edits
 from . import evidence
-from .draft_reading import UnsupportedError
 from .draft_state import DraftState
 from .drafts import Draft, folder_of
 from .underlay import underlay_of
+from .upper_folder import UnsupportedError
 
 _OPENED_FILES = 200
 

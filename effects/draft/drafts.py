@@ -25,10 +25,10 @@ from ...workspace.git_layout import branch_of
 from ...workspace.merge import MergeError, merge, without_overlaps
 from ...workspace.paths import Bounds
 from ..snapshots.attribution import Attribution
-from ..undo.revert import plan
-from .draft_reading import Reading, UnsupportedError
+from ..undo.file_plan import plan
 from .draft_state import DraftState, by_top
-from .folding import Folding
+from .folds import Folding
+from .upper_folder import Reading, UnsupportedError
 
 _STATE, _SETTLED, _BEFORE_CHECK, _BEFORE_RUN = "state.json", "settled", "unchecked.json", "before-{run}.json"
 _RUNS = "runs"

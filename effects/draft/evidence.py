@@ -13,7 +13,7 @@ from ...domain.states import CallState
 from ...domain.text import one_line
 from ...ledger import calls
 from ...ledger.database import Database
-from ...shell.tracing import CUT_OFF, IN_LIST, IN_PIPE
+from ...shell.hidden_failures import CUT_OFF, IN_LIST, IN_PIPE
 from ...tools import command_kinds
 from ...workspace.blobs import as_store_error
 from .draft_state import DraftState

@@ -25,9 +25,9 @@ from ...workspace import layers
 from ...workspace.blobs import Blobs
 from ...workspace.previews import Previewer
 from ..edits import diff_of
-from ..snapshots.recording import named_files
-from .draft_reading import UnsupportedError
+from ..snapshots.recorder import named_files
 from .drafts import Draft, Settled
+from .upper_folder import UnsupportedError
 
 FOLDER = "try"
 """In the draft's folder. It takes a try's writes to git and around the workspace, apart from the model's."""

@@ -22,8 +22,8 @@ from ...domain.git import (
 from ...domain.text import some_of
 from ...workspace.blobs import Blobs, LostBlobError
 from ...workspace.git import GitError, GitFolder, find_git
-from ..undo.revert import Plan
-from ..undo.rewind import ConflictError, rewind
+from ..undo.file_plan import Plan
+from ..undo.path_revert import ConflictError, rewind
 from . import repository
 from .git_watch import UNBORN
 from .repository import Reader, Repository

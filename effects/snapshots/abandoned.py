@@ -9,7 +9,7 @@ from ...ledger.changes import FileStep
 from ...ledger.owned import OwnedThread
 from ...ledger.store import Tx
 from ...shell.commands import Shell
-from .recording import Recorder, last_write, named_files
+from .recorder import Recorder, last_write, named_files
 
 _LOOKED = "The workspace was checked later, on its host, and what had changed by then is listed."
 

@@ -12,7 +12,7 @@ from ...domain.records import Call, Run
 from ...domain.states import Action, CallState, JobKind, Outcome
 from ...domain.tasks import start_thread
 from ...effects import edits
-from ...effects.snapshots import recording
+from ...effects.snapshots import recorder
 from ...ledger import calls, changes, effects, fences, operations, runs, stops
 from ...shell.outcome import Ended
 from .. import endings
@@ -75,7 +75,7 @@ async def _confirm(ctx: Context, run: Run, call: Call, stopped: Stopped) -> None
         named = [f"pid {survivor.pid}: {survivor.command}" for survivor in ended.survivors]
         stopped.survivors += named or [f"the processes of call {call.id}"]
     elif call.lost:
-        stopped.gone_at = max(stopped.gone_at or 0, recording.last_write(ended))
+        stopped.gone_at = max(stopped.gone_at or 0, recorder.last_write(ended))
 
 
 async def report_survivors(ctx: Context, run: Run, stopped: Stopped) -> None:
@@ -93,7 +93,7 @@ async def close_calls(ctx: Context, run: Run, stopped: Stopped) -> None:
     await ctx.thread.until(lambda: not ctx.in_flight.closing)
     await _settle_edits(ctx, run, cause)
     only_commands = len(stopped.ended) == len(_in_flight(ctx, run))  # no record says when a tool last wrote
-    unwatched = recording.unwatched_since(stopped.ended) if only_commands else None
+    unwatched = recorder.unwatched_since(stopped.ended) if only_commands else None
     await commands.record_changes(ctx, gone_at=unwatched if stopped.gone_at is None else stopped.gone_at)
     for call in reversed(_in_flight(ctx, run)):
         state, text = await _final_result(ctx, call, cause)

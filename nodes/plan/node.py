@@ -12,7 +12,7 @@ from ...ledger.owned import OwnedThread
 from ...tools.aliases import with_own_names
 from .. import endings
 from ..context import Context
-from . import asking, reply_checks, summary
+from . import model_request, reply_checks, summary
 from .history import History, tokens_of
 
 _MAX_OVERFLOWS = 3
@@ -27,18 +27,18 @@ async def plan(ctx: Context, facts: Facts) -> None:
                 return
             inbox.deliver(tx, run.id, agent)
     try:
-        history = await asking.sized_history(ctx, agent, lambda: thread.stopped(agent))
+        history = await model_request.sized_history(ctx, agent, lambda: thread.stopped(agent))
         if cause := _limit_reached(ctx, run, history):
             await endings.fail(ctx, run.id, agent, *cause)
         elif summary.is_full(history):
             _ask_for_compaction(thread, agent)
         else:
             _warn_of_repeats(thread, facts, history)
-            _record(thread, facts, history, *await asking.ask(ctx, run, agent, history))
+            _record(thread, facts, history, *await model_request.ask(ctx, run, agent, history))
     except AbortedError:
         pass
     except ModelError as error:
-        history, too_long = asking.history(ctx, agent), isinstance(error, ContextOverflowError)
+        history, too_long = model_request.history(ctx, agent), isinstance(error, ContextOverflowError)
         if too_long and history.overflows < _MAX_OVERFLOWS and summary.cut(history, refused=True):
             history.overflows += 1
             _ask_for_compaction(thread, agent)

@@ -11,16 +11,16 @@ from ...domain.errors import CallError
 from ...domain.events import OutputDelta
 from ...domain.records import Call, Run
 from ...domain.states import CallState, Confinement, JobKind, RunState
-from ...effects.snapshots import recording
+from ...effects.snapshots import recorder
 from ...ledger import calls, lifecycle, stops
 from ...shell.outcome import Ended, Exit
 from ...tools.builtin import Shell
-from .. import locking, masking
+from .. import known_secrets, workspace_lock
 from ..context import Context
-from ..draft import drafting
+from ..draft import draft_calls
 from ..in_flight import LiveCommand
 from . import printed
-from .sandboxing import ESCALATE
+from .thread_sandbox import ESCALATE
 
 
 async def launch(ctx: Context, run: Run, call: Call, shell: Shell) -> None:
@@ -28,10 +28,10 @@ async def launch(ctx: Context, run: Run, call: Call, shell: Shell) -> None:
     # `--sandbox` may be given with the approval, so it is not settled when the call is staged.
     confinement = call.confinement or (Confinement.SANDBOX if ctx.options.sandbox and not shell.escalate else None)
     if confinement is Confinement.DRAFT:
-        dispatched = await drafting.dispatch_command(ctx, run, call)
+        dispatched = await draft_calls.dispatch_command(ctx, run, call)
     else:
-        prepare = confinement and partial(drafting.prepare_sandbox, ctx, run, call, confinement)
-        dispatched = await locking.dispatch_watched(ctx, run, call, prepare)
+        prepare = confinement and partial(draft_calls.prepare_sandbox, ctx, run, call, confinement)
+        dispatched = await workspace_lock.dispatch_watched(ctx, run, call, prepare)
     if dispatched is None:
         return
     lock, sandbox = dispatched
@@ -117,8 +117,8 @@ async def _finish(ctx: Context, call: Call, live: LiveCommand) -> None:
         cancel_run_of(ctx, call, live.cause)
         return
     exited = live.process.exited.result()
-    await record_changes(ctx, call, gone_at=recording.unwatched_since([ended] if ended else []))
-    await masking.after_command(ctx, ctx.thread.run_of(call))
+    await record_changes(ctx, call, gone_at=recorder.unwatched_since([ended] if ended else []))
+    await known_secrets.after_command(ctx, ctx.thread.run_of(call))
     state, headline = verdict(exited, live.cause, timed_out=live.timed_out)
     if ended is None:
         headline += f" Processes that it started go on as job {call.id}."
@@ -149,7 +149,7 @@ async def _to_background(ctx: Context, call: Call, live: LiveCommand, kind: JobK
 async def record_changes(ctx: Context, call: Call | None = None, *, gone_at: float | None = None) -> None:
     """Brings the effects and the draft up to date."""
     await ctx.recorder.record(gone_at=gone_at)
-    await drafting.record(ctx, call)
+    await draft_calls.record(ctx, call)
 
 
 def _make_job(ctx: Context, call: Call, live: LiveCommand, length: int) -> None:
@@ -213,7 +213,7 @@ def report(ctx: Context, call: Call, headline: str) -> tuple[str, int]:
     output = printed.excerpt(ctx, call.id, start=ctx.thread.call(call).output_read if call.job else 0)
     live = ctx.in_flight.commands.get(call.id)
     failed = live and live.process.exited.done() and live.process.exited.result().status
-    confinement, notes = ctx.thread.call(call).confinement, [drafting.report(ctx, call)]
+    confinement, notes = ctx.thread.call(call).confinement, [draft_calls.report(ctx, call)]
     if confinement:
         sandbox, plans = ctx.sandbox(ctx.thread.run_of(call)), confinement is Confinement.READ_ONLY
         reached = sandbox.network.take_notes()

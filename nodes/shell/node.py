@@ -6,7 +6,7 @@ from ...domain.steps import Facts
 from ...ledger import requests
 from ...tools.builtin import Shell
 from ...tools.schema import validated
-from .. import masking
+from .. import known_secrets
 from ..context import Context
 from . import access, commands
 
@@ -21,7 +21,7 @@ async def shell(ctx: Context, facts: Facts) -> None:
         return
     try:
         if call.state is CallState.PROPOSED:  # a command that was dispatched is never started again
-            await masking.before_call(ctx, facts.run)
+            await known_secrets.before_call(ctx, facts.run)
             await commands.launch(ctx, facts.run, call, command)
     except CallError as error:
         commands.fail_to_start(ctx, call, error)

@@ -10,7 +10,7 @@ from ...domain.records import Call
 from ...domain.tasks import start_thread
 from ...ledger.changes import Proposal
 from ...tools.gate import Allow, Ask, Deny, Policy, Proposed, Verdict
-from ...tools.invoking import invoke
+from ...tools.user_code import invoke
 from ..context import Context
 
 

@@ -15,9 +15,9 @@ from ...tools.gate import Allow, Ask, Deny, Policy
 from ...tools.results import bounded
 from .. import endings
 from ..context import Context
-from ..draft import checking, offering
+from ..draft import check_runs, draft_approval
 from . import buffers, gating, revisions
-from .grouping import Stage, propose
+from .next_stage import Stage, propose
 
 _INSISTING = 3
 
@@ -26,13 +26,13 @@ async def stage(ctx: Context, facts: Facts) -> None:
     with suppress(AbortedError):
         first = facts.unanswered[0]
         if first.required:
-            proposed = checking.stage_of(ctx, facts.run, first)
+            proposed = check_runs.stage_of(ctx, facts.run, first)
         else:
-            proposed = await (offering.stage if first.tool == APPLY_DRAFT else propose)(ctx, facts)
+            proposed = await (draft_approval.stage if first.tool == APPLY_DRAFT else propose)(ctx, facts)
         # A command that runs for real must find the draft's changes in the workspace.
         for_real = proposed.action is Action.SHELL and proposed.confinement is None
         needs_the_draft = for_real and facts.thread.draft and not drafts.applied_since(ctx.db, first)
-        if not (needs_the_draft and await offering.offer_if_changed(ctx, facts)):
+        if not (needs_the_draft and await draft_approval.offer_if_changed(ctx, facts)):
             await _save(ctx, facts, proposed)
 
 

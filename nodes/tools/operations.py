@@ -14,16 +14,16 @@ from ...domain.messages import Reply, Usage
 from ...domain.records import Call, Revert, Run
 from ...domain.states import CallState, EffectState, Outcome
 from ...domain.tasks import first_of
-from ...effects.undo import reverting
+from ...effects.undo import revert_order
 from ...ledger import calls, lifecycle, messages, operations, runs, seen, tool_questions
 from ...ledger.operations import OperationRecord
 from ...ledger.reverts import Kind, Order
 from ...ledger.store import random_id
-from ...shell.stopping import KILL_TIMEOUT_S
+from ...shell.tree_stop import KILL_TIMEOUT_S
 from ...tools.external import External, NoReplyError, NotAppliedError, Operation, ToolQuestion
 from ...tools.results import FinalResult, TextWithImages
 from ...workspace.images import stored
-from .. import locking
+from .. import workspace_lock
 from ..context import Context
 from ..in_flight import LiveTool
 from ..plan.history import clipped
@@ -75,7 +75,7 @@ async def launch(ctx: Context, run: Run, call: Call, answers: list[Any]) -> None
             return
         operation = Operation(random_id("op-", 24), call.args)
     else:
-        lock, _ = await locking.dispatch_watched(ctx, run, call) or (None, None)
+        lock, _ = await workspace_lock.dispatch_watched(ctx, run, call) or (None, None)
         if lock is None:
             return
         note = ctx.settings.masked(f"{call.tool} {json.dumps(call.args, ensure_ascii=False)[:300]}")
@@ -308,7 +308,9 @@ async def compensate_all(ctx: Context, order: Order) -> Revert:
     left: dict[str, str] = {}
     for operation in reversed(operations.of_run(ctx.db, order.run)):
         gone = (
-            operation.compensates or operation.outcome is Outcome.NOT_APPLIED or operation.state not in reverting.OPEN
+            operation.compensates
+            or operation.outcome is Outcome.NOT_APPLIED
+            or operation.state not in revert_order.OPEN
         )
         if gone or order.kind is Kind.REDO or (order.named and operation.effect not in order.named):
             continue

@@ -18,7 +18,7 @@ from ...workspace.images import stored
 from ...workspace.listing import list_files
 from ...workspace.reading import read_file, read_image
 from ...workspace.search import search
-from .. import masking
+from .. import known_secrets
 from ..context import Context
 from ..shell.commands import interruption
 
@@ -26,7 +26,7 @@ _AT_ONCE = 8
 
 
 async def read(ctx: Context, facts: Facts) -> None:
-    await masking.before_call(ctx, facts.run)
+    await known_secrets.before_call(ctx, facts.run)
     if ctx.thread.dispatch(*facts.stage):
         turns = asyncio.Semaphore(_AT_ONCE)
         await asyncio.gather(*(_one(ctx, facts.run, call, turns) for call in facts.stage))

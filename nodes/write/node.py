@@ -13,16 +13,16 @@ from ...effects import edits, progress
 from ...ledger import calls, changes, effects, fences, requests, runs
 from ...ledger.changes import FileStep, Proposal
 from ...ledger.store import Tx
-from .. import locking
+from .. import workspace_lock
 from ..context import Context
-from ..draft import checking, drafting, offering
-from . import choosing
+from ..draft import check_runs, draft_approval, draft_calls
+from . import chosen_hunks
 
 
 async def write(ctx: Context, facts: Facts) -> None:
     with suppress(AbortedError):
-        place = drafting.lock_name(ctx) if facts.stage[0].drafted else facts.run.workspace
-        lock = await locking.lock_workspace(ctx, place, lambda: ctx.thread.stopped(facts.agent))
+        place = draft_calls.lock_name(ctx) if facts.stage[0].drafted else facts.run.workspace
+        lock = await workspace_lock.lock_workspace(ctx, place, lambda: ctx.thread.stopped(facts.agent))
         try:
             await _write(ctx, facts.run, facts.stage)
         finally:
@@ -32,19 +32,19 @@ async def write(ctx: Context, facts: Facts) -> None:
 async def _write(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
     after_crash, first = stage[0].state is CallState.RUNNING, stage[0]
     if not after_crash and first.request and (request := requests.get(ctx.db, first.request)).left_out:
-        stage = await choosing.narrow(ctx, run, request, stage)
-        if stage and checking.holds_back(ctx, run, first, request):
+        stage = await chosen_hunks.narrow(ctx, run, request, stage)
+        if stage and check_runs.holds_back(ctx, run, first, request):
             return
     if first.drafted:
-        await drafting.write_stage(ctx, run, stage)
+        await draft_calls.write_stage(ctx, run, stage)
         return
     if first.tool == APPLY_DRAFT:
-        await offering.load(ctx, run)
+        await draft_approval.load(ctx, run)
     proposals = {call.id: proposal for call in stage if (proposal := changes.proposal(ctx.db, call.id))}
 
     def apply(stopped: Callable[[], bool]) -> tuple[edits.Applied, dict[str, list[FileStep]], dict[str, str]]:
         root, wanted = Path(run.workspace), list(proposals.values())
-        switched = offering.is_on_another_branch(first, root)
+        switched = draft_approval.is_on_another_branch(first, root)
         applied = edits.apply(
             root, ctx.recorder.blobs, wanted, after_crash=after_crash, stopped=lambda: switched or stopped()
         )
@@ -63,7 +63,7 @@ async def _write(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
         if not stage or not ctx.thread.dispatch(*stage):
             return
         with (
-            drafting.watched(ctx, lambda: ctx.thread.stopped(first.agent)) as stopped,
+            draft_calls.watched(ctx, lambda: ctx.thread.stopped(first.agent)) as stopped,
             progress.reported(ctx.thread, lambda: "Writing the changes to the workspace."),
         ):
             name = f"the write of {stage[0].title}"
@@ -75,7 +75,7 @@ async def _write(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
                 if call.id in proposals:
                     _conclude(ctx, tx, call, proposals[call.id], applied, warnings.get(call.id))
         if first.tool == APPLY_DRAFT:
-            await offering.after_write(ctx, [step.change for step in steps[first.id]])
+            await draft_approval.after_write(ctx, [step.change for step in steps[first.id]])
 
 
 def _conclude(
@@ -96,4 +96,4 @@ def _conclude(
     text = ctx.settings.masked(headline + newline + rest)
     committed = fences.commit_result(tx, call.id, ctx.thread.generation, state, text)
     if committed and call.tool == APPLY_DRAFT:
-        offering.conclude(ctx, tx, call, state, text)
+        draft_approval.conclude(ctx, tx, call, state, text)

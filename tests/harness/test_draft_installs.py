@@ -10,7 +10,7 @@ from git_rig import FIRST, sh
 from kit import NEW, edit, effects, shell, small_disk, until, wait_until
 
 from interlock import calls
-from interlock.effects.draft import draft_reading, draft_state
+from interlock.effects.draft import draft_state, upper_folder
 from interlock.effects.draft.drafts import stored_states
 from interlock.ledger import retention
 from interlock.ledger.store import Ledger
@@ -114,18 +114,18 @@ async def test_a_full_disk_in_mid_install_leaves_the_rest_of_the_draft(shop):
 
 
 async def test_a_stop_gets_in_while_an_install_is_saved_and_the_next_run_has_it(shop, drafting, monkeypatch):
-    keep, began = draft_reading.Reading._keep, []
+    keep, began = upper_folder.Reading._keep, []
 
     def endless(reading, data):
         began.append(True)
         wait_until(lambda: keep(reading, data) is None)
 
-    monkeypatch.setattr(draft_reading.Reading, "_keep", endless)
+    monkeypatch.setattr(upper_folder.Reading, "_keep", endless)
     shop.model.will(calls(shell(INSTALL)))
     await drafting.run("go", thread="t", follow=False)
     await until(lambda: began)
     assert (await drafting.cancel("t")).run.state == "cancelled"
-    monkeypatch.setattr(draft_reading.Reading, "_keep", keep)
+    monkeypatch.setattr(upper_folder.Reading, "_keep", keep)
     assert files(await drafted(shop, drafting)) == ["node_modules/"]
 
 

@@ -12,7 +12,7 @@ from git_rig import FIRST, sh
 from kit import NEW, OLD, edit, shell, states, until, wait_until
 
 from interlock import BusyError, SpentError, call, calls, say
-from interlock.effects.draft import draft_reading
+from interlock.effects.draft import upper_folder
 
 pytestmark = needs_overlays
 
@@ -262,7 +262,7 @@ async def test_an_ignored_folder_is_one_line_unless_only_the_draft_ignores_it(sh
 async def test_what_cannot_be_applied_exactly_is_taken_out_and_the_rest_stays(
     shop, drafting, monkeypatch, command, why
 ):
-    monkeypatch.setattr(draft_reading, "MAX_PATHS", 50)
+    monkeypatch.setattr(upper_folder, "MAX_PATHS", 50)
     sh(shop.ws, "chmod 755 .; mkdir cfg d; echo S=secret > cfg/.env; touch d/f")
     earlier = "sed -i s/10/30/ a.conf; rm -r d b.conf; mkdir d"
     status = await drafted(

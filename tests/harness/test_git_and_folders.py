@@ -9,7 +9,7 @@ from kit import NEW, OLD, effects, gate, shell, wait_until
 
 from interlock import calls, say
 from interlock.effects import progress
-from interlock.effects.snapshots import attribution, recording, survey
+from interlock.effects.snapshots import attribution, recorder, survey
 
 ENV = "export " + " ".join(f"{name}={value}" for name, value in GIT_ENV.items())
 FILL = "seq 41 | xargs touch"
@@ -212,7 +212,7 @@ def test_hand_edits_while_the_owner_is_suspended_are_not_the_commands(shop):
     (record,) = (shop.home / "calls").glob("*.record")
     wait_until(lambda: "confirmed" in record.read_text())
     # A change sooner after the command's end counts as the command's.
-    file_clock_passes(shop, record.stat().st_mtime + recording._CLOCK_SLACK_S + recording._PROMPT_S)
+    file_clock_passes(shop, record.stat().st_mtime + recorder._CLOCK_SLACK_S + recorder._PROMPT_S)
     shop.write("b.conf", "mine\n")
     owner.send_signal(signal.SIGCONT)
     shop.finish(owner)

@@ -8,7 +8,7 @@ from git_rig import sh
 from kit import NEW, OLD, shell, wait_until
 
 from interlock import calls, say
-from interlock.effects.snapshots import recording, survey
+from interlock.effects.snapshots import recorder, survey
 from interlock.owner import upkeep
 from interlock.ui.present.effects import revert_sentences
 
@@ -93,5 +93,5 @@ async def test_an_approval_has_no_note_when_all_is_saved(shop, harness):
 
 
 async def test_an_approval_says_so_when_there_was_no_time_to_look(shop, harness, monkeypatch):
-    monkeypatch.setattr(recording, "_WARNING_LIMIT_S", 0)
+    monkeypatch.setattr(recorder, "_WARNING_LIMIT_S", 0)
     assert "not known" in (await ran(shop, harness, "rm a.conf")).pending.calls[0].note

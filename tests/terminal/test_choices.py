@@ -5,7 +5,7 @@ import pytest
 from interlock.domain.errors import UsageError
 from interlock.domain.records import ProposedHunk
 from interlock.ui.terminal.dialog import choice_in
-from interlock.ui.terminal.picking import Pick, Walk, reason_in
+from interlock.ui.terminal.picker import Pick, Walk, reason_in
 
 
 @pytest.mark.parametrize(

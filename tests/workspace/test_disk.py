@@ -7,7 +7,7 @@ from workspace_rig import Rig, in_child, small_disk
 
 from interlock.domain import platform
 from interlock.domain.files import Change, Entry
-from interlock.effects.undo import revert
+from interlock.effects.undo import file_plan
 from interlock.workspace import disk, writes
 
 
@@ -141,7 +141,7 @@ def test_a_write_in_place_that_fails_midway_puts_the_old_bytes_back(rig):
 def test_of_many_files_one_that_is_edited_before_its_rename_stays(rig, monkeypatch):
     rig.sh("for d in a b c; do mkdir $d; for n in $(seq 15); do echo old > $d/$n; done; done")
     steps = rig.call("for f in */*; do echo new > $f; done").changes
-    changes, done = revert.plan(rig.root, rig.blobs, steps).changes, writes.Written()
+    changes, done = file_plan.plan(rig.root, rig.blobs, steps).changes, writes.Written()
     monkeypatch.setattr(platform, "sync_file_system", lambda _: (rig.root / "b/7").write_text("mine\n"))
     writes.apply_all(rig.root, rig.blobs, changes, done, after_crash=False)
     assert (list(done.failed), len(done.applied)) == (["b/7"], 44)

@@ -14,7 +14,7 @@ from git_rig import CLASH, DIRTY, FIRST, Repo, sh, words
 from interlock.domain import git
 from interlock.effects.git import git_objects, git_revert, git_watch
 from interlock.effects.snapshots.scanner import collect
-from interlock.effects.undo import undoing
+from interlock.effects.undo import revert_plan
 from interlock.workspace import disk
 from interlock.workspace.git import GitFolder
 from interlock.workspace.writes import Written
@@ -190,11 +190,11 @@ def test_a_revert_that_is_cut_short_at_any_write_is_finished(dirty, monkeypatch,
     for crash_at in count():
         at, written = None, count()
         steps = dirty.run("git reset -q; git stash clear; git stash -qu; git switch -q main; git branch -qD mine", last)
-        changes, at, written = undoing.plan(dirty.root, dirty.blobs, steps).changes, crash_at, count()
+        changes, at, written = revert_plan.plan(dirty.root, dirty.blobs, steps).changes, crash_at, count()
         try:
-            undoing.write(dirty.root, dirty.blobs, changes, Written(), after_crash=False)
+            revert_plan.write(dirty.root, dirty.blobs, changes, Written(), after_crash=False)
         except Crash:
-            undoing.write(dirty.root, dirty.blobs, changes, done := Written(), after_crash=True)
+            revert_plan.write(dirty.root, dirty.blobs, changes, done := Written(), after_crash=True)
             assert (done.failed, dirty.git()) == ({}, before), crash_at
         else:
             break
@@ -299,8 +299,8 @@ def test_no_program_that_the_repository_names_is_started(dirty):
     sh(dirty.root, f"{hooks}; do printf '#!/bin/sh\\n{mark}' > .git/hooks/$h; chmod +x .git/hooks/$h; done")
     sh(dirty.root, f"echo '* filter=f' > .git/info/attributes; echo >> .git/config '[filter \"f\"]\nclean={mark}'")
     sh(dirty.root, f"echo >> .git/config '[core]\nfsmonitor={mark}'")
-    undoing.write(
-        dirty.root, dirty.blobs, undoing.plan(dirty.root, dirty.blobs, steps).changes, Written(), after_crash=False
+    revert_plan.write(
+        dirty.root, dirty.blobs, revert_plan.plan(dirty.root, dirty.blobs, steps).changes, Written(), after_crash=False
     )
     assert sh(dirty.root, "git symbolic-ref HEAD") == "refs/heads/mine"
     assert not (dirty.base / "ran").exists()

@@ -4,7 +4,7 @@ import pytest
 
 from interlock.domain.errors import CallError
 from interlock.domain.patches import parse
-from interlock.workspace.patching import patched
+from interlock.workspace.patch_match import patched
 
 TWINS = "class A:\n    def f(self):\n        return 1\n\nclass B:\n    def f(self):\n        return 1\n"
 SECOND = TWINS[:-2] + "2\n"

@@ -253,7 +253,7 @@ def test_what_a_command_made_unreadable_reverts_and_redoes_for_an_ordinary_user(
     start = everything()
     steps = [step for call in {calls} for step in rig.call(lambda: eval(call)).changes]
     assert all(step.revertible for step in steps)
-    revert.plan(rig.root, rig.blobs, steps)  # a first try that came to nothing
+    file_plan.plan(rig.root, rig.blobs, steps)  # a first try that came to nothing
     for expected in (start, start | {left}, start):
         plan = rig.revert(steps)
         assert (everything(), plan.conflicts) == (expected, {{}})

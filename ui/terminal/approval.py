@@ -24,7 +24,7 @@ from .commenter import Commenter, comment_in
 from .dialog import Action, Dialog, hint, leads_to, one_of
 from .narration import whole_output
 from .pager import page
-from .picking import Pick, Then, Walk, list_dialog, reason_in, walk_dialog
+from .picker import Pick, Then, Walk, list_dialog, reason_in, walk_dialog
 
 if TYPE_CHECKING:
     from ...tools.rules import Rule

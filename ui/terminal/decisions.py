@@ -16,9 +16,9 @@ from . import views
 from .approval import Approval
 from .console import Console, Entry
 from .dialog import Action, Dialog, hint, leads_to, one_of
-from .editing import edit_proposal
+from .external_editor import edit_proposal
 from .going_back import GoingBack
-from .picking import Pick, list_dialog
+from .picker import Pick, list_dialog
 from .screen import Line, Screen
 
 _DIFF_LINES = 200

@@ -67,7 +67,7 @@ def build_app(service: Service, token: str) -> ASGIApp:
     add_views(api, service)
     add_controls(api, service)
     # `include_router` would build each route again at the first request, with warnings muted in a way that the thread
-    # which loads LangGraph can undo (see owner/loading.py).
+    # which loads LangGraph can undo (see owner/slow_imports.py).
     app.router.routes.extend(api.routes)
 
     async def openapi(_: Request) -> Response:

@@ -26,9 +26,9 @@ from ..console import Console, Entry
 from ..decisions import Decisions
 from ..dialog import Dialog, or_no
 from .mentions import names_image
-from .sending import IMAGE_TOO_LATE, run_or_send
 from .status_line import mode_label
 from .transcript import Transcript
+from .user_messages import IMAGE_TOO_LATE, run_or_send
 
 _TICK_S = 0.25
 _STALE_POLL_S = 1.0

@@ -119,7 +119,7 @@ def _preload(chat: Conversation) -> None:
     """Loads, while the user types, what the first run needs. That run meets any failure again, and reports it."""
     with suppress(Exception):
         if chat.console.width:
-            import_module(".formatting", __package__)
+            import_module(".markdown", __package__)
         internals.preload(chat.harness)
 
 

@@ -74,7 +74,7 @@ class Answer:
     def _formatted(self, block: list[str], width: int) -> list[Line]:
         if not block:
             return []
-        from .formatting import code, markdown
+        from .markdown import code, markdown
 
         gap: list[Line] = [[]] if self._gap else []
         if self._fence:

@@ -59,7 +59,7 @@ class Transcript:
         width, text = self._console.width, plain_text(line)
         if width is None or len(text) > 10_000 or (len(text) <= width and text.isascii() and "\n" not in text):
             return [line]
-        from .formatting import wrapped
+        from .markdown import wrapped
 
         return wrapped(line, width)
 

@@ -18,8 +18,8 @@ from ..going_back import GoingBack, not_all_restored, rewind_lines, run_lines
 from ..invocation import Invocation
 from ..narration import Narrator
 from ..screen import Line
-from .driving import resume
 from .flags import Thread
+from .run_controls import resume
 
 
 def _exit_code(outcomes: Sequence[Status]) -> int:

@@ -52,7 +52,7 @@ async def serve(
 
 async def acp(invocation: Invocation) -> int:
     """Speak the Agent Client Protocol on standard input and output, for an editor such as Zed."""
-    from ...editor.serving import serve
+    from ...editor.server import serve
 
     def harness(**own: Any) -> Harness:
         """Settings are read for each session, so that a fault in them reaches the editor as an error that it shows."""

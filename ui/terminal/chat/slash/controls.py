@@ -11,8 +11,8 @@ from ... import views
 from ...console import Entry
 from ...screen import Line
 from ..conversation import Conversation
-from ..sending import edit_waiting, run_in_view
 from ..transcript import QUEUE_HELP
+from ..user_messages import edit_waiting, run_in_view
 
 
 async def ps(chat: Conversation, _: str) -> None:

@@ -9,7 +9,7 @@ from .....workspace.paths import Bounds
 from ...console import Entry
 from .. import project_commands
 from ..conversation import Conversation
-from . import controls, effects, reading, setup, threads
+from . import controls, effects, reports, setup, threads
 
 _KEYS = {
     "Enter": "send; during a run, steer it",
@@ -75,7 +75,7 @@ async def _help(chat: Conversation, _: str) -> None:
 
 COMMANDS = {
     "/help": Command(_help, "", "show this"),
-    "/status": Command(reading.status, "", "show the thread and its latest run"),
+    "/status": Command(reports.status, "", "show the thread and its latest run"),
     "/diff": Command(effects.diff, "", "show what the latest run changed"),
     "/discard": Command(effects.discard, "", "throw the draft away"),
     "/review": Command(effects.review, "", "decide a stopped run's effects, or its draft"),
@@ -95,11 +95,11 @@ COMMANDS = {
     "/compact": Command(controls.compact, "", "summarise the older conversation"),
     "/model": Command(setup.model, "[NAME]", "show or change the model"),
     "/mode": Command(setup.mode, "[NAME]", "show or switch what runs unasked"),
-    "/output": Command(reading.show_output, "[N]", "show a command's whole output"),
-    "/cost": Command(reading.cost, "", "show the tokens used, and their cost"),
+    "/output": Command(reports.show_output, "[N]", "show a command's whole output"),
+    "/cost": Command(reports.cost, "", "show the tokens used, and their cost"),
     "/mcp": Command(setup.mcp, "", "show the MCP servers and their tools"),
     "/init": Command(setup.init, "[WISHES]", "have the model write AGENTS.md"),
-    "/export": Command(reading.export_thread, "[FILE]", "save the conversation as Markdown"),
+    "/export": Command(reports.export_thread, "[FILE]", "save the conversation as Markdown"),
     "/threads": Command(threads.pick, "[WORDS]", "open another thread of this folder"),
     "/clear": Command(threads.clear, "", "start a new thread on a clear screen"),
     "/new": Command(threads.new, "", "start a new thread"),

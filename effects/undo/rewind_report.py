@@ -23,7 +23,7 @@ NOT_COVERED = "not covered, so what changed there was not saved"
 def preview(ledger: Ledger, name: str, target: Target, renamed: str | None) -> Rewind:
     """Raises what the rewind itself would. Blocks."""
     from ...workspace.blobs import Blobs
-    from . import reverting
+    from . import revert_order
 
     db, thread = ledger.db, threads.get(ledger.db, name)
     planned = orders.plan_rewind(db, thread, target)
@@ -39,7 +39,7 @@ def preview(ledger: Ledger, name: str, target: Target, renamed: str | None) -> R
     outcomes: dict[str, Revert] = {}
     with closing(Blobs(ledger.home / "blobs")) as blobs:
         for root, run_ids in by_root.items():
-            outcomes |= reverting.preview(db, blobs, run_ids, Path(root), target.to)
+            outcomes |= revert_order.preview(db, blobs, run_ids, Path(root), target.to)
     newest_first = {run.id: _with_remote(db, run.id, outcomes[run.id]) for run in reversed(planned.reverted)}
     return replace(report(db, target, newest_first, planned.hidden), dry_run=True)
 

@@ -25,7 +25,7 @@ from ...workspace.entries import (
 )
 from ...workspace.paths import Bounds
 from .draft_state import DraftState, Item, by_top, folders_above
-from .folding import Folding, Place
+from .folds import Folding, Place
 
 MAX_PATHS = 1_000_000
 """That one reading takes in."""

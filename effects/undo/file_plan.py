@@ -23,7 +23,7 @@ from ...workspace.entries import (
     with_permissions,
 )
 from ...workspace.inplace import changed_all_links
-from .rewind import ConflictError, rewind
+from .path_revert import ConflictError, rewind
 
 _MANY, _SMALL_BYTES = 32, 64 << 10
 _ENTER_AND_LIST = stat.S_IRUSR | stat.S_IXUSR

@@ -32,8 +32,8 @@ from ...workspace.git_layout import branch_of
 from .. import endings
 from ..context import Context
 from ..shell import jobs
-from ..stage.grouping import Stage
-from . import checking, drafting
+from ..stage.next_stage import Stage
+from . import check_runs, draft_calls
 
 _TOLD_CHARS = 20_000
 
@@ -44,8 +44,8 @@ async def offer_if_changed(ctx: Context, facts: Facts) -> bool:
         return False
     try:
         async with ctx.recorder.scanning:
-            await drafting.settle(ctx, facts.run)
-            draft = (await drafting.current(ctx, facts.run)).draft
+            await draft_calls.settle(ctx, facts.run)
+            draft = (await draft_calls.current(ctx, facts.run)).draft
     except AbortedError:
         return True
     except (StoreError, OSError) as error:
@@ -72,10 +72,10 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
     run, call, blobs = facts.run, facts.unanswered[0], ctx.recorder.blobs
     try:
         async with ctx.recorder.scanning:
-            await drafting.settle(ctx, run)
-            live = await drafting.current(ctx, run)
+            await draft_calls.settle(ctx, run)
+            live = await draft_calls.current(ctx, run)
             if call.cleared:
-                return await checking.stage_choice(ctx, run, call, live.draft)
+                return await check_runs.stage_choice(ctx, run, call, live.draft)
             offer = await start_thread(live.draft.offer)
     except (StoreError, OSError) as error:
         await endings.fail(ctx, run.id, facts.agent, CauseCode.DRAFT_ERROR, str(error))
@@ -87,13 +87,13 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
         return Stage()
     merged = sorted({*offer.merged, *call.args.get("merged", ())})
     below = await start_thread(partial(underlay_of, ctx.bounds(run)))
-    if check_first := checking.start_if_due(ctx, run, call, draft, below, merged):
+    if check_first := check_runs.start_if_due(ctx, run, call, draft, below, merged):
         return check_first
     checks = evidence.checks_of(ctx.db, draft.folder, draft.state, below)
     waiting = next((one for one in facts.unanswered[1:]), None)
     # The work is not finished while a command waits, so the check may well need that command.
     by_hand = drafts.was_changed_by_hand(ctx.db, call)
-    if not (waiting or by_hand or facts.reviews_draft) and (told := checking.failure_for_model(ctx, call, checks)):
+    if not (waiting or by_hand or facts.reviews_draft) and (told := check_runs.failure_for_model(ctx, call, checks)):
         with ctx.thread.write() as tx:
             calls.close(tx, call.id, CallState.FAILED, "The required check failed, so the model goes on.")
             inbox.notify(tx, told, run=run.id, agent=call.agent, wakes=True)
@@ -109,7 +109,7 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
     args |= {"before": waiting.title} if waiting else {}
     args |= {"branch": branch} if branch else {}
     args |= {"began_in": began, "earlier": earlier} if (began := next(iter(draft.runs()), run.id)) != run.id else {}
-    if not waiting and (suggested := checking.suggestion(ctx, run, checks)):
+    if not waiting and (suggested := check_runs.suggestion(ctx, run, checks)):
         args |= {"suggested_check": suggested}
     with ctx.thread.write() as tx:
         drafts.describe_offer(tx, call.id, args)
@@ -189,7 +189,7 @@ async def load(ctx: Context, run: Run) -> None:
     """For an owner that writes a draft which another has put up for approval."""
     async with ctx.recorder.scanning:
         with suppress(StoreError, OSError):  # the proposal holds all that the write needs
-            await drafting.current(ctx, run)
+            await draft_calls.current(ctx, run)
 
 
 def is_on_another_branch(call: Call, root: Path) -> bool:

@@ -9,9 +9,9 @@ from ...domain.messages import KnowsContextSize, Listener, Prompt, Reply, Usage
 from ...domain.records import MAIN, Run
 from ...domain.states import Api, ApproveMode
 from ...ledger import runs, threads
-from .. import masking
+from .. import known_secrets
 from ..context import Context
-from . import prompting
+from . import prompt_context
 from .history import History
 
 _FITS_ANY_MODEL = 1500
@@ -29,7 +29,7 @@ def history(ctx: Context, agent: str, context_tokens: int | None = None) -> Hist
 
 async def sized_history(ctx: Context, agent: str, interrupted: Callable[[], bool]) -> History:
     """The history, fitted to the context size that the user has set, or else to the model's own."""
-    await masking.before_request(ctx, ctx.thread.facts(agent).run, interrupted)
+    await known_secrets.before_request(ctx, ctx.thread.facts(agent).run, interrupted)
     found = history(ctx, agent)
     if ctx.settings.context_tokens_given or found.tokens < _FITS_ANY_MODEL:
         return found
@@ -62,7 +62,7 @@ def listener(ctx: Context, run: Run, admit: Callable[[], None]) -> Listener:
 
 async def next_prompt(ctx: Context, run: Run, agent: str, history: History) -> Prompt:
     toolbox = await ctx.toolbox(run, agent)
-    system = await prompting.prepare(ctx, run, agent, history, toolbox.instructions)
+    system = await prompt_context.prepare(ctx, run, agent, history, toolbox.instructions)
     # A sub-agent waits only for approvals. The main agent also waits while a draft, a plan or an answer is read.
     mode = ctx.approve_mode(run)
     may_wait = mode is not ApproveMode.ALL if agent == MAIN else mode in (ApproveMode.ASK, ApproveMode.EDITS)

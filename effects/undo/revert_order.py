@@ -25,9 +25,9 @@ from ...workspace.blobs import Blobs
 from ...workspace.writes import Written
 from .. import progress
 from ..git import git_revert
-from . import undoing
-from .revert import Plan
-from .rewinding import NOT_COVERED
+from . import revert_plan
+from .file_plan import Plan
+from .rewind_report import NOT_COVERED
 
 OPEN = (EffectState.UNDECIDED, EffectState.KEPT, EffectState.CONFLICT, EffectState.OUTCOME_UNKNOWN)
 
@@ -166,7 +166,7 @@ def _plan(root: Path, blobs: Blobs, choices: Sequence[_Choice], refusal: str | N
     refusal = refusal or git_revert.obstacle(root, [step for step in steps if step.in_git])
     if not refusal:
         try:
-            return undoing.plan(root, blobs, steps, files_stay=any(choice.files_stay for choice in choices))
+            return revert_plan.plan(root, blobs, steps, files_stay=any(choice.files_stay for choice in choices))
         except StoreUnavailableError:
             raise
         except (StoreError, OSError) as error:

@@ -23,17 +23,17 @@ from ...effects.draft.draft_state import by_top
 from ...effects.draft.drafts import Draft, Settled, folder_of
 from ...effects.draft.evidence import Ran
 from ...effects.draft.underlay import checkout_of
-from ...effects.snapshots import recording
+from ...effects.snapshots import recorder
 from ...ledger import calls, changes, drafts, inbox, locks, runs
 from ...ledger.changes import FileStep
 from ...shell.sandbox import Launcher
 from ...shell.toolchains import home_of
 from ...workspace.lock import WorkspaceLock
-from .. import locking
+from .. import workspace_lock
 from ..context import Context
 from ..in_flight import LiveDraft
 from ..shell import access
-from ..shell.sandboxing import ESCALATE
+from ..shell.thread_sandbox import ESCALATE
 from . import private_inputs
 
 _STOP_GRACE_S = 0.5
@@ -201,7 +201,7 @@ async def _begin_check(ctx: Context, live: LiveDraft, call: Call) -> None:
 
 
 def _sentences(found: Settled) -> list[str]:
-    said = [recording.describe(FileStep("", change, False) for change in found.changes)]
+    said = [recorder.describe(FileStep("", change, False) for change in found.changes)]
     if found.dropped:
         said = [f"All that it changed was taken out of the draft again. {found.dropped}. {ESCALATE}"]
     elif found.spared:
@@ -258,7 +258,7 @@ async def dispatch_command(ctx: Context, run: Run, call: Call) -> tuple[Workspac
     """None if the call may not start. Nothing scans the workspace, since the command cannot change it."""
     held, live, dispatched = None, None, False
     try:
-        held = await locking.lock_workspace(ctx, lock_name(ctx), lambda: ctx.thread.halted(call.agent))
+        held = await workspace_lock.lock_workspace(ctx, lock_name(ctx), lambda: ctx.thread.halted(call.agent))
         async with ctx.recorder.scanning:
             await settle(ctx, run)
             live = await current(ctx, run)

@@ -21,7 +21,7 @@ from ...tools.builtin import Shell
 from ...tools.required_check import RequiredCheck
 from ..context import Context
 from ..shell import access
-from ..stage.grouping import Stage
+from ..stage.next_stage import Stage
 
 MAX_HAND_BACKS = 3
 _MAX_TRIES = 2

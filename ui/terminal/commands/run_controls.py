@@ -18,7 +18,7 @@ from ....owner.inputs import MAX_TEXT
 from ...present.actions import next_actions, undelivered
 from ...present.modes import mode_sentence
 from ..driver import Driver, Start
-from ..editing import edit_proposal
+from ..external_editor import edit_proposal
 from ..invocation import Invocation
 from .flags import Reason, Request, Wait, thread_argument
 

@@ -32,7 +32,7 @@ from ...workspace.disk import observe
 from ...workspace.paths import Bounds
 from ...workspace.previews import Preview, Previewer
 from ...workspace.text import text_of
-from .. import masking
+from .. import known_secrets
 from ..context import Context
 from ..shell import access, jobs
 from . import overwrites
@@ -294,7 +294,7 @@ def _keep_secrets(ctx: Context, run: Run, bounds: Bounds, path: str, old: str | 
     adds_mask = new.count(MASK) > replaced.count(MASK) or replaced.count(MASK) > text.count(MASK)
     if adds_mask and ctx.thread.masked(text) != text:
         raise CallError(f"{MASK} stands for a value that is hidden from you. Use edit_file, and leave that line alone.")
-    if MASK in new and MASK not in text and masking.may_copy_a_mask(ctx, run):
+    if MASK in new and MASK not in text and known_secrets.may_copy_a_mask(ctx, run):
         raise CallError(
             f"{MASK} stands for a value that is hidden from you, so this would not write that value. Leave it for "
             "the user to fill in. If you mean that very text, write it with a command."

@@ -9,7 +9,7 @@ from unicodedata import normalize
 
 from ..domain.errors import CallError
 from ..domain.patches import Passage
-from .matching import closest
+from .edit_match import closest
 
 _MAX_ANCHORS = 200
 _PUNCTUATION = str.maketrans("‘’‚‛“”„‟‐‑‒–—―−", "''''\"\"\"\"-------", "\ufeff")

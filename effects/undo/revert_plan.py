@@ -14,8 +14,8 @@ from ...workspace import bundles, disk, layers
 from ...workspace.blobs import Blobs
 from ...workspace.writes import Written, apply_all
 from ..git import git_revert, git_writes
-from . import revert
-from .revert import Plan
+from . import file_plan
+from .file_plan import Plan
 
 _TOP = Path("/")
 
@@ -34,12 +34,12 @@ def _from_top(root: Path, changes: Sequence[Change]) -> tuple[list[Change], Call
 def _plan_files(root: Path, blobs: Blobs, steps: Sequence[Change], going: Collection[str]) -> Plan:
     """A bundle goes back whole or not at all, since half of an install is of no use."""
     if not (inside := bundles.unpack_all(steps, blobs)):
-        return revert.plan(root, blobs, steps, going=going)
+        return file_plan.plan(root, blobs, steps, going=going)
     inside = {bundle: [*its, *_later_caches(root, blobs, its)] for bundle, its in inside.items()}
     conflicts: dict[str, str] = {}
     while True:
         plain = [one for step in steps if step.path not in conflicts for one in inside.get(step, (step,))]
-        planned = revert.plan(root, blobs, plain, going=going)
+        planned = file_plan.plan(root, blobs, plain, going=going)
         said = bundles.name_bundles(
             planned.conflicts, {one: inside[one] for one in inside if one.path not in conflicts}
         )
@@ -65,7 +65,7 @@ def plan(root: Path, blobs: Blobs, steps: Sequence[Change], *, files_stay: bool 
     going = {split(c.path)[0] for c in of_git.changes if split(c.path)[1] == WHOLE and c.after is None}
     files = _plan_files(root, blobs, inside, going)
     lifted, back = _from_top(root, outside)
-    rest = revert.plan(_TOP, blobs, lifted)
+    rest = file_plan.plan(_TOP, blobs, lifted)
     conflicts = files.conflicts | {back(path): why for path, why in rest.conflicts.items()}
     if conflicts and any(split(change.path)[1] == STASH for change in of_git.changes):
         of_git = git_revert.plan(root, blobs, in_git, keep_stashes=True)

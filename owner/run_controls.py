@@ -19,7 +19,7 @@ from ..domain.tasks import start_thread
 from ..ledger import calls, facts, inbox, lifecycle, requests, runs, threads
 from ..ledger.locks import ThreadLock
 from ..ledger.store import Tx, random_id
-from . import drafts, modes, stopping
+from . import drafts, modes, stop_controls
 from .controls import Controls, Record
 from .endpoints import with_flags
 from .inputs import LAST, checked_name, name_for
@@ -279,7 +279,7 @@ async def offer_draft(controls: Controls, found: Status, *, mode: OwnerMode, fol
     if facts.get(db, name).reviews_draft:  # an earlier review was cut short
         return await resume(controls, name, mode=mode, follow=follow, expected=shown)
     if found.run and found.run.state is RunState.ORPHANED:
-        found = await stopping.cancel(controls, name, Cause.of(CauseCode.WORKER_LOST), expected=shown)
+        found = await stop_controls.cancel(controls, name, Cause.of(CauseCode.WORKER_LOST), expected=shown)
         if found.pending or not (found.run and found.run.state.over):
             return found
     lock = controls.try_lock(controls.thread(name))
