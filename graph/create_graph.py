@@ -18,7 +18,7 @@ from langgraph.types import Command
 from ..domain.errors import UsageError
 from ..model.structured import ResponseFormat
 from ..nodes.pregel import CHECKPOINTER
-from ..owner.configuring import make_config
+from ..owner.config import make_config
 from ..tools.gate import Policy
 from . import background, conversation
 from .build import INVOCATION, NO_LIMIT, Messages, Output, State, builder

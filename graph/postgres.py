@@ -10,7 +10,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 
 from ..ledger.database import Database
 from ..ledger.postgres import Postgres
-from .async_saver import AsyncSaver
+from .checkpoints import AsyncSaver
 
 
 def _on_connection(method: Callable[..., Any]) -> Any:

@@ -39,7 +39,7 @@ from ..ledger import comments as saved_comments
 from ..ledger.database import Database
 from ..ledger.store import Ledger, Tx
 from ..owner import drafts, grant_controls, inputs, modes, reviews, run_controls, stop_controls, upkeep
-from ..owner.configuring import make_config
+from ..owner.config import make_config
 from ..owner.controls import Controls, Record
 from ..owner.inputs import LAST
 from ..owner.slow_imports import preload

@@ -13,7 +13,7 @@ from ..domain.errors import UsageError
 from ..domain.options import Program
 from ..domain.states import ApproveMode
 from ..model.scripted import ScriptedModel
-from ..owner.configuring import make_config
+from ..owner.config import make_config
 from .callers import Caller
 from .turns import Agent, AgentRun
 

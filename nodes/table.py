@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from ..domain.steps import Facts, Step
 from .approve import approve
 from .ask import ask
-from .cancel.node import cancel
+from .cancel import cancel
 from .compact import compact
 from .context import Context
 from .finish import finish
@@ -15,7 +15,7 @@ from .revert import revert
 from .review import review
 from .shell.node import shell
 from .stage.node import stage
-from .tools import tools
+from .tools.node import tools
 from .write.node import write
 
 NODES: dict[Step, Callable[[Context, Facts], Awaitable[None]]] = {

@@ -12,11 +12,11 @@ from ..ledger import grants, threads
 from ..ledger.store import Ledger
 
 if TYPE_CHECKING:
-    from ..tools.repository_grants import RepositoryGrants
+    from ..tools.grants import RepositoryGrants
 
 
 def _repository(settings: Settings, workspace: str | Path) -> "RepositoryGrants":
-    from ..tools.repository_grants import RepositoryGrants
+    from ..tools.grants import RepositoryGrants
 
     return RepositoryGrants(settings, Path(workspace))
 

@@ -12,7 +12,7 @@ from ...domain.records import Call, Run
 from ...domain.states import Confinement
 from ...ledger import grants
 from ...tools.builtin import ApplyPatch, JobInput, Shell
-from ...tools.repository_grants import RepositoryGrants
+from ...tools.grants import RepositoryGrants
 from ...tools.rules import DenyRules
 from ..context import Context
 

@@ -1,22 +1,28 @@
 """Takes the next calls of a reply, checks and previews them, and saves the proposal. Nothing runs here."""
 
+import threading
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from ...domain.causes import Cause, CauseCode
 from ...domain.errors import AbortedError
-from ...domain.records import APPLY_DRAFT, MAIN, Run
+from ...domain.records import APPLY_DRAFT, MAIN, Call, Run
 from ...domain.states import Action, Confinement, RequestKind
 from ...domain.steps import Facts
 from ...domain.tasks import start_thread
 from ...ledger import calls, changes, comments, drafts, fences, inbox, requests, runs
+from ...ledger.changes import Proposal
 from ...tools.builtin import ReadFile
-from ...tools.gate import Allow, Ask, Deny, Policy
+from ...tools.gate import Allow, Ask, Deny, Policy, Proposed, Verdict
 from ...tools.results import bounded
+from ...tools.user_code import invoke
 from .. import endings
 from ..context import Context
 from ..draft import check_runs, draft_approval
-from . import buffers, gating, revisions
+from . import buffers, revisions
 from .next_stage import Stage, propose
 
 _INSISTING = 3
@@ -71,7 +77,7 @@ async def _check_buffers(ctx: Context, editor: buffers.Buffers, facts: Facts, st
 
 async def _apply_policy(ctx: Context, policy: Policy, stage: Stage) -> None:
     first = stage.calls[0]
-    asking = gating.consult(ctx, policy, stage.calls, stage.proposals, asks=stage.asks)
+    asking = _consult(ctx, policy, stage.calls, stage.proposals, asks=stage.asks)
     match await ctx.thread.run_cancellable(lambda: ctx.thread.stopped(first.agent), asking):
         case Allow():
             stage.asks = bool(stage.needs)
@@ -133,3 +139,30 @@ def _record(ctx: Context, run: Run, stage: Stage) -> int:
             drafts.open_one(tx)
         calls.stage(tx, ids, stage.action, request=request, confinement=stage.confinement, needs=stage.needs)
     return 0
+
+
+async def _consult(
+    ctx: Context, policy: Policy, calls: Sequence[Call], proposals: Mapping[str, tuple[Proposal, str]], *, asks: bool
+) -> Verdict:
+    """A policy that raises, or returns anything but a verdict, denies."""
+
+    def files() -> dict[str, bytes | None]:
+        made = [change for proposal, _ in proposals.values() for change in proposal.changes if not change.folder_only]
+        final = {change.path: change.after for change in made}
+        return {
+            path: ctx.recorder.blobs.get(entry.digest) if entry and entry.digest else None
+            for path, entry in final.items()
+            if entry is None or entry.kind == "file"
+        }
+
+    shown = tuple(replace(call, diff=proposals[call.id][1]) if call.id in proposals else call for call in calls)
+    proposed = Proposed(shown, await start_thread(files), Path(ctx.thread.facts().run.workspace), asks)
+    try:
+        verdict = await invoke(partial(policy, proposed), threading.Event(), patient=False)
+        if isinstance(verdict, Allow | Ask | Deny | None):
+            return verdict
+        fault = f"It returned {verdict!r:.80}, which is not Allow(), Ask(), Deny(reason) or None."
+    except Exception as error:
+        fault = f"It raised {type(error).__name__}: {error!s:.2000}"
+    ctx.thread.say(f"The policy failed, so it allowed nothing. {fault}")
+    return Deny(f"The policy failed. {fault}")

@@ -10,18 +10,20 @@ from typing import Any, cast
 import anyio
 import httpx2
 from mcp import ClientSession, types
+from mcp.client import MCPMessage, SendNext
 from mcp.client.subscriptions import listen
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 from pydantic import ValidationError
 
 from ...domain.errors import CallError
+from ...model.values import as_list, as_object
 from ..external import NoReplyError, NotAppliedError
 from ..results import bounded
 from .content import read_result
-from .listing import list_tools, repair_entries
 from .transports import Http, Stdio
 
+_MAX_PAGES = 200
 _CANCEL_S = 0.2
 RELIST_S = 3.0
 """How long a request to the model waits for a changed list of tools. A list that comes later is used later."""
@@ -104,7 +106,7 @@ class Connection:
     async def _list_tools_again(self, session: ClientSession) -> None:
         try:
             async with asyncio.timeout(20 * RELIST_S):
-                self.tools, self.problem = await list_tools(session), None
+                self.tools, self.problem = await _list_tools(session), None
         except Exception as error:
             self.problem = f"The MCP server {self._name} changed its tools, but did not list them: {_reason(error)}."
 
@@ -181,11 +183,11 @@ class Connection:
             client_info=identity,
             message_handler=self._on_message,
             elicitation_callback=_refuse_question if self.questions else None,
-            middleware=[repair_entries],
+            middleware=[_repair_entries],
             validate_tool_results=False,
         ) as session:
             await self._handshake(session)
-            tools = await list_tools(session)
+            tools = await _list_tools(session)
             if not self._scope.cancel_called:
                 self._scope.deadline = math.inf
                 self._session, self._failure = session, "it stopped"
@@ -274,3 +276,40 @@ def _reason(error: BaseException) -> str:
     else:
         text = str(error).rpartition("was not started: ")[2] or type(error).__name__
     return "".join(filter(str.isprintable, " ".join(text[:500].split())))
+
+
+MAX_TOOLS = 1000
+
+
+async def _list_tools(session: ClientSession) -> list[types.Tool]:
+    tools: list[types.Tool] = []
+    params = None
+    for _ in range(_MAX_PAGES):
+        page = await session.list_tools(params=params)
+        tools += page.tools
+        if len(tools) > MAX_TOOLS:
+            raise CallError(f"it lists more than {MAX_TOOLS} tools")
+        if not page.next_cursor:
+            return tools
+        params = types.PaginatedRequestParams(cursor=page.next_cursor)
+    raise CallError(f"its list of tools does not end within {_MAX_PAGES} pages")
+
+
+async def _repair_entries(message: MCPMessage[ClientSession], call_next: SendNext) -> dict[str, Any]:
+    """Middleware for the session. Without it the SDK refuses a whole list for one schema that has no `type`."""
+    result = await call_next(message)
+    if message.method == "tools/list" and isinstance(result.get("tools"), list):
+        return {**result, "tools": [_entry(as_object(tool)) for tool in result["tools"]]}
+    return result
+
+
+def _entry(tool: dict[str, Any]) -> dict[str, Any]:
+    """A tool's entry with only the fields that are used. A tool without a name gets an empty one."""
+    given = as_object(tool.get("inputSchema"))
+    schema = {key: value for key, value in given.items() if key != "$schema"} | {
+        "type": "object",
+        "properties": {name: as_object(one) for name, one in as_object(given.get("properties")).items()},
+        "required": [name for name in as_list(given.get("required")) if isinstance(name, str)],
+    }
+    texts = {key: tool[key] for key in ("name", "title", "description") if isinstance(tool.get(key), str)}
+    return {"name": "", **texts, "inputSchema": schema}

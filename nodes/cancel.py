@@ -1,4 +1,4 @@
-"""The work of a cancel: stop what is in flight, see it gone, and give every open call a truthful result."""
+"""Finishes an accepted cancel: stops what is in flight, sees it gone, and gives every open call a truthful result."""
 
 import asyncio
 import time
@@ -6,25 +6,55 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...domain.causes import Cause, CauseCode
-from ...domain.errors import StoreError
-from ...domain.records import Call, Run
-from ...domain.states import Action, CallState, JobKind, Outcome
-from ...domain.tasks import start_thread
-from ...effects import edits
-from ...effects.snapshots import recorder
-from ...ledger import calls, changes, effects, fences, operations, runs, stops
-from ...shell.outcome import Ended
-from .. import endings
-from ..context import Context
-from ..shell import commands, jobs
-from ..tools import operations as remote
+from ..domain.causes import Cause, CauseCode
+from ..domain.errors import StoreError
+from ..domain.records import MAIN, Call, Run
+from ..domain.states import Action, CallState, JobKind, Outcome
+from ..domain.steps import Facts
+from ..domain.tasks import start_thread
+from ..effects import edits
+from ..effects.snapshots import recorder
+from ..ledger import calls, changes, effects, fences, operations, runs, stops
+from ..shell.outcome import Ended
+from . import endings
+from .context import Context
+from .shell import commands, jobs
+from .tools import operations as remote
 
 _WAIT_S = 3.0
 
 
+async def cancel(ctx: Context, facts: Facts) -> None:
+    run = facts.run
+    if facts.agent != MAIN:
+        await _end_sub_agent(ctx, facts.agent)
+        return
+    # Layer 2: the run stays `stopping` until everything in flight is seen gone.
+    stopped = await _stop_work(ctx, run)
+    if stopped.survivors:
+        await _report_survivors(ctx, run, stopped)
+        return
+    with ctx.thread.write() as tx:
+        stops.confirmed(tx, run.id)
+    # Layer 3: each open call gets a truthful result, and one that came late is only evidence.
+    await _close_calls(ctx, run, stopped)
+    _note_scope(ctx, run, stopped)
+    # Layer 4: if anything has changed, this opens a review.
+    with ctx.thread.write() as tx:
+        stops.close(tx, run.id)
+    ctx.histories.clear()
+
+
+async def _end_sub_agent(ctx: Context, agent: str) -> None:
+    """For a sub-agent that is stopped alone. When the whole run stops, the main agent closes everything."""
+    thread = ctx.thread
+    await thread.until(lambda: thread.stopped() or not any(call.agent == agent for call in thread.facts().in_flight))
+    if (call := thread.facts().call(agent)) and call.stop:
+        endings.close_sub_agent(ctx, agent, *commands.verdict(None, call.stop), call.stop)
+
+
 @dataclass
-class Stopped:
+class _Stopped:
     survivors: list[str] = field(default_factory=list[str])
     notes: list[str] = field(default_factory=list[str])
     has_running_code: bool = False
@@ -42,12 +72,12 @@ def _in_flight(ctx: Context, run: Run) -> list[Call]:
     return [call for call in ctx.thread.facts().in_flight if call.run == run.id]
 
 
-async def stop_work(ctx: Context, run: Run) -> Stopped:
+async def _stop_work(ctx: Context, run: Run) -> _Stopped:
     """Layer 2: stops all work in flight. Each wait has a limit, and what still runs after it is a survivor."""
     commands.signal_stops(ctx)
     with ctx.thread.write() as tx:
         stops.requested(tx, run.id, time.time())
-    stopped = Stopped()
+    stopped = _Stopped()
     # A sub-agent may be between a dispatch and a start, so it has to end before the commands are counted.
     waiting = {f"sub-agent {agent}": task for agent, task in ctx.in_flight.agents.items()} | ctx.in_flight.writing
     await ctx.thread.until(
@@ -61,7 +91,7 @@ async def stop_work(ctx: Context, run: Run) -> Stopped:
     return stopped
 
 
-async def _confirm(ctx: Context, run: Run, call: Call, stopped: Stopped) -> None:
+async def _confirm(ctx: Context, run: Run, call: Call, stopped: _Stopped) -> None:
     if call.action is Action.REMOTE and not await remote.stop(ctx, call):
         stopped.add_running_code(f"the tool {call.tool} (call {call.id})")
     if call.action is Action.REMOTE and call.lost:
@@ -78,7 +108,7 @@ async def _confirm(ctx: Context, run: Run, call: Call, stopped: Stopped) -> None
         stopped.gone_at = max(stopped.gone_at or 0, recorder.last_write(ended))
 
 
-async def report_survivors(ctx: Context, run: Run, stopped: Stopped) -> None:
+async def _report_survivors(ctx: Context, run: Run, stopped: _Stopped) -> None:
     """Lists what has changed so far too, so that a run which is then abandoned can still be reviewed."""
     with suppress(TimeoutError):  # what does not return may be the disk
         async with asyncio.timeout(_WAIT_S):
@@ -87,7 +117,7 @@ async def report_survivors(ctx: Context, run: Run, stopped: Stopped) -> None:
         stops.unconfirmed(tx, run.id, stopped.survivors)
 
 
-async def close_calls(ctx: Context, run: Run, stopped: Stopped) -> None:
+async def _close_calls(ctx: Context, run: Run, stopped: _Stopped) -> None:
     """Records what the stopped calls left behind, then closes them, innermost first."""
     cause = run.cause or Cause.of(CauseCode.NO_CAUSE)
     await ctx.thread.until(lambda: not ctx.in_flight.closing)
@@ -168,7 +198,7 @@ async def _settle_edits(ctx: Context, run: Run, cause: Cause) -> None:
                 fences.commit_result(tx, call_id, ctx.thread.generation, CallState.DONE, proposal.summary)
 
 
-def note_scope(ctx: Context, run: Run, stopped: Stopped) -> None:
+def _note_scope(ctx: Context, run: Run, stopped: _Stopped) -> None:
     """Adds notes to the receipt about what was not checked."""
     unknown = [one for one in operations.of_run(ctx.db, run.id) if one.outcome is Outcome.UNKNOWN]
     notes = [*stopped.notes, *(f"Remote work may go on: {one.note} has no confirmed outcome." for one in unknown)]

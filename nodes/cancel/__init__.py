@@ -1,1 +1,0 @@
-"""The `cancel` node, which confirms a stop."""
