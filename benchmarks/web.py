@@ -21,6 +21,7 @@ from interlock import ScriptedEndpoint, call, calls
 STREAMS = 50
 STOPS = 15
 LONG, SHORT = 5000, 50
+COMMENTS = 100
 OPENINGS = 5
 
 _CHROMIUM_FLAGS = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -114,30 +115,40 @@ async def _hear_end(reader: asyncio.StreamReader) -> None:
 
 
 async def _opening(api: httpx2.AsyncClient, model: ScriptedEndpoint, link: str) -> list[Figure]:
-    """The longest time that the page could not answer, from its loading until every line is there."""
+    """The time until every line of a diff is there, and the longest that the page could not answer meanwhile."""
     if not (program := shutil.which(os.environ.get("INTERLOCK_CHROMIUM", "chromium"))):
         print("The page is not measured: no chromium is on PATH.", file=sys.stderr)
         return []
     from playwright.async_api import async_playwright
 
-    stalls: dict[int, list[float]] = {SHORT: [], LONG: []}
-    for lines in stalls:
+    short, long, commented = cases = (SHORT, 0), (LONG, 0), (LONG, COMMENTS)
+    stalls, loads = ({case: list[float]() for case in cases} for _ in range(2))
+    for lines, comments in cases:
         content = "".join(f'value_{n} = compute({n}, "text") if ready else None  # note\n' for n in range(lines))
         model.will(calls(call("write_file", path="long.py", content=content)))
-        await _request(api, f"diff-{lines}")
+        request = await _request(api, f"diff-{lines}-{comments}")
+        add = [{"path": "long.py", "first": 1 + n * lines // comments, "text": f"Why {n}?"} for n in range(comments)]
+        (await api.post(f"/requests/{request}/comments", json={"add": add})).raise_for_status()
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program, args=_CHROMIUM_FLAGS)
         for _ in range(OPENINGS):
-            for lines, samples in stalls.items():
+            for lines, comments in cases:
                 page = await browser.new_page()
                 await page.add_init_script(_WATCH_STALLS)
-                await page.goto(f"{link}&thread=diff-{lines}")
+                await page.goto(f"{link}&thread=diff-{lines}-{comments}")
                 async with asyncio.timeout(60):
                     while await page.evaluate("document.getElementsByClassName('added').length") < lines:
                         await asyncio.sleep(0.1)
+                loads[lines, comments].append(await page.evaluate("performance.now()"))
                 await asyncio.sleep(0.2)
-                samples.append(await page.evaluate("longest"))
+                stalls[lines, comments].append(await page.evaluate("longest"))
+                assert await page.locator(".line + .comment").count() == comments
                 await page.close()
         await browser.close()
-    ours, baseline = statistics.median(stalls[LONG]), statistics.median(stalls[SHORT])
-    return [Figure(f"The page's longest stall on a {LONG:,}-line diff, against {SHORT} lines", ours, baseline, "ms", 3)]
+    stall, load = ({case: statistics.median(samples) for case, samples in its.items()} for its in (stalls, loads))
+    diff, against = f"a {LONG:,}-line diff", f"with {COMMENTS} comments, against none"
+    return [
+        Figure(f"The page's longest stall on {diff}, against {SHORT} lines", stall[long], stall[short], "ms", 3),
+        Figure(f"The page's longest stall on {diff} {against}", stall[commented], stall[long], "ms", 1.5),
+        Figure(f"Drawing all of {diff} {against}", load[commented], load[long], "ms", 1.25),
+    ]

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +13,7 @@ from ..domain.causes import Cause, CauseCode
 from ..domain.errors import BusyError, SpentError, UsageError
 from ..domain.messages import Image
 from ..domain.options import Options
-from ..domain.records import Status, Thread
+from ..domain.records import Request, Status, Thread
 from ..domain.states import ApproveMode, OwnerMode, Pause, RunState
 from ..domain.steps import Step, next_step
 from ..domain.tasks import start_thread
@@ -217,6 +218,20 @@ def open_elsewhere(name: str) -> BusyError:
     return BusyError(f"Thread {name} is open in another process.", advice=[Advice(Do.SEND, name)])
 
 
+def _needs_new_preview(controls: Controls, thread: Thread, request: Request) -> bool:
+    """It is stale, or it is a draft's and the repository's required check has not run on it as things stand."""
+    if request.stale or request.has_outdated_check:
+        return True
+    if not request.is_draft or thread.host != controls.ledger.host:
+        return False
+    from ..tools.required_check import RequiredCheck
+
+    ran = [check.command for check in request.checks if check.required]
+    with suppress(UsageError):  # the approval has said that it cannot be read
+        return RequiredCheck(controls.settings, thread.workspace).read() not in (None, *ran[-1:])
+    return False
+
+
 async def resume(
     controls: Controls, name: str, *, mode: OwnerMode, follow: bool, expected: str | None = None
 ) -> Status:
@@ -229,7 +244,7 @@ async def resume(
     owner_died = before.thread.owner is not None and not now.owned
     moved_on = bool(now.pending) and not before.active and before.has_steer  # a message does not wait for a review
     stays = mode is OwnerMode.UNTIL_DONE and not now.owned and before.active
-    stale = now.pending if now.pending and (now.pending.stale or now.pending.has_outdated_check) else None
+    stale = now.pending if now.pending and _needs_new_preview(controls, before.thread, now.pending) else None
     if now.pending and not (owner_died or paused or moved_on or stays or stale):
         return now
     rewound = bool(now.run and now.run.rewound)

@@ -87,6 +87,8 @@ async def test_every_route_does_what_its_command_does_and_answers_as_openapi_say
     await use("post", "/threads/{id}/resume", "t")
     pending = (await server.reaches("waiting"))["pending"]
     shop.model.will(calls(shell("true")))
+    await use("post", "/requests/{id}/comments", pending["id"], code=400, add=[{"path": "nowhere", "text": "why?"}])
+    assert await use("post", "/requests/{id}/comments", pending["id"]) == []
     await use("post", "/requests/{id}/approve", pending["id"])
     await shop.at_gate("two")
     assert (await use("post", "/calls/{id}/background", pending["calls"][0]["id"]))["calls"][5]["background"]
@@ -123,6 +125,8 @@ async def test_every_route_does_what_its_command_does_and_answers_as_openapi_say
     assert "no draft" in (await use("post", "/threads/{id}/discard", "t", code=409))["error"]
     assert "no draft" in (await use("post", "/threads/{id}/review-draft", "t", code=409))["error"]
     assert "damaged" in (await use("post", "/images", code=400))["error"]
+    assert await use("post", "/check", command="make test") == await use("get", "/check") == {"command": "make test"}
+    await use("get", "/threads/{id}/patch", "nobody", code=404)
     assert seen == set(document["paths"])
     assert {(method, path) for path, methods in document["paths"].items() for method in methods} == routes_in_manual()
 
@@ -140,9 +144,9 @@ async def test_no_route_answers_without_the_token_or_for_another_site(shop, serv
         (403, {"origin": "http://127.0.0.1:1"}),
         (403, {"origin": "null"}),
     ]
-    for path, methods in paths.items():
+    for path, method in ((path, method) for path, methods in paths.items() for method in methods):
         for code, headers in wrong:
-            reply = await server.http.request(*methods, server.url + path, headers=headers, json={"task": "go"})
+            reply = await server.http.request(method, server.url + path, headers=headers, json={"task": "go"})
             assert (reply.status_code, list(reply.json())) == (code, ["error"]), (path, headers)
     assert await server.get("/threads", headers={"origin": server.url}) == []
     page = await server.http.get(server.url, headers={"authorization": ""})

@@ -13,13 +13,13 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
-async def test_a_draft_is_approved_in_part_with_its_checks_beside_the_buttons(shop, serve, visit):
+async def test_a_draft_is_approved_in_part_below_its_checks(shop, serve, visit):
     shop.model.will(calls(edit("a.conf"), edit("b.conf"), shell("grep -q 30 a.conf")), say("Raised."))
     server = serve("--approve", "draft")
     await server.request()
     page = await visit(server, "t")
     await expect(page.locator(".approval h2")).to_have_text("Apply this draft to your files?")
-    await expect(page.locator(".card-foot .checks")).to_contain_text("exit status 0, on exactly these files")
+    await expect(page.locator(".approval .checks")).to_contain_text("exit status 0, on exactly these files")
     await expect(page.get_by_text("in the draft", exact=True)).to_have_count(3)
     await page.get_by_role("checkbox", name="b.conf").uncheck()
     await expect(page.locator(".card-foot .notice")).to_contain_text("did not run on a choice")

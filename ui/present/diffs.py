@@ -14,7 +14,6 @@ from .words import counted
 
 __all__ = ["Diff", "FileDiff", "Hunk", "parse_diff"]
 
-UNCHECKED = "The checks ran with every hunk in place, so they did not run on a choice of some."
 LONG_LINE = 500
 _MARGIN = 60
 """How many unchanged characters stay on each side of a change in a long line."""
@@ -27,6 +26,11 @@ _MARKS = str.maketrans({" ": "·", "\t": "→"})
 
 def judged(call: Call) -> Diff:
     return _judged(call.diff or "", tuple(hunk.id for hunk in call.hunks))
+
+
+def readable(diff: str) -> Diff:
+    """For a diff whose hunks cannot be chosen."""
+    return _judged(diff, ())
 
 
 def judged_hunk(hunk: ProposedHunk) -> Diff:

@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from ...domain.comments import Comment
 from ...domain.states import SendMode
 
 
@@ -27,16 +28,47 @@ class Configuration(AboutRun):
     mode: str = Field(description="ask, draft, edits or plan.")
 
 
+class Check(Empty):
+    command: str = Field(description="Empty for none.")
+
+
 class Reason(Empty):
     reason: str | None = Field(default=None, description="The model is told.")
 
 
-class Approval(Reason):
+class LineComment(Empty):
+    # A comment from a reply can be sent back as it is.
+    path: str
+    text: str
+    first: int | None = Field(default=None, description="A line of the proposed file. Default: the whole file.")
+    last: int | None = None
+    removed: bool = Field(default=False, description="The lines are counted in the file as it was.")
+    call: str | None = Field(default=None, description="If several calls edit the file, the one that is meant.")
+    quote: str = Field(default="", description="Ignored.")
+    outdated: bool = Field(default=False, description="Ignored.")
+
+
+def records(comments: list[LineComment]) -> list[Comment]:
+    return [Comment(**one.model_dump() | {"last": one.last or one.first}) for one in comments]
+
+
+class Commenting(Empty):
+    add: list[LineComment] = Field(default_factory=list[LineComment])
+    remove: list[LineComment] = Field(default_factory=list[LineComment])
+
+
+class Decision(Reason):
+    comments: list[LineComment] = Field(default_factory=list[LineComment], description="Sent with the saved ones.")
+
+
+class Approval(Decision):
+    revise: bool = Field(default=False, description="What `only` leaves out stays in the draft, for the model.")
+    branch: str | None = Field(default=None, description="Commit the draft on this new branch, and write no file.")
     only: list[str] | None = Field(default=None, description="Ids of calls and hunks. The rest is left out.")
     always: bool = Field(default=False, description="Also grant the request's needs for the repository.")
 
 
-class Rejection(Reason):
+class Rejection(Decision):
     cancel: bool = Field(default=False, description="Cancel the run, instead of letting the model plan again.")
 
 

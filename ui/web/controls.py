@@ -10,7 +10,9 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
+from ...domain.comments import Comment
 from ...domain.errors import BusyError, SpentError, UnknownIdError, UsageError
+from ...domain.plain import plain
 from ...domain.records import Status
 from ...domain.states import ApproveMode
 from ...domain.tasks import start_thread
@@ -18,7 +20,7 @@ from ...harness import internals
 from . import bodies
 from .replies import Json
 from .service import Service
-from .shapes import Upload, shape
+from .shapes import RequiredCheck, Upload, shape
 
 _RAW_BODY: dict[str, Any] = {"requestBody": {"required": True, "content": {"image/*": {}}}}
 
@@ -69,6 +71,11 @@ def _add_starts(api: APIRouter, service: Service) -> None:
         """Takes an image's bytes, for a later `/runs`. `name` is used in errors."""
         return Json({"id": await start_thread(partial(service.uploads.add, await request.body(), name))})
 
+    @api.post("/check", response_model=shape(RequiredCheck))
+    async def set_required_check(body: bodies.Check, thread: str | None = None) -> Response:
+        """Sets the required check of the thread's repository, or else of the server's."""
+        return await service.required_check(thread, body.command)
+
     @post("/threads/{id}/configure")
     async def configure(id: str, body: bodies.Configuration) -> Response:
         """Switches the thread's mode, also in a run. `note` says what this machine cannot give of it."""
@@ -82,17 +89,27 @@ def _add_decisions(api: APIRouter, service: Service) -> None:
     async def approve(id: str, body: bodies.Approval | None = None) -> Response:
         """Approves exactly what the request showed, or only some calls and hunks of it."""
         body = body or bodies.Approval()
-        decide = partial(
-            harness.approve, id, only=body.only, reason=body.reason, always=body.always, wait=True, follow=False
-        )
+        choices = body.model_dump() | {"comments": bodies.records(body.comments)}
+        decide = partial(harness.approve, id, **choices, wait=True, follow=False)
         return await service.drive((await harness.request(id)).thread, decide)
 
     @post("/requests/{id}/reject")
     async def reject(id: str, body: bodies.Rejection | None = None) -> Response:
         """The model gets the reason, and plans again. With `cancel`, it answers once the receipt is complete."""
         body = body or bodies.Rejection()
-        decide = partial(harness.reject, id, body.reason, cancel=body.cancel, wait=True, follow=body.cancel)
+        choices = body.model_dump() | {"comments": bodies.records(body.comments)}
+        decide = partial(harness.reject, id, **choices, wait=True, follow=body.cancel)
         return await service.drive((await harness.request(id)).thread, decide)
+
+    @api.post("/requests/{id}/comments", response_model=shape(list[Comment]))
+    async def comment(id: str, body: bodies.Commenting | None = None) -> Response:
+        """Saves and removes comments on a pending approval, and answers with all. They go with its decision."""
+        body = body or bodies.Commenting()
+        added = bodies.records(body.add)
+        found = await harness.comment(id, *added)  # first, so that a refusal removes nothing
+        if removed := [one for one in bodies.records(body.remove) if one not in added]:
+            found = await harness.comment(id, *removed, remove=True)
+        return Json(plain(found.comments))
 
     @post("/requests/{id}/answer")
     async def answer(id: str, body: bodies.Text) -> Response:

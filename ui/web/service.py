@@ -98,6 +98,10 @@ class Service:
         if thread not in self.harness.owned:
             self.partials.forget(thread)
 
+    async def required_check(self, thread: str | None, command: str | None = None) -> Json:
+        workspace = (await self.harness.status(thread)).workspace if thread else None
+        return Json({"command": await self.harness.required_check(command, workspace=workspace)})
+
     def with_failure_note(self, status: Status) -> Status:
         """Says why this server stopped driving a run, for as long as nobody has taken it over."""
         if status.owned or status.run is None or status.run.state.over:

@@ -8,13 +8,16 @@ from typing import Any, Literal, Self, Union, get_args, get_origin, get_type_hin
 
 from pydantic import create_model
 
+from ...domain.checks import Evidence, evidence_of
 from ...domain.events import Event, Reverted
+from ...domain.names import quoted
 from ...domain.plain import plain
-from ...domain.records import Call, RunSummary, Status
+from ...domain.records import Call, DraftSummary, RunSummary, Status
 from ...domain.states import ApproveMode, RequestKind, RunState
-from ..present.actions import open_actions, open_questions
+from ..present.actions import offers_branch, open_actions, open_questions
 from ..present.advice import for_page
-from ..present.diffs import UNCHECKED, Diff, judged, parse_diff, stale_words, totals
+from ..present.checks import choice_words, offer_words
+from ..present.diffs import Diff, judged, parse_diff, readable, stale_words, summary_words, totals
 from ..present.effects import (
     Sentence,
     can_revert,
@@ -28,6 +31,7 @@ from ..present.effects import (
 from ..present.modes import CARRY_OUT, MEANINGS, offers_plan
 from ..present.receipt import Layer, layers
 from ..present.rewinds import Group, left_to_name, rewind_groups
+from .markdown import tree
 
 MODES = {mode.value: meaning for mode, meaning in MEANINGS.items()}
 
@@ -61,7 +65,19 @@ class Presentation:
     left_to_name: tuple[str, ...]
     is_draft: bool
     """The pending approval is that of the thread's draft."""
+    offers_branch: bool
+    """It can be approved onto a new branch."""
+    quoted_paths: dict[str, str]
+    """How its diff spells the paths that need quotes."""
     checks: tuple[Verdict, ...]
+    evidence: Evidence | None
+    """The draft's checks, in the order in which they are shown."""
+    outdated_check: bool
+    """`resume` would run the required check again."""
+    check_offer: str
+    """The question whether to keep the model's test command, which is `suggested_check` in the call's `args`."""
+    answer: list[Any] | None
+    """The model's answer on a draft, as parsed Markdown."""
     carry_out: str | None
     """The task that carries out the plan which the run has ended with."""
     note: str | None
@@ -73,6 +89,9 @@ def status_json(status: Status) -> dict[str, Any]:
     caches = [effect for effect in status.effects if is_folded(effect)]
     draft = status.draft
     checks = (pending.checks if pending else ()) or (draft.checks if draft else ())
+    is_draft = bool(pending and pending.is_draft)
+    since = pending and pending.since
+    paths = {hunk.path for call in (pending.calls if pending else ()) for hunk in call.hunks}
     presentation = Presentation(
         layers=layers(status),
         actions=[*open_actions(status, time.time())],
@@ -86,14 +105,21 @@ def status_json(status: Status) -> dict[str, Any]:
         diffs={one.id: parse_diff(one.diff) for one in status.effects if one.diff}
         | ({draft.id: parse_diff(draft.diff)} if draft and draft.diff else {})
         | ({"folded": parse_diff(draft.folded)} if draft and draft.folded else {})
+        | ({"since": readable(since.diff)} if since and since.diff else {})
         | {call.id: judged(call) for call in (pending.calls if pending else ()) if call.diff},
         totals=totals(pending) if pending else "",
         stale=stale_words(pending) if pending else "",
-        unchecked=UNCHECKED if pending and pending.checks else "",
+        unchecked=choice_words(pending) if pending else "",
         rewind=rewind_groups(status),
         left_to_name=left_to_name(status),
-        is_draft=bool(pending and pending.is_draft),
+        is_draft=is_draft,
+        offers_branch=bool(pending and offers_branch(pending)),
+        quoted_paths={path: quoted(path) for path in paths if quoted(path) != path},
         checks=tuple(Verdict(one.command, one.verdict, one.current and one.exit_status == 0) for one in checks),
+        evidence=evidence_of(checks) if is_draft or draft else None,
+        outdated_check=bool(pending and pending.has_outdated_check),
+        check_offer=offer_words(pending) if pending else "",
+        answer=tree(pending.answer) if pending and is_draft and pending.answer else None,
         carry_out=CARRY_OUT if offers_plan(status) else None,
         note=status.note and for_page(status.note),
     )
@@ -112,6 +138,11 @@ class Error:
 @dataclass(frozen=True)
 class Upload:
     id: str
+
+
+@dataclass(frozen=True)
+class RequiredCheck:
+    command: str | None
 
 
 @dataclass(frozen=True)
@@ -144,6 +175,8 @@ class Summary:
     state: RunState | None
     waits_for: RequestKind | None
     stale: bool
+    current_checks: int
+    """How many of the pending approval's checks are current."""
     owned: bool
     last_event: int
     updated_at: str
@@ -153,11 +186,16 @@ class Summary:
     """The id of what it waits for."""
     started_at: str | None
     """Of the latest run."""
+    draft: DraftSummary | None
+    """While a draft waits for approval."""
+    draft_words: list[str]
+    """Its size, its check, that it is stale, and what it shares with other drafts. The last two may be empty."""
 
     @classmethod
     def of(cls, status: Status) -> Self:
         asked = open_questions(status)
         question = RequestKind.QUESTION if asked else None
+        draft = status.draft and status.draft.summary
         return cls(
             thread=status.thread,
             workspace=status.workspace,
@@ -165,6 +203,7 @@ class Summary:
             state=status.run and status.run.state,
             waits_for=status.pending.kind if status.pending else question,
             stale=bool(status.pending and status.pending.stale),
+            current_checks=sum(check.current for check in status.pending.checks) if status.pending else 0,
             owned=status.owned,
             last_event=status.last_event,
             updated_at=status.updated_at,
@@ -172,6 +211,8 @@ class Summary:
             title=status.title or "",
             request=status.pending.id if status.pending else asked[0].id if asked else None,
             started_at=status.run and status.run.started_at,
+            draft=draft,
+            draft_words=summary_words(draft) if draft else [],
         )
 
 

@@ -13,9 +13,9 @@ from ...harness import internals
 from ...owner.reviews import Takebacks
 from ..present.diffs import parse_diff
 from ..present.modes import plan_modes
-from .replies import Json
+from .replies import Json, encoded
 from .service import Service
-from .shapes import MODES, Graph, Overview, Result, Summary, event_json, shape, status_json
+from .shapes import MODES, Graph, Overview, RequiredCheck, Result, Summary, event_json, shape, status_json
 from .stream import event_stream
 
 Everywhere = Annotated[bool, Query(alias="all", description="Every workspace's threads, not only the server's.")]
@@ -26,6 +26,7 @@ OutputBytes = Annotated[int, Query(ge=0, le=64 << 20, description="How much of t
 After = Annotated[int, Query(ge=0, lt=1 << 31, description="Only events with a higher number.")]
 LastEventId = Annotated[str | None, Header(pattern="^[0-9]{0,9}$", description="As `after`, which it overrides.")]
 _EVENT_STREAM = {"text/event-stream": {"schema": {"type": "string"}}}
+_PATCH = {"text/x-diff": {"schema": {"type": "string"}}}
 
 
 def add_views(api: APIRouter, service: Service) -> None:
@@ -56,6 +57,12 @@ def add_views(api: APIRouter, service: Service) -> None:
     async def diff(id: str, unfold: bool = False) -> Response:
         """The status, with a diff on each effect. With `unfold`, also on each file in a large folded folder."""
         return Json(status_json(await harness.diff(id, unfold=unfold)))
+
+    @api.get("/threads/{id}/patch", response_class=Response, responses={200: {"content": _PATCH}})
+    async def patch(id: str) -> Response:
+        """The draft, or else the latest run, for `git apply`. The header `Interlock-Notes` lists what it leaves out."""
+        found = await harness.patch(id)
+        return Response(found.data, media_type="text/x-diff", headers={"interlock-notes": encoded(found.notes)})
 
     @api.get("/threads/{id}/runs", response_model=shape(list[RunSummary]))
     async def runs(id: str) -> Response:
@@ -96,6 +103,11 @@ def add_views(api: APIRouter, service: Service) -> None:
         found = await harness.call(id)
         diff = parse_diff(found.diff) if found.diff else None
         return Json(plain(Result(found, await harness.result(id), await harness.output(id, limit=output), diff)))
+
+    @api.get("/check", response_model=shape(RequiredCheck))
+    async def required_check(thread: str | None = None) -> Response:
+        """The required check of the thread's repository, or else of the server's."""
+        return await service.required_check(thread)
 
     @api.get("/graph", response_model=shape(Graph))
     async def graph() -> Response:

@@ -3,6 +3,7 @@ import { alerts } from "./actions.js";
 import { connection, signIn } from "./api.js";
 import { h, put } from "./dom.js";
 import { stepFile, stepHunk } from "./files.js";
+import { commentHere, stepLine } from "./lines.js";
 import { sidebar } from "./sidebar.js";
 import { startView } from "./start.js";
 import { prose } from "./text.js";
@@ -47,10 +48,11 @@ const KEYS = {
   "[": () => stepFile(-1),
   ".": () => stepHunk(1),
   ",": () => stepHunk(-1),
+  c: commentHere,
   s: () => main.querySelector(".stop-run")?.focus(),
 };
 
-// No single key decides or stops anything: each only moves the focus.
+// No single key decides or stops anything: each only moves the focus, or opens a text box.
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || event.target.closest("dialog")) return;
   const typing = event.target.matches("textarea, select, input[type=text], input[type=search]");
@@ -58,6 +60,8 @@ document.addEventListener("keydown", (event) => {
     document.body.classList.remove("listing");
     put(alerts);
     if (typing) event.target.blur();
+  } else if (!typing && ["ArrowDown", "ArrowUp"].includes(event.key)) {
+    if (stepLine(event.key === "ArrowDown" ? 1 : -1, event.shiftKey)) event.preventDefault();
   } else if (!typing && Object.hasOwn(KEYS, event.key)) {
     event.preventDefault();
     KEYS[event.key]();

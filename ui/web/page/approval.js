@@ -1,11 +1,15 @@
 // A proposal: exactly what would be done, to approve in whole or in part, or to reject with a reason.
 import { action, brieflyDisabled } from "./actions.js";
 import { callContent, isEdit } from "./call.js";
+import { checkButton, checkList, checkOffer, failureLine } from "./checks.js";
 import { keptChoice } from "./choice.js";
+import { commentsOn } from "./comments.js";
+import { askForText } from "./dialog.js";
 import { fileFolds, layoutSwitch } from "./diff.js";
-import { fold, h, isSubmit } from "./dom.js";
-import { checkList, discardButton, foldedFiles } from "./draft.js";
+import { fold, h, isSubmit, menu, put, slot, switcher } from "./dom.js";
+import { discardButton, foldedFiles, patchButton } from "./draft.js";
 import { diffCounts, fateBadge, fateOf, filesBar, startsOpen } from "./files.js";
+import { markdown } from "./markdown.js";
 import { counted, joined, oneLine, prose } from "./text.js";
 
 function heading(calls) {
@@ -18,7 +22,8 @@ function heading(calls) {
   return `Allow ${calls.length === 1 ? "this call" : counted(calls.length, "call")}?`;
 }
 
-export function approvalCard(request, { diffs, totals, stale, unchecked, is_draft, checks }, thread) {
+export function approvalCard(request, presentation, thread) {
+  const { diffs, totals, stale, unchecked, is_draft, answer, check_offer, quoted_paths, offers_branch } = presentation;
   const { id, run, calls } = request;
   const shown = calls.map((call) => diffs[call.id]).filter(Boolean);
   const open = startsOpen(shown);
@@ -31,6 +36,11 @@ export function approvalCard(request, { diffs, totals, stale, unchecked, is_draf
   const reason = h("input.grow", { type: "text", "aria-label": "Reason", value: choice.reason });
   reason.addEventListener("input", () => choice.save(reason.value));
   const warning = h("p.notice", { role: "status" });
+  let commented = 0;
+  const comments = commentsOn(request, quoted_paths, thread, (count) => {
+    commented = count;
+    label();
+  });
 
   const showTick = (box) => {
     const out = box.ids.filter((part) => leftOut.has(part)).length;
@@ -67,8 +77,9 @@ export function approvalCard(request, { diffs, totals, stale, unchecked, is_draf
 
   /** A draft that is approved in part may come back merged, so its choice is kept until the run ends. */
   async function decide(verb, body) {
+    await comments.save();
     const typed = reason.value;
-    if (is_draft && body.only) choice.save(typed, true);
+    if (is_draft && body.only) choice.save(typed, true, body.revise);
     else choice.forget();
     await thread
       .withNote(id, (note) => thread.send(`/requests/${id}/${verb}`, { ...body, reason: joined(typed, note) }))
@@ -78,14 +89,28 @@ export function approvalCard(request, { diffs, totals, stale, unchecked, is_draf
       });
   }
 
-  const approve = brieflyDisabled(
-    action("button.primary", "", () => decide("approve", leftOut.size ? { only: chosen() } : {})),
+  const ticked = () => (leftOut.size ? { only: chosen() } : {});
+  const approve = brieflyDisabled(action("button", "", () => decide("approve", ticked())));
+  const revise = brieflyDisabled(action("button", "", () => decide("approve", { ...ticked(), revise: true })));
+  const onBranch = action("button.quiet", "Approve onto a new branch…", () =>
+    askForText({
+      title: "Approve onto a new branch?",
+      about: `This commits ${leftOut.size ? "what is ticked" : "the draft"}. Your files and your current branch do not change.`,
+      label: "Branch name",
+      value: thread.name,
+      verb: "Commit",
+      use: (branch) => decide("approve", { ...ticked(), branch }),
+    }),
   );
   const always =
     calls.some(({ needs }) => needs.length) &&
     brieflyDisabled(action("button", "Always in this repository", () => decide("approve", { always: true })));
   const waiting = is_draft && calls[0].args.before;
-  const preview = brieflyDisabled(action("button.primary", "Preview again", () => thread.control("resume", { run })));
+  async function again() {
+    await comments.save();
+    await thread.control("resume", { run });
+  }
+  const preview = brieflyDisabled(action("button.primary", "Preview again", again));
   const reject = brieflyDisabled(action("button", "Reject", () => decide("reject", {})));
   const end = brieflyDisabled(action("button.quiet", "Reject and stop", () => decide("reject", { cancel: true })));
   // With some parts ticked, the reason may be meant for either button, so Enter presses neither.
@@ -93,7 +118,7 @@ export function approvalCard(request, { diffs, totals, stale, unchecked, is_draf
   reason.addEventListener("keydown", (event) => {
     if (!isSubmit(event) && (event.key !== "Enter" || event.isComposing)) return;
     event.preventDefault();
-    inPart() ? approve.focus() : reject.click();
+    inPart() ? card.querySelector(".card-foot .primary").focus() : reject.click();
   });
 
   function label() {
@@ -103,7 +128,14 @@ export function approvalCard(request, { diffs, totals, stale, unchecked, is_draf
       : parts.length > 1
         ? "Approve all"
         : "Approve";
-    approve.disabled = count === 0;
+    approve.disabled = onBranch.disabled = count === 0;
+    revise.textContent = `Keep ${count}, revise the rest`;
+    revise.hidden = !is_draft || !inPart() || Boolean(stale);
+    reject.textContent = commented ? `Reject with ${counted(commented, "comment")}` : "Reject";
+    // Who has commented wants a revision.
+    const forRevision = inPart() ? (is_draft ? revise : approve) : reject;
+    const main = count && !commented ? approve : forRevision;
+    for (const button of [approve, revise, reject]) button.classList.toggle("primary", button === main && !stale);
     reason.placeholder = inPart() ? "Why not the rest?" : "A reason or a note (optional)";
     warning.textContent = stale
       ? oneLine(stale)
@@ -116,6 +148,7 @@ export function approvalCard(request, { diffs, totals, stale, unchecked, is_draf
 
   function proposal(call) {
     const diff = diffs[call.id];
+    const review = { ticks, comments: comments.of(call.id) };
     const path = typeof call.args.path === "string" && oneLine(call.args.path);
     const tool = [
       h("span.tool", oneLine(call.tool)),
@@ -124,47 +157,103 @@ export function approvalCard(request, { diffs, totals, stale, unchecked, is_draf
     ];
     if (diff && isEdit(call)) {
       const fate = diff.files.map(fateOf).find(Boolean);
+      const count = diff.files.map((file) => review.comments.count(file.path));
       const head = h(
         "summary.file-head",
         ticks?.box(partsOf(call), call.args.path),
         tool,
+        count,
         fateBadge(fate),
         diffCounts(diff),
       );
       // A note is a warning, so it is never folded away.
-      return fold("details.file", head, () => callContent(call, diff, ticks), open || Boolean(call.note));
+      return fold(
+        "details.file",
+        head,
+        () => callContent(call, diff, review),
+        open || Boolean(call.note) || count.some((one) => one.firstChild),
+      );
     }
-    if (is_draft) return [call.note && h("p.notice.padded", prose(call.note)), diff && fileFolds(diff, open, ticks)];
+    if (is_draft) return diff && fileFolds(diff, open, review);
     const head = h("label.file-head", ticks?.box(partsOf(call)), tool, diffCounts(diff));
-    return [h("div.file", head, callContent(call)), diff && fileFolds(diff, open, ticks)];
+    return [h("div.file", head, callContent(call)), diff && fileFolds(diff, open, review)];
   }
 
   const tickAll = (name, wanted) => ticks && h("button.quiet", { onclick: () => choose(parts, wanted) }, name);
-  label();
+  const body = h("div");
+
+  function showAll() {
+    comments.showIn(calls.flatMap(({ id }) => (diffs[id] ? [[id, diffs[id]]] : [])));
+    put(
+      body,
+      filesBar(shown, tickAll("Tick all", true), tickAll("Tick none", false)),
+      shown.length > 0 && comments.hint,
+      comments.apart,
+      calls.map(proposal),
+      is_draft && foldedFiles(thread, diffs[calls[0].id]),
+    );
+  }
+
+  function showSince() {
+    const [call, diff] = [calls[0].id, diffs.since];
+    comments.showIn(diff ? [[call, diff]] : [], true);
+    put(
+      body,
+      diff ? filesBar([diff]) : h("p.dim.padded.ruled", "Nothing has changed since your last review."),
+      comments.apart,
+      diff && fileFolds(diff, startsOpen([diff]), { comments: comments.of(call) }),
+    );
+  }
+
+  const [checks, failure] = [slot(), slot("div.verdict-line")];
+  function showChecks({ checks: ran }, { evidence, outdated_check }) {
+    if (!is_draft) return;
+    const control = () =>
+      outdated_check && !stale ? action("button", "Check again", again) : checkButton(thread.name, again);
+    checks.show([evidence, outdated_check], () => checkList(evidence, control()));
+    // The footer stays in view, so a failure is repeated there.
+    failure.show(evidence.rows.some(({ outcome }) => outcome === "failed") && evidence, () =>
+      failureLine(evidence, ran),
+    );
+  }
+
+  const views = { "All changes": showAll, "Since last review": showSince };
+  showAll();
+  showChecks(request, presentation);
   const card = h(
     "div.card.request.approval",
     { tabindex: -1, role: "group", "aria-label": "Approval" },
     h(
       "div.card-head",
       h("h2.grow", is_draft ? "Apply this draft to your files?" : heading(calls)),
+      request.since && calls.length === 1 && switcher("span", "What is shown", views, "All changes"),
       calls.some(({ diff }) => diff) && layoutSwitch(),
     ),
-    filesBar(shown, tickAll("Tick all", true), tickAll("Tick none", false)),
-    calls.map(proposal),
-    is_draft && foldedFiles(thread, diffs[calls[0].id]),
+    checks,
+    check_offer && checkOffer(check_offer, calls[0].args.suggested_check, thread.name, again),
+    answer &&
+      h("div.reply.answer", { tabindex: 0, role: "group", "aria-label": "The model's answer" }, markdown(answer)),
+    is_draft && calls[0].note && h("p.notice.padded", prose(calls[0].note)),
+    body,
     h(
       "div.card-foot",
-      totals && h("p.totals", oneLine(totals)),
-      is_draft && checkList(checks),
+      totals && h("p.totals", { title: oneLine(totals) }, oneLine(totals)),
+      failure,
       waiting &&
         h("p.notice", `The draft comes first, because this has to run on your real files: ${oneLine(waiting)}`),
       warning,
       stale ? preview : approve,
+      revise,
       always,
       reason,
       reject,
-      is_draft ? discardButton(thread) : end,
+      is_draft ? menu("More", offers_branch && onBranch, patchButton(thread), discardButton(thread)) : end,
     ),
   );
-  return card;
+  /** Takes what can change while the request stays the same. */
+  function hear(status) {
+    comments.hear(status.pending.comments);
+    showChecks(status.pending, status.presentation);
+  }
+  return Object.assign(card, { saveComments: comments.save, hear });
 }

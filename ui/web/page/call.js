@@ -2,7 +2,7 @@
 import { action } from "./actions.js";
 import { get } from "./api.js";
 import { diffView } from "./diff.js";
-import { fold, h, put } from "./dom.js";
+import { fold, h, put, saveAs } from "./dom.js";
 import { highlighted } from "./syntax.js";
 import { badge, oneLine, output, prose, visible } from "./text.js";
 
@@ -19,7 +19,7 @@ export const subject = ({ args }) =>
     .find((value) => typeof value === "string") ?? "";
 
 /** All that a call would do. An edit's diff stands for its arguments. */
-export function callContent({ tool, args, note }, diff, ticks) {
+export function callContent({ tool, args, note }, diff, review) {
   const isCommand = tool === "shell" && typeof args.command === "string";
   const listed = Object.entries(args).filter(
     ([name]) => !(isCommand && ["command", "escalate"].includes(name)) && !(diff && EDITS.includes(tool)),
@@ -36,14 +36,20 @@ export function callContent({ tool, args, note }, diff, ticks) {
         listed.map(([name, given]) => [h("dt", oneLine(name)), h("dd", value(given))]),
       ),
     note && h("pre.note", output(note)),
-    diff && diffView(diff, args.path, ticks),
+    diff && diffView(diff, args.path, review),
   ];
 }
 
-function save(name, text) {
-  const href = URL.createObjectURL(new Blob([text], { type: "text/plain" }));
-  h("a", { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60e3);
+/** What a command printed, scrolled to its end, where a failure is summed up. */
+export function callOutput(call) {
+  const element = h("pre.output", { tabindex: 0, "aria-label": "Output" }, "Loading…");
+  get(`/calls/${call}?output=${WHOLE_BYTES}`)
+    .then(
+      (found) => found.output || found.result || "It printed nothing.",
+      (error) => error.message,
+    )
+    .then((text) => (put(element, output(text)).scrollTop = element.scrollHeight));
+  return element;
 }
 
 export function callRow({ call, agent }) {
@@ -53,7 +59,7 @@ export function callRow({ call, agent }) {
   const more = h("button.quiet.more", { hidden: true, onclick: () => (details.open = true) }, "Show the whole output");
   const details = h("details", { ontoggle: load }, summary, body);
   const download = action("button.quiet", "Save the output", async () =>
-    save(`${call}.txt`, (await get(`/calls/${call}?output=${ALL_BYTES}`)).output),
+    saveAs(`${call}.txt`, (await get(`/calls/${call}?output=${ALL_BYTES}`)).output),
   );
   let printed = "";
   let printing = false;
@@ -94,7 +100,8 @@ export function callRow({ call, agent }) {
 
   function draw() {
     const { tool, title, background, in_flight, detail, exit_status } = last;
-    const named = title.startsWith(tool);
+    const isDraft = tool === "apply_draft";
+    const [kind] = title.split(" ", 1);
     const lost = in_flight && marks.lost;
     const asking = tool === "ask_user" && in_flight;
     const [job, state] = [background && in_flight && !lost && !asking, lost ? "outcome_unknown" : last.state];
@@ -102,15 +109,15 @@ export function callRow({ call, agent }) {
     const said =
       state === "failed"
         ? detail.replace(/^\[failed\] /, "").split(/(?<=\.) /)[0]
-        : tool === "shell" && state === "done" && !background
+        : (isDraft || tool === "shell") && state === "done" && !background
           ? detail
           : "";
     printing = in_flight && tool === "shell" && !lost;
     element.dataset.state = state === "done" && exit_status ? "failed" : state;
     put(
       summary,
-      named && h("span.tool", oneLine(tool)),
-      h("code", oneLine(named ? title.slice(tool.length).trim() : title)),
+      h("span.tool", oneLine(kind)),
+      h("code", oneLine(title.slice(kind.length).trim())),
       h("span.detail", oneLine(said)),
       marks.drafted && badge("drafted", "in the draft"),
       (job || state !== "done") && (job ? badge("running", "job") : badge(asking ? "waiting" : state)),

@@ -24,7 +24,9 @@ function namedParts(calls) {
 export function keptChoice({ run, calls }, thread) {
   const parts = namedParts(calls);
   const stored = recall(keyOf(thread));
-  const before = stored?.run === run ? stored : { out: [], reason: "" };
+  // Once the parts that were kept have landed, the rest comes back revised, and is judged anew.
+  const revised = stored?.kept && !parts.some(({ name }) => stored.kept.includes(name));
+  const before = stored?.run === run && !revised ? stored : { out: [], reason: "" };
   const [names, out] = [parts, before.out].map((list) => new Set(list.map(({ name }) => name)));
   // If a hunk that was left out has changed, it may be any of its file's.
   const changed = new Set(before.out.filter(({ name }) => !names.has(name)).map(({ path }) => path));
@@ -32,8 +34,10 @@ export function keptChoice({ run, calls }, thread) {
   return {
     leftOut,
     reason: before.sent && !leftOut.size ? "" : before.reason,
-    save: (reason, sent = false) =>
-      remember(keyOf(thread), { run, reason, sent, out: parts.filter(({ id }) => leftOut.has(id)) }),
+    save(reason, sent = false, revise = false) {
+      const kept = revise && parts.filter(({ id }) => !leftOut.has(id)).map(({ name }) => name);
+      remember(keyOf(thread), { run, reason, sent, kept, out: parts.filter(({ id }) => leftOut.has(id)) });
+    },
     forget: () => remember(keyOf(thread), null),
   };
 }

@@ -146,6 +146,7 @@ export function composer(thread) {
     if (how === "edit") return thread.send(`${thread.path}/messages/${about}/edit`, { text });
     if (images.any())
       throw new Error("Images go only with a new task. Send this once the run has ended, or remove them.");
+    if (how === "reject") await thread.saveComments();
     if (how === "reject")
       return withCardsReason(thread, (typed) =>
         thread.send(`/requests/${about}/reject`, { reason: joined(typed, text) }),

@@ -37,6 +37,8 @@ export function conversation(goBack) {
   /** What each run has added, and the list of the one that is going on. */
   const told = new Map();
   let current = null;
+  /** The model's latest reply, which is not shown twice while a draft's approval has it. */
+  let latest = null;
   /** Two entries whose events come before those of what happened first: a run's task, and a rejection. */
   let [task, rejection] = [null, null];
   const addBefore = (later, entry) => {
@@ -84,8 +86,13 @@ export function conversation(goBack) {
     },
     replied({ agent, text, markdown: tree }) {
       if (!agent) dropReply();
-      if (text.trim())
-        add(h(agent ? "div.reply.nested" : "div.reply", agent && h("div.label", "Sub-agent"), markdown(tree)));
+      if (!text.trim()) return;
+      const reply = h(agent ? "div.reply.nested" : "div.reply", agent && h("div.label", "Sub-agent"), markdown(tree));
+      add(reply);
+      if (!agent) {
+        if (latest) latest.reply.hidden = false;
+        latest = { reply, text };
+      }
     },
     retrying({ why, delay_s, attempt }) {
       dropReply();
@@ -143,6 +150,7 @@ export function conversation(goBack) {
         wayBack = way;
         past.querySelectorAll(".run-actions button").forEach(labelled);
       }
+      if (latest) latest.reply.hidden = latest.text === status.pending?.answer;
       thinking.hidden = !(status.run?.state === "running" && status.owned && status.node === "plan");
       const drafted = new Set(status.calls.filter((call) => call.drafted).map(({ id }) => id));
       for (const [id, row] of calls) row.mark(drafted.has(id), !status.owned && status.run.state !== "stopping");

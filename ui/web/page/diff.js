@@ -1,5 +1,5 @@
 // Draws a diff, unified or side by side. Rows are built a block at a time, so no size of diff holds up the page.
-import { fold, h, put } from "./dom.js";
+import { fold, h, put, switcher } from "./dom.js";
 import { diffCounts, fateBadge, fateOf, lineCounts } from "./files.js";
 import { changedWords, rowsOf } from "./patch.js";
 import { recall, remember } from "./storage.js";
@@ -44,15 +44,16 @@ function code(row) {
   ];
 }
 
-const number = (value) => h("span.number", { "data-number": value });
+const number = (value, row) => Object.assign(h("span.number", { "data-number": value }), { row });
 const cell = (row) => h(`span.code.${row.kind}`, { "data-sign": SIGNS[row.kind] }, code(row));
 const remark = (row) => h(`div.remark.${row.kind}`, visible(row.text));
-const unified = (row) => (row.kind in SIGNS ? h("div.line", number(row.old), number(row.new), cell(row)) : remark(row));
+const unified = (row) =>
+  row.kind in SIGNS ? h("div.line", number(row.old, row), number(row.new, row), cell(row)) : remark(row);
 
 function split(row) {
   if (!(row.kind in SIGNS)) return remark(row);
   const [left, right] = { same: [row, row], removed: [row, row.partner], added: [null, row] }[row.kind];
-  const side = (shown, at) => [number(at), shown ? cell(shown) : h("span.code.absent")];
+  const side = (shown, at) => [number(at, shown), shown ? cell(shown) : h("span.code.absent")];
   return h("div.line.split", side(left, left?.old), side(right, right?.new));
 }
 
@@ -76,8 +77,19 @@ function ticked(drawRow, ticks) {
   };
 }
 
+/** With `comments`, each line is followed by the comments that end on it. */
+function commented(drawRow, comments, two) {
+  return (row) => {
+    const element = drawRow(row);
+    if (!(row.kind in SIGNS)) return element;
+    const shown = two && row.partner ? [row, row.partner] : [row];
+    element.row = shown.at(-1);
+    return [element, comments.line(element, shown)];
+  };
+}
+
 /** `named` is a path that the reader has just been shown. A diff that goes to any other says so. */
-export function diffView(diff, named, ticks) {
+export function diffView(diff, named, { ticks, comments } = {}) {
   const parsed = rowsOf(diff).filter(
     (row) => !(row.kind === "path" && (row.text === named || (ticks && row.path === named))),
   );
@@ -86,7 +98,9 @@ export function diffView(diff, named, ticks) {
     const two = sideBySide();
     const rows = parsed.filter((row) => !(two && row.kind === "added" && row.partner));
     const blocks = [];
-    const drawRow = ticks ? ticked(two ? split : unified, ticks) : two ? split : unified;
+    let drawRow = two ? split : unified;
+    if (ticks) drawRow = ticked(drawRow, ticks);
+    if (comments) drawRow = commented(drawRow, comments, two);
     for (let at = 0; at < rows.length; at += BLOCK_ROWS) blocks.push(block(rows.slice(at, at + BLOCK_ROWS), drawRow));
     put(element, blocks);
     if (!waiting.length) setTimeout(buildNext);
@@ -94,45 +108,36 @@ export function diffView(diff, named, ticks) {
     waiting.push(...blocks.slice(0, reportsView ? SEARCHABLE_ROWS / BLOCK_ROWS : undefined));
   };
   element.draw();
+  comments?.attach(element, parsed);
   return element;
 }
 
-/** One fold for each file of a diff. */
-export function fileFolds(diff, open, ticks) {
+/** One fold for each file of a diff. One with comments starts open. */
+export function fileFolds(diff, open, review = {}) {
+  const { ticks, comments } = review;
   return diff.files.map((file) => {
-    const draw = () => diffView({ files: [file] }, file.title, ticks);
+    const draw = () => diffView({ files: [file] }, file.title, review);
     if (!file.path) return draw();
     const ids = [file.id, ...file.hunks.map(({ id }) => id)].filter(Boolean);
     const tick = ticks && ids.length > 0 && ticks.box(ids, file.path);
+    const count = comments?.count(file.path);
     const head = h(
       "summary.file-head",
       tick,
-      h("code.grow", oneLine(file.path)),
+      h("code.grow", file.old_path && h("span.dim", `${oneLine(file.old_path)} → `), oneLine(file.path)),
+      count,
       fateBadge(fateOf(file)),
       diffCounts(lineCounts([file])),
     );
-    return Object.assign(fold("details.file", head, draw, open), { path: file.path });
+    return Object.assign(fold("details.file", head, draw, open || Boolean(count?.firstChild)), { path: file.path });
   });
 }
 
-let switches = 0;
 export function layoutSwitch() {
-  const name = `layout-${switches++}`;
-  const option = (value, label) => {
-    const onchange = () => {
-      remember("layout", value);
-      redraw();
-    };
-    return h(
-      "label",
-      h("input", { type: "radio", name, checked: recall("layout", "unified") === value, onchange }),
-      label,
-    );
+  const use = (layout) => () => {
+    remember("layout", layout);
+    redraw();
   };
-  return h(
-    "span.switch.layout",
-    { role: "radiogroup", "aria-label": "Diff layout" },
-    option("unified", "Unified"),
-    option("split", "Side by side"),
-  );
+  const chosen = recall("layout") === "split" ? "Side by side" : "Unified";
+  return switcher("span.layout", "Diff layout", { Unified: use("unified"), "Side by side": use("split") }, chosen);
 }

@@ -79,5 +79,32 @@ export function paged(items, build, size = 100) {
   return list;
 }
 
+export function saveAs(name, content) {
+  const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
+  h("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60e3);
+}
+
+let switchers = 0;
+/** Radio buttons in a row. `options` has what to call for each label. */
+export function switcher(name, label, options, chosen) {
+  const group = `switch-${switchers++}`;
+  const option = ([text, onchange]) =>
+    h("label", h("input", { type: "radio", name: group, checked: text === chosen, onchange }), text);
+  return h(`${name}.switch`, { role: "radiogroup", "aria-label": label }, Object.entries(options).map(option));
+}
+
+/** A button that opens a list of further buttons above itself. */
+export function menu(label, ...buttons) {
+  const element = h("details.menu", h("summary.button", label), h("div", buttons));
+  const close = () => (element.open = false);
+  element.lastChild.addEventListener("click", close);
+  element.addEventListener("keydown", ({ key }) => key === "Escape" && close());
+  element.addEventListener("focusout", ({ relatedTarget }) => {
+    if (!element.contains(relatedTarget) && !element.matches(":hover")) close();
+  });
+  return element;
+}
+
 export const isSubmit = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && !event.repeat;
 export const SUBMIT_KEYS = /Mac|iPhone|iPad/.test(navigator.platform) ? "⌘ Enter" : "Ctrl Enter";

@@ -1,25 +1,28 @@
 // A thread's draft before it is put up for approval: what it holds so far, and the commands that ran in it.
-import { action, brieflyDisabled } from "./actions.js";
-import { get } from "./api.js";
+import { action, brieflyDisabled, warn } from "./actions.js";
+import { open as fetchFrom, get } from "./api.js";
+import { checkList } from "./checks.js";
+import { ask } from "./dialog.js";
 import { fileFolds } from "./diff.js";
-import { h, slot } from "./dom.js";
+import { h, saveAs, slot } from "./dom.js";
 import { filesBar } from "./files.js";
-import { ask } from "./rewind.js";
-import { oneLine, prose } from "./text.js";
+import { prose } from "./text.js";
 
 const GAP_MS = 1000;
-
-export function checkList(checks) {
-  if (checks.length === 0) return h("p.dim", "No command ran in this draft.");
-  const row = ({ command, text, passed }) =>
-    h("li", { "data-passed": String(passed) }, h("code", oneLine(command)), " ", h("span", text));
-  return h("ul.checks", { "aria-label": "Checks", tabindex: 0 }, checks.toReversed().map(row));
-}
 
 export function discardButton(thread) {
   const body = h("p.dim", "All that it holds is lost, and cannot be brought back. Your files do not change.");
   const askAbout = (run) => ask("Discard the draft?", body, "Discard", () => thread.control("discard", { run }));
   return brieflyDisabled(action("button.quiet", "Discard…", () => askAbout(thread.run())));
+}
+
+export function patchButton(thread) {
+  return action("button.quiet", "Download the patch", async () => {
+    const response = await fetchFrom(`${thread.path}/patch`);
+    saveAs(`${thread.name}.patch`, await response.blob());
+    const notes = JSON.parse(response.headers.get("interlock-notes"));
+    if (notes.length) warn(notes.join("\n"));
+  });
 }
 
 export function foldedFiles(thread, diff) {
@@ -37,7 +40,7 @@ export function draftPanel(thread) {
   const element = slot();
   let [status, asked, found, loading] = [null, null, null, false];
 
-  function card(diff, checks, canDiscard, canReview) {
+  function card(diff, evidence, canDiscard, canReview) {
     const unfolded = new Set([...element.querySelectorAll("details[open]")].map(({ path }) => path));
     const folds = diff ? fileFolds(diff, false) : [];
     for (const one of folds) if (unfolded.has(one.path)) one.unfold?.();
@@ -58,8 +61,8 @@ export function draftPanel(thread) {
         canDiscard && discardButton(thread),
         canReview && diff && action("button", "Review as it stands", () => thread.control("review-draft")),
       ),
+      evidence && evidence.rows.length + evidence.folded.length > 0 && checkList(evidence),
       diff ? [filesBar([diff]), folds, foldedFiles(thread, diff)] : h("p.dim.padded", prose(empty)),
-      checks.length > 0 && h("div.card-foot", checkList(checks)),
     );
   }
 
@@ -82,9 +85,9 @@ export function draftPanel(thread) {
     const wanted = status.draft && !status.presentation.is_draft;
     if (!wanted) [found, asked] = [null, null];
     else if (!loading && asked !== status.last_event) load();
-    const [diff, checks] = [found?.presentation?.diffs[found.draft.id], found?.presentation?.checks ?? []];
+    const [diff, evidence] = [found?.presentation?.diffs[found.draft.id], found?.presentation?.evidence];
     const allowed = ["discard", "review_draft"].map((one) => status.presentation.actions.includes(one));
-    element.show(wanted && [found?.draft ?? found, allowed], () => card(diff, checks, ...allowed));
+    element.show(wanted && [found?.draft ?? found, allowed], () => card(diff, evidence, ...allowed));
   }
 
   return { element, show };

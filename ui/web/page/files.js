@@ -15,9 +15,10 @@ export function startsOpen(diffs) {
   return files.length <= 1 || rows <= UNFOLDED_ROWS;
 }
 
-/** "new", "deleted" or null. */
-export function fateOf({ header, path }) {
+/** "new", "deleted", "renamed" or null. */
+export function fateOf({ header, path, old_path }) {
   if (!path) return null;
+  if (old_path) return "renamed";
   return header.at(-1) === "+++ /dev/null" ? "deleted" : header.at(-2) === "--- /dev/null" ? "new" : null;
 }
 
@@ -54,7 +55,7 @@ export function filesBar(diffs, ...more) {
   const setAll = (open) => () =>
     bar
       .closest(".card")
-      .querySelectorAll("details")
+      .querySelectorAll("details.file, .effect details")
       .forEach((one) => {
         one.open = open;
       });
@@ -66,6 +67,7 @@ export function filesBar(diffs, ...more) {
       diffCounts(lineCounts(files)),
       tally("new"),
       tally("deleted"),
+      tally("renamed"),
     ),
     h(
       "span.buttons",

@@ -1,31 +1,13 @@
 // The dialogs for going back: an undo that reaches an earlier run, a rewind with its preview, a fork, and "these too".
-import { action, brieflyDisabled, warn } from "./actions.js";
+import { warn } from "./actions.js";
 import { get, post, threadLink } from "./api.js";
-import { h, paged, put } from "./dom.js";
+import { ask, confirm, dismiss, open } from "./dialog.js";
+import { h, paged, put, switcher } from "./dom.js";
 import { counted, oneLine, prose } from "./text.js";
 
-const SCOPES = {
-  "Files and conversation": {},
-  "Files only": { files_only: true },
-  "Conversation only": { conversation_only: true },
-};
 const FORKING = "Start another thread from this point of the conversation. No file is touched.";
 const TONES = { plain: "p", warning: "p.notice", failure: "p.failure" };
 
-function open(title, ...content) {
-  document.querySelector("dialog")?.close();
-  const dialog = h(
-    "dialog.going-back",
-    { "aria-label": title, onclose: () => dialog.remove() },
-    h("h2", title),
-    content,
-  );
-  document.body.append(dialog);
-  dialog.showModal();
-}
-
-const close = () => document.querySelector("dialog[open]")?.close();
-const dismiss = (label) => h("button", { onclick: close, autofocus: true }, label);
 const taskOf = (task) => h("pre.command", oneLine(task.slice(0, 300)));
 const names = (items) =>
   h(
@@ -34,18 +16,6 @@ const names = (items) =>
   );
 const groups = (status) =>
   status.presentation.rewind.map((one) => [h(TONES[one.tone], one.heading), one.names.length > 0 && names(one.names)]);
-
-/** The dialog closes first, so that a refusal is not hidden behind it. */
-const confirm = (name, label, work) =>
-  brieflyDisabled(
-    action(name, label, () => {
-      close();
-      return work();
-    }),
-  );
-
-export const ask = (title, content, label, work) =>
-  open(title, content, h("div.row", dismiss("Cancel"), confirm("button.danger", label, work)));
 
 export function theseToo({ presentation }, thread) {
   const ids = presentation.left_to_name;
@@ -116,12 +86,11 @@ export function rewindDialog(thread, { run, task }, latest) {
     put(preview, rewind.disabled ? h("p.failure", prose(expected.message)) : groups(expected));
   }
 
-  const option = ([label, scope], index) =>
-    h(
-      "label",
-      h("input", { type: "radio", name: "scope", checked: index === 0, onchange: () => choose(scope) }),
-      label,
-    );
+  const scopes = {
+    "Files and conversation": () => choose({}),
+    "Files only": () => choose({ files_only: true }),
+    "Conversation only": () => choose({ conversation_only: true }),
+  };
   const rewind = confirm("button.danger", "Rewind", async () => {
     thread.follow();
     offerTheRest(warnOfConflicts(await thread.send(path, body)), thread);
@@ -130,7 +99,7 @@ export function rewindDialog(thread, { run, task }, latest) {
   open(
     "Go back to before this run?",
     taskOf(task),
-    h("span.switch", { role: "radiogroup", "aria-label": "What goes back" }, Object.entries(SCOPES).map(option)),
+    switcher("span", "What goes back", scopes, "Files and conversation"),
     preview,
     h("div.row", fork, h("span.grow"), dismiss("Cancel"), rewind),
   );

@@ -31,7 +31,11 @@ function themeButton() {
   return button;
 }
 
-export function threadItem({ thread, title, state, waits_for, workspace, updated_at }, here, current) {
+export function threadItem(
+  { thread, title, state, waits_for, workspace, updated_at, draft, draft_words },
+  here,
+  current,
+) {
   return h(
     "a.thread",
     { href: threadLink(thread), "aria-current": thread === current && "page" },
@@ -42,6 +46,12 @@ export function threadItem({ thread, title, state, waits_for, workspace, updated
       h("span.name", oneLine(thread)),
       dated(updated_at),
     ),
+    draft &&
+      h(
+        "span.draft-summary",
+        { "data-check": draft.check },
+        draft_words.map((words) => h("span", oneLine(words))),
+      ),
     workspace !== here && h("span.name", oneLine(workspace)),
   );
 }
@@ -74,7 +84,14 @@ export function sidebar(onOverview) {
     const item = (one) => threadItem(one, overview.workspace, current);
     const group = (title, members) => members.length > 0 && [h("h2", title), members.map(item)];
     const focused = list.contains(document.activeElement) && document.activeElement.getAttribute("href");
-    const key = all.map((one) => [one.thread, one.title, one.state, one.waits_for, one.updated_at.slice(0, 16)]);
+    const key = all.map((one) => [
+      one.thread,
+      one.title,
+      one.state,
+      one.waits_for,
+      one.draft_words,
+      one.updated_at.slice(0, 16),
+    ]);
     list.show([current, Boolean(matches), new Date().getDate(), key], () => [
       group("Waiting for you", all.filter(needsPerson)),
       group(

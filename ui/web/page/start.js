@@ -1,6 +1,7 @@
 // The view for a new task.
 import { action, warn } from "./actions.js";
 import { get, post, threadLink } from "./api.js";
+import { checkButton } from "./checks.js";
 import { h, isSubmit, SUBMIT_KEYS, slot } from "./dom.js";
 import { attachments } from "./images.js";
 import { modePicker, toSend } from "./modes.js";
@@ -18,6 +19,8 @@ const KEYS = [
   ["F", "search the threads"],
   ["] [", "next or previous file"],
   [". ,", "next or previous hunk"],
+  ["↓ ↑", "next or previous line"],
+  ["C", "comment on the line"],
   ["Esc", "leave a text box"],
 ];
 
@@ -29,7 +32,7 @@ export function startView() {
     "new-name",
   );
   const images = attachments(task, "new");
-  const [waiting, meaning] = [slot("div.waiting"), h("p.dim.meaning")];
+  const [waiting, meaning] = [slot("div.waiting"), h("p.dim.grow")];
   const mode = modePicker((chosen) => {
     remember("tab:mode", chosen === known.mode ? null : chosen);
     overview(known);
@@ -65,7 +68,7 @@ export function startView() {
       task,
       h("div.row", name, images.button, mode, h("kbd", SUBMIT_KEYS), start),
     ),
-    meaning,
+    h("div.row.meaning", meaning, checkButton()),
     h(
       "dl.keys",
       KEYS.map(([key, meaning]) => h("div", h("dt", h("kbd", key)), h("dd", meaning))),
@@ -77,7 +80,7 @@ export function startView() {
     mode.show(recall("tab:mode", found.mode), found.modes, found.mode === "all");
     meaning.textContent = `${mode.title}. ${mode.value === found.mode ? oneLine(found.why) : ""}`.trim();
     const asking = found.threads.filter(needsPerson);
-    waiting.show(asking.length > 0 && asking.map((one) => [one.thread, one.request]), () => [
+    waiting.show(asking.length > 0 && asking.map((one) => [one.thread, one.request, one.draft_words]), () => [
       h("h2", "Waiting for you"),
       asking.map((one) => threadItem(one, found.workspace)),
     ]);

@@ -3,6 +3,7 @@ import { action } from "./actions.js";
 import { get, post, threadLink, threadPath } from "./api.js";
 import { approvalCard } from "./approval.js";
 import { unsentReason } from "./choice.js";
+import { unsentComments } from "./comments.js";
 import { composer } from "./composer.js";
 import { conversation } from "./conversation.js";
 import { h, put, slot } from "./dom.js";
@@ -72,6 +73,8 @@ export function threadView(name, { changed, reopen }) {
     control: (verb, body) => send(`${thread.path}/${verb}`, { run: thread.run(), ...body }),
     withNote: (id, decide) => box.withNote(id, decide),
     follow: () => pin(true),
+    /** Resolves once the server has all the comments that were typed on the request. */
+    saveComments: () => request.firstChild?.saveComments(),
   };
 
   const log = conversation((way, started) =>
@@ -158,7 +161,11 @@ export function threadView(name, { changed, reopen }) {
     log.show(status);
     flight.show(status);
     box.show(status);
-    const unsent = joined(unsentReason(thread, status, over), ...unsentAnswers(status.questions));
+    const unsent = joined(
+      unsentReason(thread, status, over),
+      ...unsentComments(thread, status),
+      ...unsentAnswers(status.questions),
+    );
     if (unsent) box.handBack(unsent, "What you wrote for the request was not sent.");
     graph.show(status.node);
     note.show(noteOf(status), () => h("p.notice", { role: "status" }, prose(noteOf(status))));
@@ -197,6 +204,7 @@ export function threadView(name, { changed, reopen }) {
     );
     questions.show(open.length > 0 && open.map(({ id }) => id), () => open.map((one) => questionCard(one, thread)));
     const card = column.querySelector(".card.request");
+    card?.hear?.(status);
     if (card !== reading) {
       if (reading) pin(true);
       if (document.activeElement === document.body)
@@ -263,6 +271,7 @@ export function threadView(name, { changed, reopen }) {
     if (
       failed ||
       !summary ||
+      summary.current_checks !== (status?.pending?.checks.filter(({ current }) => current).length ?? 0) ||
       summary.state === "stopping" ||
       known !== [summary.state, summary.owned, summary.last_event, summary.stale, summary.mode].join()
     )
@@ -285,8 +294,12 @@ export function threadView(name, { changed, reopen }) {
     },
   });
 
+  // Another tab may have commented, which writes no event.
+  window.addEventListener("focus", refresh);
+
   function close() {
     closed = true;
+    window.removeEventListener("focus", refresh);
     unfollow();
     growth.disconnect();
     flight.close();
