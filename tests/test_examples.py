@@ -1,6 +1,5 @@
 """Runs the Python in the README and the manual as it is printed."""
 
-import ast
 import inspect
 import re
 import shlex
@@ -43,7 +42,7 @@ def test_the_readme_rejects_resumes_and_approves(shop, run):
     assert "c.conf" in printed and "+timeout=30" in printed and shop.confs() == [OLD, OLD, NEW]
 
 
-@pytest.mark.parametrize("page", ["docs/langgraph.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["docs/langgraph.md", "docs/scripting.md"])
 def test_the_approval_loops_ask_and_then_write(shop, run, page):
     shop.model.will(calls(edit("a.conf")), say("All set."))
     printed = run(blocks(page)[0], "y\n")
@@ -64,31 +63,21 @@ def test_the_middleware_example_edits_and_reverts(shop, run):
 
 
 def test_the_tool_example_loads_and_answers(shop):
-    (tools := shop.root / "tools.py").write_text(blocks("docs/extending.md")[0])
+    (tools := shop.root / "tools.py").write_text(blocks("docs/tools.md")[0])
     shop.model.will(calls(call("open_tickets", team="web", limit=1)), say("Done."))
     shop.cli("run", "go", "--tools", str(tools))
     assert "web-0" in shop.model.results()[0]
 
 
-async def test_the_rewind_example_goes_back_and_forks(shop, free):
-    shop.model.will(calls(edit("a.conf")), say("One."), calls(edit("b.conf")), say("Two."))
-    for task in ("first", "second"):
-        await free.run(task, thread="fix")
-    (code,) = blocks("docs/rewind.md")
-    await eval(compile(code, "rewind.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names := {"harness": free})
-    assert shop.confs() == [NEW, OLD, OLD]
-    assert names["other"].thread == "other"
-
-
 async def test_the_scripted_model_example_reads_and_answers(shop):
-    exec(blocks("docs/testing.md")[0], names := {})
+    exec(blocks("docs/scripting.md")[1], names := {})
     async with shop.harness(model=names["model"]) as harness:
         status = await harness.run("what is the timeout?")
     assert status.run.answer == "The timeout is 10."
 
 
 def test_the_scripted_endpoint_example_fails_once_and_answers(shop):
-    code = blocks("docs/testing.md")[1].replace("...", "status = run_against(server.url)")
+    code = blocks("docs/scripting.md")[2].replace("...", "status = run_against(server.url)")
     names = {"run_against": lambda url: shop.cli("run", "go", env=shop.env | {"OPENAI_BASE_URL": url})}
     exec(code, names)
     assert names["status"]["run"]["answer"] == "Done."
@@ -97,11 +86,11 @@ def test_the_scripted_endpoint_example_fails_once_and_answers(shop):
 def test_no_python_example_lacks_a_test_in_this_file():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     counted = {page.stem: len(found) for page in pages if (found := blocks(page))}
-    assert counted == {"README": 1, "extending": 1, "langgraph": 3, "python": 1, "rewind": 1, "testing": 2}
+    assert counted == {"README": 1, "tools": 1, "langgraph": 3, "scripting": 3}
 
 
 def names_in_the_python_page(pattern):
-    passages = re.findall(pattern, (ROOT / "docs/python.md").read_text())
+    passages = re.findall(pattern, (ROOT / "docs/scripting.md").read_text())
     return set(re.findall(r"`([a-z_]+)`", " ".join(passages)))
 
 

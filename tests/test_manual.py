@@ -10,6 +10,7 @@ from typer.main import get_command
 
 from interlock import cli
 from interlock.domain.causes import CauseCode
+from interlock.ui.terminal.chat.slash.table import COMMANDS
 
 ROOT = Path(__file__).parents[1]
 APP = get_command(cli.build())
@@ -24,7 +25,7 @@ Every command and flag, as `interlock COMMAND --help` gives them. Flags follow t
 interlock run "set the timeout to 30" -C ~/shop --approve draft
 ```
 
-Plain `interlock` is `interlock chat`. [Scripting](scripting.md) has the exit codes and the JSON, and
+Plain `interlock` is `interlock chat`. [Scripts and Python](scripting.md) has the exit codes, and
 [Settings](settings.md) the variables. `make docs` writes this page from the code.
 """
 
@@ -98,6 +99,10 @@ def test_the_readme_lists_every_page():
 
 def test_every_cause_is_explained():
     assert [code for code in CauseCode if f"`{code}`" not in prose(ROOT / "docs" / "stop.md")] == []
+
+
+def test_every_command_of_the_chat_is_listed():
+    assert {*COMMANDS} - {*re.findall(r"`(/\w+)", prose(ROOT / "docs" / "chat.md"))} == set()
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from kit import NEW, OLD, edit, gate, is_alive, shell, states, until
 
 from interlock import call, calls, say
 
+MANUAL = Path(__file__).parents[2] / "docs" / "web.md"
 WORKING = f"echo $$ > ../pid; sed -i s/10/30/ a.conf b.conf; {gate()}"
 
 
@@ -20,7 +21,7 @@ def effects(status):
 
 def routes_in_manual():
     """In a row's first cell, a bare `/verb` after another route replaces that route's last part."""
-    manual, found = (Path(__file__).parents[2] / "docs" / "web.md").read_text(), set()
+    manual, found = MANUAL.read_text(), set()
     for method, table in re.findall(r"(?ms)^\| `(GET|POST)` \|(.*?)\n\n", manual):
         for cell in re.findall(r"(?m)^\| (`/.*?) \|", table):
             first, *others = re.findall(r"`(/[^`?]*)", cell)
@@ -129,6 +130,22 @@ async def test_every_route_does_what_its_command_does_and_answers_as_openapi_say
     await use("get", "/threads/{id}/patch", "nobody", code=404)
     assert seen == set(document["paths"])
     assert {(method, path) for path, methods in document["paths"].items() for method in methods} == routes_in_manual()
+
+
+async def test_the_manual_lists_every_parameter_and_every_field_of_the_bodies_replies_and_events(serve):
+    document = await serve().get("/openapi.json")
+    lines = re.split(r"\n(?=[|\n])", MANUAL.read_text())
+    rows = [set(re.findall(r"`(\w+)\??`", line)) for line in lines]
+    of_every_event = {"type", "seq", "at", "thread", "run"}
+    for name, schema in document["components"]["schemas"].items():
+        fields = set(schema.get("properties", ()))
+        if of_every_event <= fields:
+            fields = fields - of_every_event | {schema["properties"]["type"]["const"]}
+        assert any(fields <= row for row in rows), f"No row or paragraph has all of {name}: {sorted(fields)}"
+    for path, methods in document["paths"].items():
+        queries = re.findall(rf"`{re.escape(path.removeprefix('/api'))}\?(.*?)`", MANUAL.read_text())
+        names = {one["name"] for way in methods.values() for one in way.get("parameters", ()) if one["in"] == "query"}
+        assert names == set(re.findall(r"(\w+)=", " ".join(queries))), path
 
 
 async def test_no_route_answers_without_the_token_or_for_another_site(shop, serve):
