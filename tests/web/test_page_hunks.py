@@ -1,7 +1,7 @@
 import pytest
 from kit import NEW, OLD, edit, three_hunks, with_changed
 
-from interlock import calls, say
+from interlock import call, calls, say
 
 expect = pytest.importorskip("playwright.async_api", reason="Playwright is not installed").expect
 
@@ -20,6 +20,19 @@ async def test_hunks_are_ticked_and_the_choice_outlasts_a_reload(shop, serve, vi
     await server.reaches("completed")
     assert shop.read("list") == with_changed(5, 45)
     assert "not the middle" in shop.model.results()[0]
+
+
+async def test_a_patch_is_shown_as_its_files(shop, serve, visit):
+    updates = "".join(f"*** Update File: {name}.conf\n-{OLD}+{NEW}" for name in "ab")
+    shop.model.will(calls(call("apply_patch", input=f"*** Begin Patch\n{updates}*** End Patch")), say("Done."))
+    server = serve()
+    await server.request()
+    page = await visit(server, "t")
+    await page.get_by_role("checkbox", name="b.conf").first.uncheck()
+    await expect(page.locator(".approval")).not_to_contain_text("Begin Patch")
+    await page.get_by_role("button", name="Approve 1 of 2").click()
+    await server.reaches("completed")
+    assert shop.confs() == [NEW, OLD, OLD]
 
 
 async def test_an_open_card_says_that_it_went_stale_and_is_previewed_again(shop, serve, visit):

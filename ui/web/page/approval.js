@@ -155,7 +155,7 @@ export function approvalCard(request, presentation, thread) {
       h("code.grow", path),
       call.agent && h("span.dim", "from a sub-agent"),
     ];
-    if (diff && isEdit(call)) {
+    if (diff && isEdit(call) && path) {
       const fate = diff.files.map(fateOf).find(Boolean);
       const count = diff.files.map((file) => review.comments.count(file.path));
       const head = h(
@@ -176,7 +176,8 @@ export function approvalCard(request, presentation, thread) {
     }
     if (is_draft) return diff && fileFolds(diff, open, review);
     const head = h("label.file-head", ticks?.box(partsOf(call)), tool, diffCounts(diff));
-    return [h("div.file", head, callContent(call)), diff && fileFolds(diff, open, review)];
+    const shown = diff && isEdit(call) ? { ...call, args: {} } : call; // a patch's files follow, each in its own fold
+    return [h("div.file", head, callContent(shown)), diff && fileFolds(diff, open, review)];
   }
 
   const tickAll = (name, wanted) => ticks && h("button.quiet", { onclick: () => choose(parts, wanted) }, name);

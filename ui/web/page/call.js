@@ -6,17 +6,21 @@ import { fold, h, put, saveAs } from "./dom.js";
 import { highlighted } from "./syntax.js";
 import { badge, oneLine, output, prose, visible } from "./text.js";
 
-const EDITS = ["edit_file", "write_file", "delete_file"];
+const EDITS = ["edit_file", "write_file", "delete_file", "apply_patch"];
+const PATCHED_PATH = /^\*\*\* (?:(?:Add|Delete|Update) File|Move to):(.*)/gm;
 const OUTPUT_CHARS = 20_000;
 const WHOLE_BYTES = 2 << 20;
 const ALL_BYTES = 64 << 20;
 
 export const isEdit = ({ tool }) => EDITS.includes(tool);
 
-export const subject = ({ args }) =>
+const patchedPaths = (patch) => [...patch.matchAll(PATCHED_PATH)].map((found) => found[1].trim()).join(", ");
+
+export const subject = ({ tool, args }) =>
   ["command", "pattern", "path", "question", "task", "job", "id", "glob", "summary"]
     .map((key) => args[key])
-    .find((value) => typeof value === "string") ?? "";
+    .find((value) => typeof value === "string") ??
+  (tool === "apply_patch" && typeof args.input === "string" ? patchedPaths(args.input) : "");
 
 /** All that a call would do. An edit's diff stands for its arguments. */
 export function callContent({ tool, args, note }, diff, review) {
