@@ -10,6 +10,9 @@ HANDOFF = "handoff of "
 INSTRUCTIONS = "interlock: instructions"
 """The key of what the caller adds to the system prompt."""
 
+NO_SANDBOX = "interlock: no sandbox"
+"""The key of the latest run in which a draft was found to take no commands."""
+
 SAFETY_STOP = "interlock: safety stop of "
 """With a run's id, the key of the words with which the provider blocked one of its sub-agents."""
 

@@ -94,9 +94,7 @@ async def discard(controls: Controls, name: str, expected: str | None) -> Status
 
 
 def being_tried(thread: Thread) -> BusyError:
-    return BusyError(
-        f"The draft of thread {thread.id} is open in `interlock try`, or in a command of yours. End that first."
-    )
+    return BusyError(f"You are trying the draft of thread {thread.id}, in a shell or a command. End that first.")
 
 
 def refuse_if_tried(controls: Controls, thread: Thread) -> None:

@@ -62,7 +62,7 @@ async def wait_for_try(ctx: Context, agent: str) -> None:
     attempt = 0
     while locks.is_locked(home, locks.of_draft(name)):
         if (attempt := attempt + 1) == 10:
-            ctx.thread.say("Waiting until you leave the draft, which is open in `interlock try`.")
+            ctx.thread.say("Waiting until you leave the draft, which is open in a shell or a command of yours.")
         if await ctx.thread.until(lambda: ctx.thread.stopped(agent), timeout=0.05):
             return
     if attempt:

@@ -90,7 +90,9 @@ async def confinement(ctx: Context, run: Run) -> tuple[Options, list[str]]:
     if options.approve is ApproveMode.DRAFT:
         why = await in_thread(lambda _: ctx.support(run).draft)
         options = replace(options, sandbox=not why)
-        if why and not options.read_only:
+        if why and not options.read_only and seen.find(ctx.db, ctx.thread.id, seen.NO_SANDBOX) != run.id:
+            with ctx.thread.write() as tx:
+                seen.add(tx, seen.NO_SANDBOX, run.id)
             ctx.thread.say_once(f"Edits are drafted, but every command asks, and runs for real. {why}")
     elif options.approve is ApproveMode.PLAN:
         options = replace(options, sandbox=(await in_thread(lambda _: ctx.support(run))).sandbox is None)

@@ -114,7 +114,7 @@ async def test_nothing_else_gets_the_draft_during_a_try_and_nothing_outlives_it(
                 harness.delete("t"),
                 tried(shop, "true"),
             ):
-                with pytest.raises(BusyError, match="interlock try"):
+                with pytest.raises(BusyError, match="trying the draft"):
                     await refused
             await harness.gc()
         assert not is_alive(left)
