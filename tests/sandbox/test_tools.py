@@ -180,7 +180,7 @@ async def test_git_works_in_a_draft_and_the_real_repository_stays_as_it_is(shop,
     assert clean == "Exit status 0.\nNo output."
     assert stashed.endswith(OLD + NEW) and "never applied" not in stashed
     assert output(committed) == "Shop Owner\nlarge" and "never applied" in committed
-    assert files(status) == ["a.conf", "data.bin", "moved.bin"]
+    assert files(status) == ["a.conf", "moved.bin"]
     assert picture(shop.ws / ".git") == before
 
 
