@@ -41,26 +41,36 @@ async def test_comments_are_made_by_click_and_key_outlast_a_reload_and_a_new_pre
     await number_of(page, "row 22").click()
     await page.keyboard.type("not this")
     await page.keyboard.press("Escape")
+    for key in ("ArrowUp", "Shift+ArrowUp", "Shift+ArrowUp", "c"):
+        await page.keyboard.press(key)
+    await expect(page.get_by_label("Comment on rows, lines 20–22")).to_be_focused()
+    await page.keyboard.press("Escape")
+    await page.get_by_label("Side by side").check()
+    await expect(page.locator(".line.split + .comment")).to_have_count(2)
+    await page.locator(".approval summary").first.focus()
     for key in ("]", "c"):
         await page.keyboard.press(key)
-    await page.get_by_label("Comment on a.conf, removed line 1").fill("half typed")
+    await page.get_by_label("Comment on a.conf, line 1").fill("half typed")
     await page.reload()
-    await expect(page.get_by_label("Comment on a.conf, removed line 1")).to_have_value("half typed")
+    await expect(page.get_by_label("Comment on a.conf, line 1")).to_have_value("half typed")
     await page.locator(".comment", has=page.get_by_label("line 23")).get_by_role("button", name="Remove").click()
+    await page.locator(".line", has_text="row 20").locator(".number").first.click()
+    await page.get_by_label("Comment on rows, removed line 20").fill("why did it go?")
     await page.get_by_label("lines 20–21").fill("<b>one line</b>, please")
-    await expect(button(page, "Reject with 2 comments")).to_have_class("primary")
+    await expect(button(page, "Reject with 3 comments")).to_have_class("primary")
 
     shop.write("rows", "mine\n" + ROWS)
     await button(page, "Preview again").click()
     await expect(page.get_by_label("Comment on rows, lines 21–22")).to_have_value("<b>one line</b>, please")
     assert await saved(server) == [
-        ("a.conf", 1, 1, True, "half typed"),
+        ("a.conf", 1, 1, False, "half typed"),
+        ("rows", 21, 21, True, "why did it go?"),
         ("rows", 21, 22, False, "<b>one line</b>, please"),
     ]
     await page.route("**/reject", lambda route: route.abort(), times=1)
-    await button(page, "Reject with 2 comments").click()
+    await button(page, "Reject with 3 comments").click()
     await expect(page.get_by_role("alert")).to_contain_text("did not answer")
-    await button(page, "Reject with 2 comments").click()
+    await button(page, "Reject with 3 comments").click()
     await server.reaches("completed")
     heard = str(shop.model.requests[-1])
     assert "rows:21-22" in heard and "| twenty" in heard

@@ -49,13 +49,23 @@ export function commentsOn(request, shownAs, thread, changed) {
   let [files, lines, badges, covers] = [[], new Map(), new Map(), new Map()];
   let [begun, queue, heard] = [null, Promise.resolve(), request.comments];
 
+  // A comment gets its text box when it comes into view: the browser lays out every part of a diff that has one.
+  const inView = new IntersectionObserver((seen) => {
+    for (const { target, isIntersecting } of seen) if (isIntersecting) target.edit();
+  });
+
   const textOf = (box) => box.field?.value.trim() ?? "";
   const isUnsaved = (box) => box.field && textOf(box) !== (box.saved?.text.trim() ?? "");
 
   function add(comment, field, ...controls) {
     const [label, quote] = [h("span.grow"), h("pre.dim")];
-    const body = field ?? h("p", prose(comment.text));
+    const body = h("p", prose(comment.text));
     const element = h(field ? "div.comment" : "div.comment.earlier", h("div.row", label, controls), quote, body);
+    element.edit = () => {
+      inView.unobserve(element);
+      if (body.parentElement) body.replaceWith(field);
+    };
+    if (field) inView.observe(element);
     const box = { comment, field, element, label, quote, keys: [] };
     boxes.add(box);
     return box;
@@ -205,6 +215,7 @@ export function commentsOn(request, shownAs, thread, changed) {
     remember("has-commented", true);
     const box = editable(comment, null);
     place(box);
+    box.element.edit();
     box.field.focus();
   }
 
