@@ -47,17 +47,17 @@ def readings(typed: str) -> Iterator[Comment]:
             yield Comment(typed[: found.start()], typed[found.end() :].strip(), *span, removed=bool(sign))
 
 
-def moved(comments: Sequence[Comment], diff: str) -> tuple[Comment, ...]:
-    """The comments at their places after this diff of the proposed files."""
+def moved(comments: Sequence[Comment], diff: str, *, old_side: bool = False) -> tuple[Comment, ...]:
+    """The comments at their places after this diff of the proposed files, or with `old_side` of their originals."""
     files = {unquoted(file.old_path or file.path): file for file in parse_diff(diff).files} if comments else {}
 
     def move(comment: Comment) -> Comment:
-        if (file := files.get(comment.path)) is None:
+        if (file := files.get(comment.path)) is None or (old_side and not comment.removed):
             return comment
         comment = replace(comment, path=unquoted(file.path))
         if comment.first is None or comment.last is None:
             return replace(comment, outdated=True)
-        if comment.removed:
+        if comment.removed and not old_side:
             return comment
         blocks, start, end = (
             [block for hunk in file.hunks for block in blocks_of(hunk)],

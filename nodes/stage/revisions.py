@@ -27,10 +27,13 @@ def compare(
         same_draft = is_draft and one.draft == comments.draft_of(call)
         if same_draft or (one.run == run.id and (is_draft or shares_a_file)) or (shares_a_file and not one.decided):
             diff = _between(Path(run.workspace), ctx.recorder.blobs, one.changes, proposed, complete=is_draft)
+            said = one.comments
+            if any(comment.removed for comment in said):
+                said = moved(said, _between_originals(ctx.recorder.blobs, one.changes, proposed), old_side=True)
             if one.decided:
-                revision = Revision(one.request, ctx.settings.masked(diff, "[hidden]"), moved(one.comments, diff))
+                revision = Revision(one.request, ctx.settings.masked(diff, "[hidden]"), moved(said, diff))
             else:
-                unsent = moved(one.comments, diff)
+                unsent = moved(said, diff)
     return revision, unsent
 
 
@@ -47,6 +50,13 @@ def _between(root: Path, blobs: Blobs, was: Sequence[Change], now: Sequence[Chan
                 if not disk.matches(root, path, one.after):
                     made.append(Change(path, one.after, disk.observe(root, path, blobs)))
     return edits.diff_of(Proposal(tuple(made), ""), blobs) + remarks
+
+
+def _between_originals(blobs: Blobs, was: Sequence[Change], now: Sequence[Change]) -> str:
+    """How the files that both proposals start from differ, as after the user's own edit."""
+    old = {one.path: one.before for one in _net(was)}
+    made = (Change(one.path, old[one.path], one.before) for one in _net(now) if one.path in old)
+    return edits.diff_of(Proposal(tuple(made), ""), blobs)
 
 
 def _net(made: Sequence[Change]) -> Iterable[Change]:

@@ -49,7 +49,7 @@ class LineComment(Empty):
 
 
 def records(comments: list[LineComment]) -> list[Comment]:
-    return [Comment(**one.model_dump() | {"last": one.last or one.first}) for one in comments]
+    return [Comment(one.path, one.text, one.first, one.last or one.first, one.removed, one.call) for one in comments]
 
 
 class Commenting(Empty):
