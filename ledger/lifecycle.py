@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ..domain.advice import Advice, Advised, Do
 from ..domain.causes import Cause, CauseCode
-from ..domain.errors import BusyError, SpentError
+from ..domain.errors import BusyError, SpentError, UsageError
 from ..domain.events import Notice
 from ..domain.messages import Image
 from ..domain.records import MAIN
@@ -70,6 +70,9 @@ def begin_run(
     refuse_if_busy(tx.db, tx.thread, tx.run)
     if reverts.run_being_reverted(tx.db, tx.thread):
         raise BusyError(f"Thread {tx.thread} has a revert under way.", advice=[Advice(Do.FINISH_REVERT, tx.thread)])
+    cause = runs.get(tx.db, tx.run).cause if again and task is not None and tx.run else None
+    if cause and cause.code is CauseCode.SAFETY_STOP:
+        raise UsageError("The provider's safety checks blocked this run, so it is not sent again. Give another task.")
     threads.set_start_next(tx, False)
     message = inbox.next_task(tx.db, tx.thread) if task is None else None
     if task is None and message is None:

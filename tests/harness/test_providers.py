@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from kit import OLD, edit
 
-from interlock import Failure, call, calls, say
+from interlock import Failure, UsageError, call, calls, say
 from interlock.domain.messages import Usage
 from interlock.model.loopback import Raw, Reasoned
 from interlock.ui.present.actions import next_actions
@@ -15,11 +15,16 @@ from interlock.ui.present.advice import for_chat
 BLOCKED = Raw(b'{"error": {"code": "misalignment_policy_violation", "message": "The input is too long."}}', 403)
 
 
-async def test_a_safety_stop_ends_the_run_and_no_resume_is_suggested(shop, free):
+async def test_a_safety_stop_ends_the_run_and_only_another_task_goes_on(shop, free):
     shop.model.will(calls(edit("a.conf"), text="Long. " * 500), BLOCKED)
     status = await free.run("go")
     assert (status.run.state, status.run.cause.code, shop.model.count) == ("failed", "safety_stop", 2)
     assert next_actions(status) == ["undo"]
+    with pytest.raises(UsageError, match="not sent again"):
+        await free.resume(status.thread)
+    assert (shop.model.count, (await free.status(status.thread)).run.id) == (2, status.run.id)
+    shop.model.will(say("Fine."))
+    assert (await free.run("something else", thread=status.thread)).run.answer == "Fine."
 
 
 @pytest.mark.parametrize("background", [False, True])
