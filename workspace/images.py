@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 MAX_BYTES = 20_000_000
+TOO_LARGE = f"is larger than {MAX_BYTES / 1e6:g} MB. Scale it down, or save it as a JPEG."
 MAX_PIXELS = 64_000_000
 _SENT_BYTES = 3_750_000
 """Anthropic takes 5 MB of base64."""
@@ -26,7 +27,7 @@ def checked_image(data: bytes, name: str) -> Image:
     from PIL import Image as Pillow
 
     if len(data) > MAX_BYTES:
-        raise CallError(f"{name} is larger than {MAX_BYTES / 1e6:g} MB. Scale it down, or save it as a JPEG.")
+        raise CallError(f"{name} {TOO_LARGE}")
     too_large = CallError(f"{name} has more than {MAX_PIXELS / 1e6:g} million pixels. Scale it down, or crop it.")
     try:
         with Pillow.open(io.BytesIO(data), formats=_FORMATS) as picture:

@@ -199,6 +199,8 @@ async def test_bad_input_gets_a_clear_refusal_and_changes_nothing(shop, serve):
         (400, f"/requests/{request}/answer", b'{"text": "yes"}'),
         (413, approve, b" " * 10_000_000),
         (413, approve, chunks()),
+        (400, "/images", b" " * 10_000_000),
+        (413, "/images", b" " * 20_000_001),
         *((404, path, b"") for path in ("/requests/q/approve", "/calls/%00%ff/stop", "/threads/x/cancel", "/x")),
         (405, "/threads", b""),
     ]

@@ -27,7 +27,7 @@ _ERRORS = {
     403: "The Host or Origin header is not this server's.",
     404: "No such thread, request, call or message.",
     409: "The id is spent, or the thread is busy. Nothing changed.",
-    413: f"The body is larger than {MAX_BODY >> 20} MiB.",
+    413: f"The body is larger than {MAX_BODY >> 20} MiB, or is an image that is too large.",
     422: "The body or a parameter is malformed.",
     503: "The store cannot be used, or the server is closing.",
 }

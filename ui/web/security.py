@@ -10,6 +10,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from ...workspace import images
 from .replies import refusal
 from .service import Service
 
@@ -31,6 +32,7 @@ _HEADERS = {
     "cache-control": "no-store",
 }
 _TOO_LARGE = f"The body is larger than {MAX_BODY >> 20} MiB. Put long text in a file, and name that file."
+_LIMITS = {"/api/images": (images.MAX_BYTES, f"The image {images.TOO_LARGE}")}
 
 
 class SecurityMiddleware:
@@ -46,11 +48,14 @@ class SecurityMiddleware:
 
         if refused := self._refusal(scope):
             return await _refuse(refused, receive, send_guarded)
-        body = await _body(receive)
+        limit, too_large = _LIMITS.get(scope["path"], (MAX_BODY, _TOO_LARGE))
+        if int(Headers(scope=scope).get("content-length", 0)) > limit:
+            return await _refuse(refusal(413, too_large), receive, send_guarded)
+        body = await _body(receive, limit)
         if body is None:
             return None
-        if len(body) > MAX_BODY:
-            return await _refuse(refusal(413, _TOO_LARGE), receive, send_guarded)
+        if len(body) > limit:
+            return await _refuse(refusal(413, too_large), receive, send_guarded)
         if self._service.closing:
             return await refusal(503, "The server is closing, so nothing was done.")(scope, receive, send_guarded)
         MutableHeaders(scope=scope)["content-type"] = "application/json"  # `curl -d` calls it a form
@@ -73,15 +78,15 @@ class SecurityMiddleware:
         if not signed_in and not (scope["method"] in ("GET", "HEAD") and scope["path"] in self._public):
             text = "The token is missing or wrong. Send `Authorization: Bearer TOKEN`, as `interlock serve` printed it."
             return refusal(401, text, headers={"www-authenticate": "Bearer"})
-        return refusal(413, _TOO_LARGE) if int(headers.get("content-length", 0)) > MAX_BODY else None
+        return None
 
 
-async def _body(receive: Receive) -> bytes | None:
+async def _body(receive: Receive, limit: int) -> bytes | None:
     """Reads no further than just past the limit. None if the client left before its end."""
     body = bytearray()
     while (message := await receive())["type"] == "http.request":
         body += message.get("body", b"")
-        if len(body) > MAX_BODY or not message.get("more_body"):
+        if len(body) > limit or not message.get("more_body"):
             return bytes(body)
     return None
 

@@ -20,13 +20,14 @@ class Uploads:
     def add(self, data: bytes, name: str) -> str:
         """Checks the image, and returns its id. Blocks."""
         try:
-            id = checked_image(data, name).digest
+            image = checked_image(data, name)
         except CallError as error:
             raise UsageError(str(error)) from error
+        id = image.digest
         with self._lock:
             self._folder = self._folder or TemporaryDirectory(prefix="interlock-images-")
             self._paths[id] = self._paths.pop(id, Path(self._folder.name, id))
-            self._paths[id].write_bytes(data)
+            self._paths[id].write_bytes(image.data)
             if len(self._paths) > KEPT:
                 self._paths.pop(next(iter(self._paths))).unlink()
         return id

@@ -5,7 +5,7 @@ import { h, put } from "./dom.js";
 import { oneLine } from "./text.js";
 
 const TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
-const MAX_BYTES = 3_750_000;
+const MAX_BYTES = 20_000_000;
 const MAX_IMAGES = 20;
 
 /** The images that were not sent yet, by the key of their text box. They outlast a change of view. */
