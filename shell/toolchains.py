@@ -1,9 +1,9 @@
-"""What a sandboxed command gets of the home folder: the tools that `PATH` leads to, and known tools' caches."""
+"""What a sandboxed command gets of the home folder: the tools that `PATH` leads to, their caches, and skills."""
 
 import os
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -106,7 +106,9 @@ class Toolchains:
     """Files for the private home folder: the tools' settings, less their credentials."""
 
 
-def find(environment: Mapping[str, str], areas: Sequence[Path], interpreters: Iterable[Path]) -> Toolchains:
+def find(
+    environment: Mapping[str, str], areas: Sequence[Path], interpreters: Iterable[Path], skills: Iterable[Path] = ()
+) -> Toolchains:
     """`areas` are the folders that a command does not see, but for what is found here. Blocks."""
     finder = _Finder(environment, areas)
     for entry in dict.fromkeys(os.get_exec_path(environment)):
@@ -127,6 +129,9 @@ def find(environment: Mapping[str, str], areas: Sequence[Path], interpreters: It
             finder.add(Path(entry))
     finder.add(Path("/etc/resolv.conf"))
     found = finder.found
+    for folder in skills:
+        finder.add(folder)
+        found.hidden += _credentials_in(folder.resolve(), _MAX_LOOKED_AT, ("node_modules", "site-packages", "objects"))
     found.shown = [path for path in sorted(finder.wanted) if finder.wanted.keys().isdisjoint(path.parents)]
     for path, cache in finder.wanted.items():
         found.hidden += _credentials_in(path, 1 if cache else _DEPTH)
@@ -220,7 +225,7 @@ def _editable_code(environment: Path) -> Iterator[Path]:
                     yield from (*(one.parent for one in place.glob("*/__init__.py")), *place.glob("*.py"))
 
 
-def _credentials_in(top: Path, depth: int) -> Iterator[Path]:
+def _credentials_in(top: Path, depth: int, skipped: Container[str] = _ONLY_CODE) -> Iterator[Path]:
     """Looks near the top only, where tools keep their logins, since a toolchain can have a million files."""
     queue, room = deque([(str(top), 1)]), _MAX_LOOKED_AT
     while queue and room > 0:
@@ -230,7 +235,7 @@ def _credentials_in(top: Path, depth: int) -> Iterator[Path]:
                 room -= 1
                 if _is_credential(entry):
                     yield Path(entry.path)
-                elif level < depth and entry.name not in _ONLY_CODE and entry.is_dir(follow_symlinks=False):
+                elif level < depth and entry.name not in skipped and entry.is_dir(follow_symlinks=False):
                     queue.append((entry.path, level + 1))
 
 

@@ -154,12 +154,32 @@ def not_applied(where: str, unused: list[str]) -> str:
 
 def is_in_a_skill(bounds: Bounds, real: Path) -> bool:
     """Whether a real path is a skill's file, or in its folder."""
-    # A skill that is a symlink to the home folder or to the repository's root does not open all of that.
-    wide = [bounds.root, *(Path(os.path.realpath(folder)) for folder in user_folders(bounds))]
+    return any(
+        (str(real) == os.path.realpath(source.path) or (real.is_relative_to(source.folder) and _has_own_folder(source)))
+        and _loads(source)
+        for source in find(bounds, SKILLS)[:MAX_FILES]
+    )
+
+
+def users_script_folders(bounds: Bounds) -> Iterator[Path]:
+    """The folders of the user's own skills that hold more than a SKILL.md, as they are linked."""
     for source in find(bounds, SKILLS)[:MAX_FILES]:
-        beside = real.is_relative_to(source.folder) and not any(one.is_relative_to(source.folder) for one in wide)
-        if (beside or str(real) == os.path.realpath(source.path)) and real.is_relative_to(source.scope.root):
-            with suppress(BrokenError):
-                load(source)
-                return True
-    return False
+        with suppress(OSError):
+            has_more = source.scope.is_users and len(os.listdir(source.folder)) > 1
+            if has_more and _has_own_folder(source) and _loads(source):
+                yield source.path.parent
+
+
+def _has_own_folder(source: Source) -> bool:
+    """A skill that is a symlink to the home folder or to the repository's root does not open all of that."""
+    bounds, folder = source.scope.workspace, source.folder
+    wide = [bounds.root, *(Path(os.path.realpath(one)) for one in user_folders(bounds))]
+    return folder.is_relative_to(source.scope.root) and not any(one.is_relative_to(folder) for one in wide)
+
+
+def _loads(source: Source) -> bool:
+    try:
+        load(source)
+    except BrokenError:
+        return False
+    return True

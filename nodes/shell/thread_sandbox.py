@@ -25,6 +25,7 @@ from ...shell.environment import for_sandbox
 from ...shell.namespaces import Namespaces
 from ...shell.network import Network
 from ...shell.sandbox import Launcher, Layer, Sandbox, View, folder_of
+from ...tools.skills import users_script_folders
 from ...workspace import layers
 from ...workspace.git_layout import Layout, layout_of, read_text, settings_files, users_settings
 from ...workspace.paths import Bounds
@@ -148,7 +149,9 @@ class ThreadSandbox:
     @cached_property
     def _toolchains(self) -> toolchains.Toolchains:
         interpreters = [top / name for top in (self.workspace, self.layout().root) for name in _INTERPRETERS]
-        return toolchains.find(self._environment, self.sandbox.areas, interpreters)
+        settings = self._settings
+        bounds = Bounds(self.workspace, settings.home, hide=settings.hidden_paths, environment=settings.environment)
+        return toolchains.find(self._environment, self.sandbox.areas, interpreters, users_script_folders(bounds))
 
     @cached_property
     def _git_settings(self) -> dict[Path, str]:
