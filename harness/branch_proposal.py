@@ -8,10 +8,10 @@ from pathlib import Path
 from textwrap import shorten
 
 from ..domain.advice import Advice, Do
-from ..domain.diffs import parse_diff, size_of
 from ..domain.errors import CallError, UsageError
 from ..domain.files import Change
 from ..domain.names import quoted
+from ..domain.plain import plain
 from ..domain.records import Request
 from ..domain.settings import Settings
 from ..domain.text import one_line, prose, some_of
@@ -19,7 +19,6 @@ from ..effects.git import branches
 from ..effects.git.commits import Commit, commit_of
 from ..effects.hunks import Choice
 from ..ledger import changes, drafts, messages, requests, runs, threads
-from ..ledger.changes import Proposal
 from ..ledger.database import Database
 from ..ledger.store import Ledger, Tx
 from ..workspace import bundles, checkouts
@@ -51,20 +50,17 @@ def on_branch(
     if left_out:
         files = some_of(list(dict.fromkeys(quoted(hunk.path) for hunk in left_out)), 10)
         notes.append(f"{len(left_out)} of {len(call.hunks)} hunks were left out, in {files}.")
-    if left_out and request.checks:
-        notes.append("No check has run on this choice of hunks.")
     if request.checks and Git(root, settings.environment, patient=True).dirty_files():
         notes.append("The checks ran with the workspace's uncommitted work, which the commit does not have.")
-    said = f"Committed as {commit.id[:7]} on the new branch {name}. The workspace's files do not have these changes."
-    proposal = Proposal((change,), "\n".join([said, *notes]))
-
-    diff = "".join(hunk.diff for hunk in call.hunks if hunk.id not in ids) if ids else call.diff or ""
+    landing = {"branch": name, "id": commit.id, "files": commit.files, "notes": notes, "change": plain(change)}
 
     def record(tx: Tx) -> None:
-        requests.approve(tx, request, None, reason)
-        changes.propose(tx, call.id, proposal, diff)
-        landing = {"branch": name, "id": commit.id, "files": commit.files, "notes": notes}
-        drafts.describe_offer(tx, call.id, {**call.args, "summary": str(size_of(parse_diff(diff))), "commit": landing})
+        if ids:  # `write` has the choice checked first
+            requests.approve_hunks(tx, request, unwanted, reason)
+            drafts.describe_offer(tx, call.id, {**call.args, "to_commit": landing})
+        else:
+            requests.approve(tx, request, None, reason)
+            drafts.propose_commit(tx, call, landing)
 
     return record
 

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from ..domain.advice import Advice, Do
 from ..domain.errors import BusyError, SpentError
@@ -104,6 +105,19 @@ def add_offer(tx: Tx, run: str, agent: str) -> None:
 
 def describe_offer(tx: Tx, call: str, args: Mapping[str, object]) -> None:
     tx.db.run("UPDATE calls SET arguments = ? WHERE id = ?", json.dumps(args), call)
+
+
+def propose_commit(tx: Tx, offer: Call, landing: Mapping[str, Any]) -> None:
+    """Has `write` make the branch of `landing`, by its `change`, in place of the offer's files."""
+    commit, args = dict(landing), dict(offer.args)
+    made = changes.changes_from([commit.pop("change")])
+    args.pop("to_commit", None)
+    said = (
+        f"Committed as {commit['id'][:7]} on the new branch {commit['branch']}. "
+        "The workspace's files do not have these changes."
+    )
+    changes.propose(tx, offer.id, changes.Proposal(made, "\n".join([said, *commit["notes"]])), offer.diff or "")
+    describe_offer(tx, offer.id, {**args, "commit": commit})
 
 
 def add_check(tx: Tx, offer: Call, command: str, timeout: float) -> Call:

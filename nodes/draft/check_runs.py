@@ -101,6 +101,19 @@ def holds_back(ctx: Context, run: Run, call: Call, request: Request) -> bool:
     return True
 
 
+def commit_choice(ctx: Context, request: Request, call: str) -> Sequence[Call]:
+    """The stage that puts a choice on its branch, once no check holds it back. Empty if a stop has closed it."""
+    with ctx.thread.write() as tx:
+        if not changes.proposal(tx.db, call):
+            return []
+        offer = calls.get(tx.db, call)
+        landing, ran = offer.args["to_commit"], drafts.checks_for(tx.db, offer)[-1:]
+        passed = offer.args.get("checked") == request.id and any(one.exit_status == 0 for one in ran)
+        unchecked = ["No check has run on this choice of hunks."] if request.checks and not passed else []
+        drafts.propose_commit(tx, offer, {**landing, "notes": [*landing["notes"], *unchecked]})
+    return [calls.get(ctx.db, call)]
+
+
 async def stage_choice(ctx: Context, run: Run, offer: Call, draft: Draft) -> Stage:
     """Starts the check of a choice. After it, lets the choice be written, or shows it with the failure."""
     assert offer.request
@@ -114,9 +127,14 @@ async def stage_choice(ctx: Context, run: Run, offer: Call, draft: Draft) -> Sta
         return Stage()
     shown, args = requests.get(ctx.db, offer.request), {**offer.args, "workspace": below.stamp}
     args.pop("suggested_check", None)
+    note = "Nothing was written: the required check did not pass on your choice of hunks. Approve to apply it anyway."
+    if landing := args.pop("to_commit", None):
+        note = (
+            f"Branch {landing['branch']} was not made: the required check did not pass on your choice of hunks. "
+            "Name the branch again to commit it anyway. A plain approval writes it to your files."
+        )
     with ctx.thread.write() as tx:
         drafts.describe_offer(tx, offer.id, args)
-    note = "Nothing was written: the required check did not pass on your choice of hunks. Approve to apply it anyway."
     return Stage(
         Action.WRITE,
         [replace(offer, args=args, cleared=False)],

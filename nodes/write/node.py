@@ -35,6 +35,8 @@ async def _write(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
         stage = await chosen_hunks.narrow(ctx, run, request, stage)
         if stage and check_runs.holds_back(ctx, run, first, request):
             return
+        if stage and first.tool == APPLY_DRAFT and "to_commit" in first.args:
+            stage = check_runs.commit_choice(ctx, request, first.id)
     if first.drafted:
         await draft_calls.write_stage(ctx, run, stage)
         return
