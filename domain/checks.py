@@ -111,7 +111,7 @@ class Evidence:
     rows: tuple[Row, ...]
     """Failures come first, and the latest first among equals."""
     folded: tuple[Row, ...]
-    """The commands that only looked around."""
+    """The commands that only looked around, and those without a failure that a current required check supersedes."""
     folded_line: str
 
 
@@ -123,18 +123,24 @@ def evidence_of(checks: Sequence[Check]) -> Evidence:
     for one in reversed(checks):
         if not one.required:
             alike.setdefault((one.command, one.verdict), one)
-    looks = [one for one in alike.values() if one.looks_only and not one.failed]
-    others = [*filter(None, [required]), *(one for one in alike.values() if one not in looks)]
+    looks = [
+        one for one in alike.values() if one.looks_only and (not one.failed or one.ending == Ending.FAILED_IN_PART)
+    ]
+    others = [one for one in alike.values() if one not in looks]
+    superseded = bool(required and required.current)
+    earlier = [one for one in others if superseded and not (one.current or one.failed)]
+    others = [*filter(None, [required]), *(one for one in others if one not in earlier)]
 
     def rank(check: Check) -> tuple[bool, bool]:
-        """A failure that was followed by a change and another run is history."""
-        stands = check.current or check.required or latest[check.command] is check
+        """A failure that was followed by a change and another run, or by the required check, is history."""
+        stands = check.current or check.required or (latest[check.command] is check and not superseded)
         return not (check.failed and stands), not (check.current or check.required)
 
     others.sort(key=rank)
     outcome, headline = _headline(required, others)
-    folded_line = f"{len(looks)} command{'s' * (len(looks) != 1)} only looked around." if looks else ""
-    return Evidence(outcome, headline, tuple(map(_row, others)), tuple(map(_row, looks)), folded_line)
+    groups = {"only looked around": looks, "did not run on these files": earlier}
+    said = (f"{len(its)} command{'s' * (len(its) != 1)} {what}." for what, its in groups.items() if its)
+    return Evidence(outcome, headline, tuple(map(_row, others)), tuple(map(_row, looks + earlier)), " ".join(said))
 
 
 def _outcome(check: Check) -> Outcome:
@@ -149,7 +155,7 @@ def _row(check: Check) -> Row:
 
 
 def _headline(required: Check | None, shown: Sequence[Check]) -> tuple[Outcome, str]:
-    failed = sum(one.failed and one.current and not one.required for one in shown)
+    failed = sum(one.failed and one.current and not (one.required or one.looks_only) for one in shown)
     failures = f"{failed} of the model's commands failed on these files."
     if required is None:
         if failed:

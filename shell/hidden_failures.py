@@ -14,9 +14,12 @@ IN_PIPE, IN_LIST, CUT_OFF = "p", "f", "c"
 
 # `seen` holds the last statuses, which a trap sees again before each command of a pipe. A pipe inside `$(...)` gives a
 # value and not a verdict, so its failure counts as one in a list. The traps end with "$_", so that it keeps its value.
+# After `if` or `!`, the status is 0 and only `end` tells. A search that finds nothing there has not failed.
+# DEBUG also fires inside the other two traps, on the function's own commands.
 _TRAPS = rf"""unset BASH_ENV
 __interlock_shell=$BASHPID __interlock_seen= __interlock_last= __interlock_pipe={IN_PIPE}
 __interlock_look() {{
+  [[ ${{FUNCNAME[1]-}} != __interlock_look ]] || return 0
   local status=$1 end=${{@: -2:1}} one
   if [[ $BASHPID != "$__interlock_shell" ]]; then
     __interlock_shell=$BASHPID
@@ -33,9 +36,10 @@ __interlock_look() {{
           *) builtin echo "$__interlock_pipe$one" >&{DESCRIPTOR} ;;
         esac
       done
-    elif [[ $status != 0 && $end != 141 ]]; then
+    elif [[ $end != 141 ]]; then
       case $__interlock_last in
         '['* | '(('* | 'test '* | read | 'read '* | IFS=*' read '* | 'command -v '* | 'which '* | 'kill '* | wait*) ;;
+        'grep '* | 'rg '* | 'git grep '*) [[ $status$end = 01 ]] || builtin echo "{IN_LIST}$end" >&{DESCRIPTOR} ;;
         *) builtin echo "{IN_LIST}$end" >&{DESCRIPTOR} ;;
       esac
     fi

@@ -12,6 +12,8 @@ _LOOKS = re.compile(
         | \S+\ --version )(\ |$)""",
     re.VERBOSE,
 )
+_ANSWERED_SEARCH = re.compile(r"\b(grep|rg) -\w*q\w*(?=[^;|\n]{0,500}\|\| *echo\b)")
+"""A quiet search is an assertion, unless the command goes on to print that it found nothing."""
 _TESTS = re.compile(
     r"""\b( pytest | unittest | tox | nox | vitest | jest | mocha | rspec | phpunit | ctest | node\ --test
           | (make|just|cargo|go|mix|dotnet|swift|deno|mvn|mvnw|gradle|gradlew|rake|bazel)\ (test|check|verify)
@@ -26,7 +28,8 @@ _LONGEST = 2000
 
 def only_looks(command: str) -> bool:
     try:
-        found = parts(re.sub(r"2>(&1|/dev/null)", "", command))
+        asked = _ANSWERED_SEARCH.sub(r"\1", command)
+        found = parts(re.sub(r"2>(&1|/dev/null)", "", asked))
     except UnclearError:
         return False
     return all(_LOOKS.match(" ".join(word or "?" for word in part)) for part in found)

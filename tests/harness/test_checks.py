@@ -40,6 +40,7 @@ async def test_a_failure_inside_a_command_is_seen_and_the_command_means_what_it_
         "trap 'echo bye' EXIT; false | cat": (1, "failed_in_pipe", "bye"),
         "false; echo $_ $? ${BASH_ENV-unset}": (1, "failed_in_part", "false 1 unset"),
         "false || true": (1, "failed_in_part", ""),
+        "if ! sh -c 'exit 4'; then echo no; fi": (4, "failed_in_part", "no"),
         "yes | head -n 1": (0, "cut_off", "y"),
         "sh -c 'false | cat'": (None, "unseen", ""),
         "[ -f nothing ] || echo a | cat; if ! grep -q z a.conf; then echo b; fi": (0, "exited", "a\nb"),
@@ -49,7 +50,20 @@ async def test_a_failure_inside_a_command_is_seen_and_the_command_means_what_it_
     checks = zip(status.pending.checks, told, strict=True)
     assert {one.command: (one.exit_status, one.ending, output(result)) for one, result in checks} == expected
     assert told[0].startswith("Exit status 0, but a command inside a pipe ended with status 3.")
-    assert told[7].startswith("Exit status 0.\n")
+    assert told[8].startswith("Exit status 0.\n")
+
+
+async def test_a_search_that_finds_nothing_fails_no_draft_and_superseded_commands_are_folded(shop, drafting):
+    await drafting.required_check("true")
+    steps = ("touch new", "grep -rn gone .", "grep -q gone a.conf || echo absent", "! grep -q gone a.conf")
+    shown = evidence_of((await drafted(shop, drafting, "touch first", *steps)).pending.checks)
+    assert shown.headline == "Required check passed: true"
+    assert [(row.command, row.outcome) for row in shown.rows] == [
+        (steps[1], "failed"),
+        ("true", "passed"),
+        (steps[3], "passed"),
+    ]
+    assert shown.folded_line == "1 command only looked around. 2 commands did not run on these files."
 
 
 async def test_a_cache_outdates_no_check_and_a_build_only_the_earlier_ones(shop, drafting):
@@ -124,6 +138,26 @@ async def test_a_choice_that_fails_the_check_is_shown_again_and_can_land_anyway(
     assert "b.conf" in (await drafting.diff("t")).draft.diff
     done = await drafting.approve(again.pending.id)
     assert (done.run.state, shop.read("a.conf"), shop.read("b.conf")) == ("completed", NEW, OLD)
+
+
+@pytest.mark.both_stores
+async def test_a_choice_for_a_branch_is_checked_before_the_branch_is_made(shop, drafting):
+    sh(shop.ws, f"{FIRST}; git config user.name t; git config user.email t")
+    await drafting.required_check("grep -q 30 a.conf")
+    status = await drafted(shop, drafting, edit("a.conf"), edit("b.conf"), "mv c.conf d.conf")
+    again = await drafting.approve(status.pending.id, only=hunks_of(status, "b.conf"), branch="bad")
+    assert (required(again)[-1], files(again), sh(shop.ws, "git branch --list bad")) == ((1, True), ["b.conf"], "")
+    await drafting.approve(again.pending.id, branch="bad")
+    assert sh(shop.ws, "git diff --name-only HEAD bad").split() == ["b.conf"]
+
+    status = await drafted(shop, drafting, edit("a.conf"), edit("b.conf"), "mv c.conf d.conf", thread="u")
+    done = await drafting.approve(status.pending.id, only=hunks_of(status, "a.conf", "d.conf"), branch="good")
+    offer, _, check = done.calls[-3:]
+    assert (done.run.state, check.exit_status, shop.confs()) == ("completed", 0, [OLD] * 3)
+    assert offer.args["commit"]["notes"] == ["1 of 3 hunks were left out, in b.conf."]
+    assert sh(shop.ws, "git diff --name-status HEAD good").split() == ["M", "a.conf", "R100", "c.conf", "d.conf"]
+    await drafting.undo("u")
+    assert sh(shop.ws, "git branch --list good") == ""
 
 
 async def test_the_rest_is_still_revised_after_a_failed_choice_has_landed(shop, drafting):
