@@ -44,3 +44,19 @@ def test_a_comment_outlasts_the_terminal_and_a_stale_request(shop, terminal):
     second.sees("Approve?")
     second.enter("n", "I see.")
     assert NEW.strip() + r"\nComment: too high" in heard(shop)
+
+
+@needs_overlays
+def test_a_drafts_prompt_has_the_verdict_and_one_row_of_choices(shop, terminal):
+    shop.model.will(calls(edit("a.conf"), edit("b.conf")), say("Set."))
+    chat = terminal("go", *DRAFT, "--check", "true", size=(30, 60))
+    chat.asks("Check passed. Approve?")
+    chat.sees("[y]es [n]o + why [h]unk by hunk [c]omment [?] more")
+    chat.enter("?", "[s]ome pick hunks from a list")
+    chat.enter("c a.conf:9: too high", "Where does it belong?")
+    chat.enter("1", "1. a.conf:1: too high")
+    shop.write("c.conf", "mine\n")
+    chat.sees("[r]un the check again")
+    chat.asks("Check not run. Approve?")
+    chat.enter("r", "Required check passed")
+    chat.asks("Check passed. Approve?")

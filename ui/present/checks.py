@@ -1,10 +1,21 @@
 """What the front ends say about a draft's checks. Their order and verdicts come from `domain.checks.evidence_of`."""
 
+from ...domain.checks import evidence_of
 from ...domain.records import Request
 from ...domain.text import one_line
 
 MARKS = {"passed": "✓", "failed": "✗", "not_run": "?"}
 ANSWER_HEADING = "The model's answer"
+
+
+def prompt_lead(request: Request) -> str:
+    """The verdict for a prompt, where it cannot scroll away."""
+    if request.stale:
+        return "Stale. "
+    outcome = evidence_of(request.checks).outcome
+    if any(check.required for check in request.checks):
+        return f"Check {outcome.replace('_', ' ')}. "
+    return "A command failed. " if outcome == "failed" else ""
 
 
 def choice_words(request: Request) -> str:

@@ -14,7 +14,7 @@ from ...domain.states import ApproveMode
 from ...domain.text import one_line
 from ...harness.api import Harness
 from ..present.actions import offers_branch
-from ..present.checks import MARKS, choice_words, setting_words
+from ..present.checks import MARKS, choice_words, prompt_lead, setting_words
 from ..present.diffs import judged_hunk
 from ..present.grants import always_label
 from ..present.modes import MEANINGS
@@ -25,9 +25,29 @@ from .dialog import Action, Dialog, hint, leads_to, one_of
 from .narration import whole_output
 from .pager import page
 from .picker import Pick, Then, Walk, list_dialog, reason_in, walk_dialog
+from .screen import Line
 
 if TYPE_CHECKING:
     from ...tools.rules import Rule
+
+_MEANINGS = {
+    "preview again": "merge with your files as they are now",
+    "yes": "write all of it to your files",
+    "no": "write nothing; words after n go to the model",
+    "edit": "change the files in your editor, then write them",
+    "some": "pick hunks from a list",
+    "hunk by hunk": "keep, drop or comment on each",
+    "branch": "commit it on a new branch instead",
+    "view": "read the diff in a pager",
+    "run the check again": "on your files as they are now",
+    "output": "read what a check printed",
+    "keep the check": "run it on every draft",
+    "comment": "point at a line, as in c PATH:LINE: text",
+    "what changed": "since your last review",
+    "later": "leave it waiting",
+}
+"""Of the choices at a draft's approval."""
+_UNDER_MORE = ("edit", "some", "branch", "view", "output", "what changed", "later")
 
 
 @dataclass
@@ -42,6 +62,8 @@ class Approval:
     """Whether a no without a reason is asked for one."""
     suspended: Callable[[], AbstractAsyncContextManager[None]] | None = None
     """Hands the terminal to a pager. None where there is no terminal."""
+    compact: bool = False
+    """Whether a draft's rarer choices are listed only on request. They can be typed all the same."""
 
     @cached_property
     def dialog(self) -> Dialog:
@@ -52,7 +74,7 @@ class Approval:
         if self.suspended and views.request_files(self.request):
             answers["view"] = self._view
         if self.request.has_outdated_check and not self.request.stale:
-            answers["check again"] = self._preview
+            answers["run the check again"] = self._preview
         if self._checks:
             labels = [f"{MARKS[row.outcome]} {one_line(row.command, 100)}" for row in self._checks]
             pick = self._opens(Pick("Whose output?", labels, several=False), lambda picked, _: self._output(picked[0]))
@@ -66,9 +88,16 @@ class Approval:
                 lambda: replace(self.dialog, lines=[*revision_lines(since)], wraps=False)
             )
         answers["later"] = self.later
+        listed = list(answers)
+        if self.request.is_draft and self.compact:
+            meanings: list[Line] = [
+                ["  ", ("yellow", hint(one)), ("dim", f"  {_MEANINGS.get(one, '')}")] for one in answers
+            ]
+            answers["? more"] = leads_to(lambda: replace(self.dialog, lines=meanings))
+            listed = [one for one in answers if one not in _UNDER_MORE]
         return Dialog(
-            prompt="Stale. Approve?" if self.request.stale else "Approve?",
-            hints=[hint(choice) + " + why" * (choice == "no") for choice in answers],
+            prompt=f"{prompt_lead(self.request)}Approve?",
+            hints=[hint(choice) + " + why" * (choice == "no") for choice in listed],
             choice=one_of(answers),
             words=self._read_words,
             request=self.request,

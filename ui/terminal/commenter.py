@@ -68,17 +68,24 @@ class Commenter:
             ways = [comment] if isinstance(comment, Comment) else sorted(readings(typed), key=lambda one: not one.first)
             if not (words := ways[0].text if ways else typed):
                 raise
-            return self._ask_for_place(str(error), words, back, hunk)
+            paths = {one.path for call in self._request.calls for one in call.hunks}
+            path = next((one.path for one in ways if one.path in paths and not hunk), None)
+            return self._ask_for_place(str(error), words, back, hunk, path)
         return self._after(back)
 
-    def _ask_for_place(self, why: str, words: str, back: Back, hunk: ProposedHunk | None) -> Dialog:
+    def _ask_for_place(self, why: str, words: str, back: Back, hunk: ProposedHunk | None, path: str | None) -> Dialog:
+        """A line alone counts in the `hunk`'s file, or in `path`."""
+
         def read(text: str) -> Action:
             if text.lower() in ("b", "back"):
                 return leads_to(back)
-            return partial(self.save, f"{text.removesuffix(':')}: {words}" if text else words, back, hunk)
+            if again := comment_in(text):
+                return partial(self.save, again, back, hunk)
+            typed = f"{text.removesuffix(':')}: {words}" if text else words
+            return partial(self.save, f"{path}:{typed}" if path and _ON_LINES.match(typed) else typed, back, hunk)
 
         lines: list[Line] = [[("red", one_line(why))], [("dim", "Your words are kept: "), one_line(words, 200)]]
-        hints = ["LINE" if hunk else "PATH:LINE", "[b]ack, without it"]
+        hints = [*["LINE"] * bool(hunk or path), *["PATH:LINE"] * (not hunk), "[b]ack, without it"]
         return Dialog(lines, "Where does it belong?", hints, words=read, request=self._request, back=back())
 
     async def _drop(self, number: int, back: Back) -> Dialog:

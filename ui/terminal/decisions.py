@@ -102,9 +102,9 @@ class Decisions:
         elif request.kind is RequestKind.QUESTION:
             self.show(self._question(request))
         else:
-            heading, *rest = views.request_lines(request, ids=False)
-            self._printer.show_wrapped([[], heading])
-            self._printer.show(rest)
+            self._printer.show_wrapped([[], *views.approval_lead(request, ids=False)])
+            self._printer.show(views.proposed_lines(request, ids=False))
+            self._printer.show_wrapped(views.approval_summary(request, ids=False))
             if not (self._console or any(call.diff for call in request.calls)):
                 self._printer.show([[]])
             editable = not self._console or self._console.interactive
@@ -118,6 +118,7 @@ class Decisions:
                 edit=edit,
                 asks_why=not self._console,
                 suspended=suspended,
+                compact=bool(self._console),
             )
             self._open(self._approval.dialog)
 
@@ -128,9 +129,12 @@ class Decisions:
             and self._approval
             and asked is self._approval.request
             and asked.id == now.id
-            and asked.stale != now.stale
+            and (asked.stale, asked.has_outdated_check) != (now.stale, now.has_outdated_check)
         ):
-            self._printer.show_wrapped(views.stale_lines(now) or [["No longer stale: the files match the preview."]])
+            said = "No longer stale: the files match the preview."
+            if not asked.stale:
+                said = "Your files have changed since the required check ran." if now.has_outdated_check else ""
+            self._printer.show_wrapped(views.stale_lines(now) or [[said]])
             self._approval = replace(self._approval, request=now)
             self._open(self._approval.dialog)
 

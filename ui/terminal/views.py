@@ -151,28 +151,43 @@ def request_lines(request: Request, *, ids: bool = True) -> Iterator[Line]:
         yield from ([line] for line in visible(request.text or "").split("\n"))
         yield from ([f"  {number}. {one_line(option)}"] for number, option in enumerate(request.options, 1))
     elif request.kind is RequestKind.APPROVAL:
-        yield [
-            ("bold yellow", "Approval needed"),
-            ("dim", f"  {f'{request.id}. ' * ids}None of this has happened yet."),
-        ]
-        yield from _draft_lead(request, ids=ids) if request.is_draft else ()
-        several = sum(len(call.hunks) for call in request.calls) > 1
-        for call in request.calls:
-            yield []
-            yield from call_lines(call, with_ids=several and ids, named=ids)
-        if summed := totals(request):
-            listed = request_files(request)
-            yield from ([], *listed, [("bold", one_line(summed.partition(": ")[0] if listed else summed))])
-        if request.is_draft and (request.calls[0].diff or "").count("\n") > _SHORT_DIFF:
-            yield _check_headline(evidence_of(request.checks))  # the first one has scrolled away
-        if offer := offer_words(request):
-            how = f" Give --check {shlex.quote(request.suggested_check or '')} with your decision." * ids
-            yield [("cyan", offer), ("dim", one_line(how) and f" {one_line(how)}")]
-        since_last = one_line(command("diff", request.thread, "--since-last"))
-        yield from review_lines(request, f"To see only that: {since_last}" if ids else "Type w to see only that.")
-        if why := why_first(request):
-            yield [("yellow", one_line(why))]
-        yield from stale_lines(request)
+        for part in (approval_lead, proposed_lines, approval_summary):
+            yield from part(request, ids=ids)
+
+
+def approval_lead(request: Request, *, ids: bool) -> Iterator[Line]:
+    yield [("bold yellow", "Approval needed"), ("dim", f"  {f'{request.id}. ' * ids}None of this has happened yet.")]
+    if not request.is_draft:
+        return
+    yield from check_lines(request.checks, ids=ids)
+    if request.checks:
+        yield [("dim", "  To read one's output: interlock output CALL" if ids else "  Type o to read one's output.")]
+    if request.answer:
+        yield from ([], [("dim", f"{ANSWER_HEADING}:")], *_quoted(request.answer.strip(), "  ", "  ", "none"))
+
+
+def proposed_lines(request: Request, *, ids: bool) -> Iterator[Line]:
+    """Commands and diffs, whose spaces matter, so they are not wrapped at words."""
+    several = sum(len(call.hunks) for call in request.calls) > 1
+    for call in request.calls:
+        yield []
+        yield from call_lines(call, with_ids=several and ids, named=ids)
+
+
+def approval_summary(request: Request, *, ids: bool) -> Iterator[Line]:
+    if summed := totals(request):
+        listed = request_files(request)
+        yield from ([], *listed, [("bold", one_line(summed.partition(": ")[0] if listed else summed))])
+    if request.is_draft and (request.calls[0].diff or "").count("\n") > _SHORT_DIFF:
+        yield _check_headline(evidence_of(request.checks))  # the first one has scrolled away
+    if offer := offer_words(request):
+        how = f" Give --check {shlex.quote(request.suggested_check or '')} with your decision." * ids
+        yield [("cyan", offer), ("dim", one_line(how) and f" {one_line(how)}")]
+    since_last = one_line(command("diff", request.thread, "--since-last"))
+    yield from review_lines(request, f"To see only that: {since_last}" if ids else "Type w to see only that.")
+    if why := why_first(request):
+        yield [("yellow", one_line(why))]
+    yield from stale_lines(request)
 
 
 def stale_lines(request: Request) -> list[Line]:
@@ -197,14 +212,6 @@ def check_lines(checks: Sequence[Check], *, ids: bool = True) -> Iterator[Line]:
 
 def _check_headline(evidence: Evidence) -> Line:
     return [(f"bold {_OUTCOME_STYLES[evidence.outcome]}", one_line(evidence.headline))]
-
-
-def _draft_lead(request: Request, *, ids: bool) -> Iterator[Line]:
-    yield from check_lines(request.checks, ids=ids)
-    if ids and request.checks:
-        yield [("dim", "  To read one's output: interlock output CALL")]
-    if request.answer:
-        yield from ([], [("dim", f"{ANSWER_HEADING}:")], *_quoted(request.answer.strip(), "  ", "  ", "none"))
 
 
 def draft_lines(status: Status, *, in_chat: bool = False) -> Iterator[Line]:
