@@ -128,7 +128,8 @@ async def stage_choice(ctx: Context, run: Run, offer: Call, draft: Draft) -> Sta
     shown, args = requests.get(ctx.db, offer.request), {**offer.args, "workspace": below.stamp}
     args.pop("suggested_check", None)
     note = "Nothing was written: the required check did not pass on your choice of hunks. Approve to apply it anyway."
-    if landing := args.pop("to_commit", None):
+    if landing := offer.args.get("to_commit"):
+        del args["to_commit"]
         note = (
             f"Branch {landing['branch']} was not made: the required check did not pass on your choice of hunks. "
             "Name the branch again to commit it anyway. A plain approval writes it to your files."

@@ -21,7 +21,7 @@ def prompt_lead(request: Request) -> str:
 def choice_words(request: Request) -> str:
     """What to say once some of the request's hunks are left out."""
     if any(check.required for check in request.checks):
-        return "The required check runs on your choice first. If it fails, nothing is written."
+        return "Your choice lands only if the required check passes on it."
     return "The checks ran with every hunk in place, so they did not run on a choice of some." * bool(request.checks)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from ....domain.errors import UsageError
+from ....domain.states import RunState
 from ....domain.tasks import first_of, start_thread
 from ....domain.text import one_line
 from ....harness import internals
@@ -47,6 +48,8 @@ async def try_(invocation: Invocation, words: Annotated[list[str] | None, _WORDS
         status = await harness.status(before.thread)
     if invocation.as_json:
         invocation.report(status, ())
+    elif status.run and status.run.state is RunState.RUNNING:
+        invocation.err.say(("dim", "The run goes on where it is open."))
     elif status.pending != before.pending or (shell.notes and not status.pending):
         shown = views.request_lines(status.pending) if status.pending else views.outcome_lines(status)
         invocation.err.show([*shown, *views.next_steps(status)])
