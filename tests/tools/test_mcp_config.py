@@ -115,3 +115,13 @@ def test_a_workspaces_file_that_cannot_be_read_is_only_a_problem(tmp_path, make)
     make(tmp_path / ".mcp.json")
     configs, (problem,) = workspace_config(tmp_path / "home", tmp_path, {})
     assert configs == [] and ".mcp.json" in problem
+
+
+@pytest.mark.parametrize("name", ["user/.claude/settings.json", ".claude/settings.json", ".claude/settings.local.json"])
+def test_a_server_that_claude_codes_settings_turn_off_does_not_start(tmp_path, name):
+    (tmp_path / ".mcp.json").write_text('{"mcpServers": {"a": {"command": "x"}, "b": {"command": "y"}}}')
+    trust(tmp_path / "home", tmp_path, read_workspace_file(tmp_path))
+    (settings := tmp_path / name).parent.mkdir(parents=True)
+    settings.write_text('{"disabledMcpjsonServers": ["a"]}')
+    configs, (problem,) = workspace_config(tmp_path / "home", tmp_path, {"HOME": str(tmp_path / "user")})
+    assert configs == [ServerConfig("b", "y")] and f"{settings} turns it off" in problem

@@ -123,7 +123,14 @@ def workspace_config(
             return [], [
                 Advised(f"{path} is new or changed, so it starts no server. Look at it first.", Advice(Do.TRUST))
             ]
-        return _without_grants(workspace_servers(content, workspace, environment), path)
+        configs, problems = workspace_servers(content, workspace, environment)
+        off = _turned_off(workspace, environment)
+        problems += [
+            f"The MCP server {config.name!r:.80} in {path} was left out: {off[config.name]} turns it off."
+            for config in configs
+            if config.name in off
+        ]
+        return _without_grants(([config for config in configs if config.name not in off], problems), path)
     except UsageError as error:
         return [], [str(error)]
 
@@ -133,6 +140,16 @@ def workspace_servers(content: bytes, workspace: Path, environment: Mapping[str,
     path = workspace / WORKSPACE_FILE
     here = dict.fromkeys(("workspaceFolder", "CLAUDE_PROJECT_DIR"), str(workspace))
     return parse_servers(_servers(content, path), str(path), {**environment, **here})
+
+
+def _turned_off(workspace: Path, environment: Mapping[str, str]) -> dict[str, Path]:
+    """The workspace's servers that the user has refused in Claude Code, each with the settings file that says so."""
+    own = Path(environment.get("CLAUDE_CONFIG_DIR") or Path(environment.get("HOME") or Path.home(), ".claude"))
+    off: dict[str, Path] = {}
+    for path in (own / "settings.json", workspace / ".claude/settings.json", workspace / ".claude/settings.local.json"):
+        with suppress(UsageError, ValueError, RecursionError, LookupError, TypeError):
+            off |= dict.fromkeys(json.loads(decode(read_config_file(path)))["disabledMcpjsonServers"], path)
+    return off
 
 
 def _lists_not_read(workspace: Path) -> list[str]:
