@@ -51,7 +51,7 @@ class Conversation:
     def __init__(self, thread: OwnedThread, listed: Sequence[BaseMessage]) -> None:
         self._thread, self.listed = thread, listed
         self._turns = [one for one in listed if not isinstance(one, SystemMessage)]
-        self._digests = list(accumulate(self._turns, _digest, initial=""))[1:]
+        self._digests = list(accumulate(self._turns, digest, initial=""))[1:]
 
     def latest(self, *, new_id: str | None, nested: bool, idle: bool) -> tuple[str | None, bool]:
         """The run that answers the last turns, if its end is not among them; and whether they wait for a run.
@@ -71,6 +71,10 @@ class Conversation:
             if nested and idle:
                 return None, True
         return None, False
+
+    def ends_with_answer_of(self, run: Run | None) -> bool:
+        said: Any = self._turns[-1].response_metadata.get("interlock", {}) if self._turns else {}
+        return run is not None and run.state is RunState.COMPLETED and said.get("run") == run.id
 
     def begin_run(self, system_prompt: str | None) -> None:
         """The last turn is the task. The model's view of what came before is first made to match the state."""
@@ -115,7 +119,7 @@ class Conversation:
         last = self._digests[-1] if self._digests else ""
         if self._find(f"task {last}") or self._find(f"answer {last}"):  # otherwise the model has not heard it all
             with self._thread.write() as tx:
-                seen.add(tx, f"answer {_digest(last, answer)}", run.id)
+                seen.add(tx, f"answer {digest(last, answer)}", run.id)
         return answer
 
     def _heard_part(self) -> tuple[str | None, int]:
@@ -169,7 +173,7 @@ class Conversation:
         return seen.find(self._thread.db, self._thread.id, key)
 
 
-def _digest(before: str, turn: BaseMessage) -> str:
+def digest(before: str, turn: BaseMessage) -> str:
     content = turn.content if isinstance(turn, HumanMessage) else turn.text
     return sha256(json.dumps([before, turn.type, content], sort_keys=True, default=str).encode()).hexdigest()
 

@@ -23,7 +23,7 @@ from ..tools.gate import Policy
 from . import background, conversation
 from .build import INVOCATION, NO_LIMIT, Messages, Output, State, builder
 from .invocation import GraphOptions, Invocation
-from .session import cause_of, thread_name
+from .session import cause_of, checked_folder, thread_name
 from .thread_controls import ThreadControls
 
 _CHECKPOINT = ("checkpoint_ns", "checkpoint_id", "checkpoint_map")
@@ -144,7 +144,7 @@ def create_graph(
         raise UsageError(f"create_graph has no argument {unknown}. {fix}")
     if not isinstance(cast("object", system_prompt), str | None):
         raise UsageError("system_prompt must be a string. A SystemMessage goes in the input's messages.")
-    folder, workspace_of = (None, workspace) if callable(workspace) else (workspace, None)
+    folder, workspace_of = (None, workspace) if callable(workspace) else (checked_folder(workspace), None)
     config = make_config(folder, model=model, tools=tools, policy=policy, **flags)
     if response_format is not None:
         config = replace(config, response_format=ResponseFormat(response_format))

@@ -29,7 +29,7 @@ from . import background, conversation
 from .build import State
 from .conversation import Conversation
 from .reporter import Reporter
-from .session import Session
+from .session import Session, checked_folder
 from .subgraph_threads import CHOOSING, ParentTask
 
 
@@ -46,9 +46,7 @@ class GraphOptions:
         if self.workspace_of is None:
             return self.config
         try:
-            if not (named := self.workspace_of(request)):
-                raise ValueError(f"it returned {named!r}")
-            return replace(self.config, workspace=Path(named).expanduser().resolve())
+            return replace(self.config, workspace=checked_folder(self.workspace_of(request)))
         except Exception as error:
             raise UsageError(
                 f"The workspace function failed ({type(error).__name__}: {error}). It must return a folder's path. "
@@ -77,7 +75,7 @@ class Invocation:
         self._conversation: Conversation | None = None
         self._events: SimpleQueue[Event | None] = SimpleQueue()
         self._opening = asyncio.Lock()
-        self._is_open = self._has_worked = False
+        self._is_open = self._has_worked = self._is_revisit = False
         self.loop: asyncio.AbstractEventLoop | None = None
         """The caller's, on which its async models and tools run."""
 
@@ -138,6 +136,8 @@ class Invocation:
         if self._conversation is None or self._conversation.listed is not state["messages"]:
             self._conversation = Conversation(thread, state["messages"])
         said, followed = self._conversation, state.get("interlock_run")
+        if step is None:  # a parent that comes back to this node with nothing new wants the task worked on again
+            self._is_revisit = self.nested and said.ends_with_answer_of(thread.facts().latest_run)
         if self._resumes and thread.facts().state is RunState.RUNNING and self._position(said, followed)[1]:
             said.steer()  # a message that comes with a decision does not take the decision back
         followed, new = self._position(said, followed)
@@ -179,7 +179,7 @@ class Invocation:
             with thread.write() as tx:
                 lifecycle.begin_run(tx, None if facts.thread.start_next else facts.run.task, again=True)
         if thread.facts().active:
-            followed, self._has_worked = thread.facts().run.id, True
+            followed, self._has_worked, self._is_revisit = thread.facts().run.id, True, False
         if self._session.next_step() is step:
             await self._session.run_node(step)
         return followed
@@ -200,7 +200,7 @@ class Invocation:
         caller = CallerFacts(
             shows_requests=True,
             has_message=new,
-            has_task=new or ended is RunState.FAILED or thread.facts().thread.start_next,
+            has_task=new or self._is_revisit or ended is RunState.FAILED or thread.facts().thread.start_next,
             skips_review=new and self._session.review_was_passed_over(),
             unreported=ended,
         )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar, cast
 from uuid import UUID
@@ -28,7 +29,7 @@ from ..domain.records import MAIN, Run
 from ..domain.states import OwnerMode, Pause, RunState
 from ..domain.steps import CallerFacts, Step, next_step
 from ..domain.tasks import start_thread
-from ..ledger import lifecycle, requests, runs, threads
+from ..ledger import calls, lifecycle, requests, runs, threads
 from ..ledger.owned import OwnedThread
 from ..ledger.store import Tx
 from ..nodes import known_secrets
@@ -61,6 +62,13 @@ def thread_name(config: RunnableConfig, *, has_checkpointer: bool = False) -> st
     return checked_name(str(name))
 
 
+def checked_folder(workspace: object) -> Path:
+    """None or "" usually comes from a variable that is not set, and must not stand for the current folder."""
+    if not (workspace and isinstance(workspace, str | PathLike)):
+        raise UsageError(f'The workspace is {workspace!r:.80}. Give a folder\'s path, or "." for the current one.')
+    return Path(cast("str", workspace)).expanduser().resolve()
+
+
 class Session:
     def __init__(self, controls: Controls, owner: HostedOwner) -> None:
         self._controls, self._owner = controls, owner
@@ -80,11 +88,11 @@ class Session:
     ) -> "Session":
         """Raises `BusyError` if the thread has an owner. A paused run goes on, as it does after `resume`."""
         var_child_runnable_config.set(None)  # the owner's own tasks are no part of the caller's graph
-        controls = Controls(config := replace(config, given_at=stamp()), driver, on_event)
+        controls = Controls(config := replace(config, given_at=stamp(), check_kept_for=set()), driver, on_event)
 
         def begin(tx: Tx) -> None:
             runs.set_pause(tx, tx.run or "", Pause.PAUSED, None)
-            _forget_earlier_flags(tx, config)
+            _forget_earlier_flags(tx, config, was_read_only=bool(found.options.read_only))
             if parent:
                 parent.claim(tx)
 
@@ -186,12 +194,15 @@ class Session:
             await self._controls.aclose()
 
 
-def _forget_earlier_flags(tx: Tx, config: HarnessConfig) -> None:
+def _forget_earlier_flags(tx: Tx, config: HarnessConfig, *, was_read_only: bool) -> None:
     """Only the flags in the caller's code hold. The thread keeps just the protocol that its endpoint pointed to."""
     thread = threads.get(tx.db, tx.thread)
     kept, options = thread.options, config.complete(config.with_flags(Options()))
     if (kept.model, kept.base_url) == (options.model, options.base_url) and not kept.api_from_flag:
         options = options.over(Options(api=kept.api))
+    if options.read_only and not was_read_only and runs.state(tx.db, tx.run) is RunState.RUNNING:
+        requests.withdraw(tx, tx.run or "")
+        calls.skip_unstarted(tx, None, "The run is now read-only.")
     threads.configure(tx, options, thread.workspace)
     runs.set_approve_all(tx, False)
 

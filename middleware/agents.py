@@ -12,6 +12,7 @@ from ..domain.causes import CauseCode
 from ..domain.errors import UsageError
 from ..domain.options import Program
 from ..domain.states import ApproveMode
+from ..graph.session import checked_folder
 from ..model.scripted import ScriptedModel
 from ..owner.config import make_config
 from .callers import Caller
@@ -29,7 +30,7 @@ class Agents:
             raise UsageError(f"InterlockMiddleware has no argument {unknown[0]}. It takes record, {', '.join(known)}.")
         if callable(workspace):
             raise UsageError("InterlockMiddleware takes one folder, not a function. Make one for each workspace.")
-        config = make_config(workspace, model=ScriptedModel(), **flags)  # never asked: the agent has its own
+        config = make_config(checked_folder(workspace), model=ScriptedModel(), **flags)  # the model is never asked
         if config.flags.approve is ApproveMode.PLAN:
             raise UsageError("InterlockMiddleware has no plan mode. Use read_only=True.")
         self.config = replace(config, flags=replace(config.flags, needs=Program.MIDDLEWARE))

@@ -28,6 +28,11 @@ class Caller:
     checkpoints: Mapping[str, str] = field(compare=False)
     """The one that each graph around it is at, by namespace."""
 
+    @property
+    def has_input(self) -> bool:
+        """The invocation brings messages. A subgraph is given its input on each resume too, so that never counts."""
+        return not self.namespace and isinstance(self.loop.input, Mapping)
+
     def is_inside(self, other: "Caller") -> bool:
         inner = self.namespace != other.namespace and self.namespace.startswith(other.namespace)
         return inner and self.thread == other.thread

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 from langchain.agents.middleware import ToolCallRequest
-from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, SystemMessage
 
 from ..domain.causes import Cause, CauseCode
 from ..domain.messages import Reply, Usage
@@ -13,7 +13,7 @@ from ..domain.records import APPLY_DRAFT, MAIN
 from ..domain.states import Aftermath, RunState
 from ..domain.steps import Facts, Step
 from ..domain.tasks import in_thread
-from ..graph.conversation import answer_of
+from ..graph.conversation import answer_of, digest
 from ..graph.session import OWN_ID, Session
 from ..graph.subgraph_threads import CHOOSING, ParentTask
 from ..ledger import calls, inbox, lifecycle, messages, requests, seen
@@ -75,8 +75,7 @@ class AgentRun:
     async def before_model(self, state: Sequence[BaseMessage]) -> list[BaseMessage]:
         """Returns what the model must be told first. If that ends with a reply, the run is over and nobody is asked."""
         session, thread = self.agent.session, self.agent.session.thread
-        said = state[-1] if self._is_main and state and isinstance(state[-1], HumanMessage) else None
-        new = said if said and not seen.find(thread.db, thread.id, said.id or "") else None
+        new = self._new_task(state) if self._is_main else None
         if new and thread.facts().state is RunState.RUNNING and self.agent.run != thread.facts().run.id:
             with thread.write() as tx:  # LangChain has dropped the interrupt that the run was waiting at
                 lifecycle.supersede(tx, tx.run or "", Aftermath.KEEP)
@@ -102,7 +101,22 @@ class AgentRun:
         told = messages.told_after(thread.db, thread.id, int(seen.find(thread.db, thread.id, _TOLD) or 0))
         return [HumanMessage(text, id=f"{OWN_ID}{seq}") for seq, text in told]
 
-    def _begin_or_deliver(self, state: Sequence[BaseMessage], new: BaseMessage | None) -> None:
+    def _new_task(self, state: Sequence[BaseMessage]) -> str | None:
+        """The key of what asks for a run: the user's new or edited message, or a parent graph's new visit."""
+        thread = self.agent.session.thread
+        last = next((one for one in reversed(state) if not isinstance(one, SystemMessage)), None)
+        if isinstance(last, HumanMessage):
+            key = f"task {digest('', last)} {last.id}"
+            if (self.caller.has_input and self.agent.run is None) or not seen.find(thread.db, thread.id, key):
+                return key
+        is_visit = self.caller.namespace and thread.facts().state is RunState.COMPLETED
+        return self._visit if is_visit and not seen.find(thread.db, thread.id, self._visit) else None
+
+    @property
+    def _visit(self) -> str:
+        return f"visit {self.caller.namespace}"
+
+    def _begin_or_deliver(self, state: Sequence[BaseMessage], new: str | None) -> None:
         thread = self.agent.session.thread
         with thread.write() as tx:
             if thread.facts().active:
@@ -114,8 +128,8 @@ class AgentRun:
             else:
                 said = (one.text for one in reversed(state) if isinstance(one, HumanMessage) and not is_own(one))
                 lifecycle.begin_run(tx, thread.settings.masked(next(said, "")[:MAX_TEXT].strip()) or "(no text)")
-            if new:
-                seen.add(tx, new.id or "", tx.run or "")
+            for key in filter(None, (new, self._visit)):
+                seen.add(tx, key, tx.run or "")
 
     async def prompt(self) -> str:
         """What Interlock adds to the system message."""

@@ -4,11 +4,12 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from draft_kit import needs_overlays
 from graph_kit import T, answer, decide, paths, shown, task
 from kit import NEW, OLD, edit
 from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from interlock import UsageError, call, calls, create_graph, load_settings, say
@@ -257,3 +258,33 @@ def test_a_repeated_resume_at_the_parents_checkpoint_decides_no_later_request(sh
     assert "interrupt's id" in shown(output)["action_requests"][0]["description"]
     assert answer(graph.invoke(decide("approve", to=output), card)) == "Done."
     assert not shop.exists("b.conf")
+
+
+def test_a_parent_that_loops_back_with_nothing_new_has_the_model_work_again(shop, make):
+    model = Model(say("Half."), calls(edit("a.conf")), say("Done."))
+    builder = StateGraph(MessagesState).add_node("agent", make(shop.ws, model=model)).add_edge(START, "agent")
+    builder.add_conditional_edges("agent", lambda state: END if answer(state) == "Done." else "agent")
+    graph = builder.compile(checkpointer=InMemorySaver()).with_config(recursion_limit=4)
+    assert paths(graph.invoke(task(), T)) == ["a.conf"]
+    assert [one.text for one in graph.invoke(decide("approve"), T)["messages"][1:]] == ["Half.", "Done."]
+
+
+def test_a_read_only_graph_carries_out_no_request_that_another_left(shop, make):
+    build = partial(make, shop.ws, model=Model(REMOVE_B, say("I cannot.")), checkpointer=InMemorySaver())
+    build().invoke(task(), T)
+    assert answer(build(read_only=True).invoke(decide("approve"), T)) == "I cannot."
+    assert shop.exists("b.conf")
+
+
+@needs_overlays
+def test_a_graphs_check_holds_after_another_graph_has_named_none(shop, alone):
+    strict, _ = alone(say("One."), calls(edit("a.conf")), say("Two."), approve="draft", check="touch checked")
+    strict.invoke(task(), T)
+    alone(say("Fine."), check="")[0].invoke(task(), T)
+    assert "touch checked" in shown(strict.invoke(task(), T))["action_requests"][0]["description"]
+
+
+@pytest.mark.parametrize("workspace", [None, "", 5])
+def test_a_workspace_that_is_no_path_is_refused(make, workspace):
+    with pytest.raises(UsageError, match="Give a folder's path"):
+        make(workspace)

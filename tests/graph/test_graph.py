@@ -16,7 +16,7 @@ from interlock.graph import driver
 from interlock.graph.build import INVOCATION
 from interlock.graph.owner_invocation import OwnerInvocation
 from interlock.ledger.owned import OwnedThread
-from interlock.nodes.pregel import resumed_ids
+from interlock.nodes.pregel import loop_of, resumed_ids
 from interlock.owner.engine import Engine
 
 CONFIG = {"configurable": {"thread_id": "t"}}
@@ -118,15 +118,15 @@ def test_a_key_with_two_underscores_reaches_the_node_and_is_not_stored():
 
 async def test_a_node_can_have_a_callback_run_when_its_invocation_ends():
     def watch(_state, config):
-        stack = config["configurable"]["__pregel_call"].keywords["schedule_task"].__self__.stack
-        stack.push(lambda *_: ends.append(type(stack)))
+        loop = loop_of(config["configurable"])
+        loop.stack.push(lambda *_: ends.append((type(loop.stack), loop.input)))
         interrupt("?")
 
     ends = []
     graph = StateGraph(Count).add_node(watch).add_edge(START, "watch").compile(checkpointer=InMemorySaver())
     graph.invoke({"n": 1}, CONFIG)
     await graph.ainvoke(None, CONFIG)
-    assert ends == [ExitStack, AsyncExitStack]
+    assert ends == [(ExitStack, {"n": 1}), (AsyncExitStack, None)]
 
 
 async def test_a_harness_resumes_through_the_approve_node(shop, harness):

@@ -20,11 +20,11 @@ from langchain.agents.middleware import (
     ToolRetryMiddleware,
     wrap_tool_call,
 )
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from interlock import Failure, UsageError, call, calls, load_settings, say
@@ -433,3 +433,27 @@ def test_a_failed_check_goes_back_to_the_agents_own_model(shop, agent_of):
     assert action["description"].startswith("**Required check passed: grep 30 b.conf**")
     assert "Both." in action["description"]
     assert answer(agent.invoke(decide("approve"), T)) == "Both."
+
+
+def test_an_edited_or_repeated_message_is_answered_anew(shop):
+    shop.model.will(*map(say, ["One.", "Two.", "Three."]))
+    agent, given = make("create_agent", shop.ws, shop.env), {"messages": [HumanMessage("first", id="1")]}
+    agent.invoke(given, T)
+    before = [one for one in agent.get_state_history(T) if one.values["messages"]][-1]
+    fork = agent.update_state(before.config, {"messages": [HumanMessage("edited", id="1")]})
+    assert answer(agent.invoke(None, fork)) == "Two."
+    agent.checkpointer.delete_thread("t")
+    assert answer(agent.invoke(given, T)) == "Three."
+
+
+def test_an_agent_that_is_handed_the_work_again_asks_its_model(shop):
+    def supervise(state):
+        handoff = {"role": "assistant", "content": "", "tool_calls": [{"name": "hand", "args": {}, "id": "1"}]}
+        again = Command(goto="agent", update={"messages": [handoff, ToolMessage("Yours.", tool_call_id="1")]})
+        return again if len(state["messages"]) == 2 else Command(goto=END)
+
+    shop.model.will(say("Half."), calls(edit("a.conf")), say("Done."))
+    builder = StateGraph(MessagesState).add_node("agent", make("create_agent", shop.ws, shop.env, checkpointer=None))
+    graph = builder.add_node(supervise).add_edge(START, "agent").add_edge("agent", "supervise").compile(InMemorySaver())
+    assert paths(graph.invoke(task(), T)) == ["a.conf"]
+    assert answer(graph.invoke(decide("approve"), T)) == "Done."
