@@ -38,6 +38,8 @@ Result = ToolMessage | Command[Any]
 
 _GATHER_S = 0.5
 """How long a task waits for those of the same reply's other calls."""
+_SHOW_S = 10
+"""How long a task waits for another agent to show the pending request, or to bring its decision."""
 
 
 class Task:
@@ -45,7 +47,7 @@ class Task:
 
     def __init__(self, session: Session, request: ToolCallRequest, key: str) -> None:
         self._session, self.request, self.key, self.context = session, request, key, contextvars.copy_context()
-        self.namespace = get_config().get("configurable", {}).get("checkpoint_ns")
+        self.namespace: str = get_config().get("configurable", {})["checkpoint_ns"]
         loop = asyncio.get_running_loop()
         self.go: asyncio.Future[bool] = loop.create_future()
         self.reported: asyncio.Future[object] = loop.create_future()
@@ -110,7 +112,9 @@ class Batches:
         self._session, self._thread, self._recorded = session, session.thread, recorded
         self._gathering: dict[str, list[Task]] = {}
         self._running: set[asyncio.Task[None]] = set()
-        self._one_at_a_time = asyncio.Lock()
+        self._one_at_a_time = asyncio.Condition()
+        self._has_raised = False
+        """An interrupt or an error is on its way to the caller."""
 
     def join(self, request: ToolCallRequest, is_ours: Callable[[str], bool], checkpoint: Checkpoint) -> Task:
         call_id, state = request.tool_call["id"], request.state["messages"]
@@ -144,8 +148,12 @@ class Batches:
             del self._gathering[reply]
             tasks.sort(key=lambda task: order.index(task.key) if task.key in order else len(order))
             async with self._one_at_a_time:
-                await self._drive(tasks, checkpoint)
+                try:
+                    await self._drive(tasks, checkpoint)
+                finally:
+                    self._one_at_a_time.notify_all()
         except BaseException as error:
+            self._has_raised = True
             if self._gathering.get(reply) is tasks:
                 del self._gathering[reply]
             for task in tasks:  # an interrupt without a value leaves a task to be run again on resume
@@ -167,16 +175,26 @@ class Batches:
                 for _, task in waiting:
                     task.end(Command())
                 return
+            showing = requests.last_showing_task(thread.db, thread.id) if step is Step.APPROVE else None
             if step is Step.APPROVE and not _held_up(thread.facts()) & dict(waiting).keys():
-                raise GraphInterrupt(())  # the request is another task's to show
+                await self._give_way(tasks[0], showing or "")
+                continue
             # A task's interrupt is pending until it ends or raises another, so the task that showed a request keeps it.
-            showing = step is Step.APPROVE and requests.last_showing_task(thread.db, thread.id)
             task = next((task for _, task in waiting if task.namespace == showing), waiting[-1][1])
             try:
                 await asyncio.create_task(session.run_node(step), context=task.context)
             except GraphInterrupt as shown:
                 task.end(shown)
                 raise GraphInterrupt(()) from shown
+
+    async def _give_way(self, task: Task, showing: str) -> None:
+        """The request is another task's. Another agent may yet decide it, and this task's is then the next to show."""
+        if not self._has_raised and showing.rpartition("|")[0] != task.namespace.rpartition("|")[0]:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_SHOW_S):
+                    await self._one_at_a_time.wait()
+                return
+        raise GraphInterrupt(())
 
     def _register(self, tasks: list[Task]) -> list[tuple[str, Task]]:
         """Adds the calls that are new to the ledger. If the run is over, they end here, unstarted."""

@@ -29,6 +29,7 @@ from langgraph.types import Command, Send, interrupt
 
 from interlock import Failure, UsageError, call, calls, load_settings, say
 from interlock.middleware import InterlockMiddleware
+from interlock.middleware.turns import AgentRun
 
 WORKING = shell(f"echo $$ > ../pid; echo half way; sed -i s/10/30/ a.conf b.conf; {gate()}")
 
@@ -267,14 +268,24 @@ def test_a_deep_agents_default_sub_agent_is_under_the_same_approvals(shop):
     assert effects(guard.revert("t")) == {"a.conf": "reverted"}
 
 
-async def test_sub_agents_that_work_at_once_are_asked_about_in_turn(shop):
+async def test_sub_agents_that_work_at_once_are_asked_about_in_turn(shop, monkeypatch):
     def reply(request):
         last = request["messages"][-1]
         return calls(edit(last["content"])) if last["role"] == "user" else say("Done.")
 
+    async def join_last(self, request, is_ours):
+        """On the resume, the sub-agent that has the decision arrives after the other."""
+        if request.tool_call["args"]["path"] in decided:
+            await other_joined.wait()
+        elif decided:
+            other_joined.set()
+        return await join(self, request, is_ours)
+
+    decided, other_joined, join = [], asyncio.Event(), AgentRun.join
+    monkeypatch.setattr(AgentRun, "join", join_last)
     shop.model.will(calls(delegated("a.conf"), delegated("b.conf")), *[reply] * 5)
     agent = make("create_deep_agent", shop.ws, shop.env)
-    first = await agent.ainvoke(task(), T)
+    decided += paths(first := await agent.ainvoke(task(), T))
     second = await agent.ainvoke(decide("approve", to=first), T)
     assert sorted(paths(first) + paths(second)) == ["a.conf", "b.conf"] and shop.confs().count(NEW) == 1
     assert answer(await agent.ainvoke(decide("approve", to=second), T)) == "Done." and shop.confs() == [NEW, NEW, OLD]
