@@ -70,7 +70,12 @@ def earlier(db: Database, thread: str, agent: str) -> list[Reviewed]:
         mine = "thread = ? AND agent = ? AND seq > ? AND reviewed IS NOT NULL"
         sql = f"SELECT * FROM requests WHERE {mine} AND state {state} ORDER BY seq DESC LIMIT 1"
         if row := db.one(sql, thread, agent, after):
-            after, made = row["seq"], changes.changes_from(json.loads(row["reviewed"]))
+            after = row["seq"]
+            if row["state"] == RequestState.REJECTED and not comments_from(row["comments"]):
+                # A choice that failed its check was shown again. The review was of the whole that it came from.
+                sql = "SELECT * FROM requests WHERE thread = ? AND calls = ? AND left_out IS NOT NULL ORDER BY seq"
+                row = db.one(f"{sql} LIMIT 1", thread, row["calls"]) or row
+            made = changes.changes_from(json.loads(row["reviewed"]))
             draft = draft_of(calls.get(db, json.loads(row["calls"])[0]))
             decided, said = row["state"] != RequestState.WITHDRAWN, comments_from(row["comments"])
             if made and (decided or said):

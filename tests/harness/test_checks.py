@@ -169,6 +169,18 @@ async def test_the_rest_is_still_revised_after_a_failed_choice_has_landed(shop, 
     assert (shop.read("a.conf"), files(revised), required(revised)[-1]) == (NEW, ["b.conf"], (0, True))
 
 
+@pytest.mark.both_stores
+async def test_comments_outlast_a_choice_that_fails_the_check_and_is_rejected(shop, drafting):
+    await drafting.required_check(BOTH)
+    status = await drafted(shop, drafting, edit("a.conf"), edit("b.conf"))
+    chosen = hunks_of(status, "a.conf")
+    again = await drafting.approve(status.pending.id, only=chosen, revise=True, comments=["b.conf:1: too high"])
+    shop.model.will(say("Left as it was."))
+    since = (await drafting.reject(again.pending.id)).pending.since
+    assert (since.diff, [one.place for one in since.comments]) == ("", ["b.conf:1"])
+    assert "too high" in heard(shop)
+
+
 def test_the_check_runs_again_on_what_the_user_made_of_the_draft(shop):
     shop.model.will(calls(edit("a.conf")), say("Set."))
     shop.cli("run", "go", "--thread", "t", *DRAFT, "--check", "grep 30 a.conf", code=3)
