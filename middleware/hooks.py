@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest, hook_config
-from langchain_core.messages import AIMessage, SystemMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 
 from ..domain.errors import InterlockError
@@ -30,6 +30,9 @@ T = TypeVar("T")
 
 Wait = Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]]
 """Runs a step on the background loop, and waits for it."""
+
+_GO_ON = "(It is your turn. Go on from the message above.)"
+"""Follows an earlier node's answer, since some providers refuse a request that ends with the assistant's message."""
 
 
 class InterlockMiddleware(AgentMiddleware[Any, Any, Any], ThreadControls):
@@ -92,6 +95,8 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any], ThreadControls):
                     await wait(turn.results(gaps)) if (gaps := history.gaps(request.messages)) else {}
                 )
                 sent = history.completed(await wait(turn.masked([*request.messages, *added])), known)
+                if turn.caller.namespace and sent and isinstance(sent[-1], AIMessage):
+                    sent.append(HumanMessage(_GO_ON))
                 system = _with_text(request.system_message, await wait(turn.prompt()))
                 offered = tools.for_model(
                     request.tools, request.model, patches=not self._deep or self._deep.allows_patches

@@ -468,3 +468,11 @@ def test_an_agent_that_is_handed_the_work_again_asks_its_model(shop):
     graph = builder.add_node(supervise).add_edge(START, "agent").add_edge("agent", "supervise").compile(InMemorySaver())
     assert paths(graph.invoke(task(), T)) == ["a.conf"]
     assert answer(graph.invoke(decide("approve"), T)) == "Done."
+
+
+def test_a_writer_after_a_planner_carries_the_plan_out(shop):
+    shop.model.will(say("Change a."), calls(edit("a.conf")), say("Written."))
+    nodes = [(name, make("create_agent", shop.ws, shop.env, checkpointer=None)) for name in ("planner", "writer")]
+    graph = StateGraph(MessagesState).add_sequence(nodes).add_edge(START, "planner").compile(InMemorySaver())
+    assert paths(graph.invoke(task(), T)) == ["a.conf"]
+    assert answer(graph.invoke(decide("approve"), T)) == "Written."
