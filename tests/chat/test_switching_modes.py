@@ -112,5 +112,5 @@ def test_the_models_test_command_is_kept_as_the_check_and_slash_check_changes_it
     chat.enter("k", "The required check is “sh test.sh”")
     chat.enter("/check grep 30 a.conf", "The required check is “grep 30 a.conf”")
     chat.enter("n look again", "Required check passed: grep 30 a.conf")
-    chat.asks("Approve?")
+    chat.asks("Check passed. Approve?")
     chat.enter("/check none", "has no required check")

@@ -11,10 +11,10 @@ pytestmark = needs_overlays
 def test_a_command_and_the_editor_work_on_the_open_draft(shop, terminal):
     shop.model.will(calls(edit("a.conf"), write("new", "made in the draft\n")), say("Done."))
     chat = terminal(*DRAFT, "set the timeout", EDITOR="sed -i s/30/45/")
-    chat.sees("[e]dit")
+    chat.sees("[?] more")
     chat.enter("!tr a-z A-Z < new; echo mine > notes", "+mine")
     chat.sees("MADE IN THE DRAFT")
-    chat.until(lambda: "[e]dit" in chat.text.rpartition("+mine")[2])
+    chat.until(lambda: "[?] more" in chat.text.rpartition("+mine")[2])
     assert not shop.exists("notes")
     chat.enter("e", "Run completed")
     assert [shop.read("a.conf"), shop.read("notes")] == ["timeout=45\n", "mine\n"]

@@ -36,7 +36,7 @@ async def test_a_folded_folder_counts_in_the_totals_and_can_be_opened(shop, serv
     page = await visit(server, "t")
     await expect(page.locator(".totals")).to_contain_text("1 file (1 folded)")
     await button(page, "Open the folded files").click()
-    await page.locator(".approval summary", has_text="node_modules/a.js").click()
+    await page.locator(".approval .file-head", has_text="node_modules/a.js").click()
     await expect(page.locator(".approval")).to_contain_text("inside")
 
 
