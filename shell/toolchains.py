@@ -37,7 +37,7 @@ _SETTINGS = (
     ".config/uv/uv.toml", ".config/go/env", ".config/mise/config.toml", ".tool-versions", ".condarc",
 )  # fmt: skip
 _SETTINGS_VARIABLE = re.compile(r"(?i)(PIP|UV)_CONFIG_FILE|PIP_CONSTRAINT|NPM_CONFIG_(USER|GLOBAL)CONFIG")
-_PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin", ".bin")
+_PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin", ".bin", "libexec")
 _SIGNS_OF_A_TOOLCHAIN = ("lib", "lib64", "libexec", "share", "include", "pyvenv.cfg")
 _SIGNS_OF_AN_INSTALLED_CLONE = ("libexec", "shims", "versions", "bin/cache")
 _WINDOWS_DRIVE = re.compile(r"/mnt/[a-z]/")

@@ -73,10 +73,11 @@ async def test_a_link_on_the_path_leads_to_its_tool_and_that_to_its_interpreter(
     assert output((await told(shop, "kit; ls ~/.local/share"))[0]).split() == ["interpreted", "tools"]
 
 
-async def test_a_wrapper_leads_to_the_tool_that_it_starts_and_that_to_its_own_files(shop):
-    program(shop, "apps/kit-1.2/bin/kit", '#!/bin/sh\ncat "${0%/*}/../data/word"\n')
+@pytest.mark.parametrize("folder", ["bin", "libexec"])
+async def test_a_wrapper_leads_to_the_tool_that_it_starts_and_that_to_its_own_files(shop, folder):
+    program(shop, f"apps/kit-1.2/{folder}/kit", '#!/bin/sh\ncat "${0%/*}/../data/word"\n')
     shop.write("../user/apps/kit-1.2/data/word", "wrapped\n")
-    program(shop, ".local/bin/kit", '#!/bin/sh\nexec "$HOME/apps/kit-1.2/bin/kit" "$@"\n')
+    program(shop, ".local/bin/kit", f'#!/bin/sh\nexec "$HOME/apps/kit-1.2/{folder}/kit" "$@"\n')
     on_path(shop, ".local/bin")
     assert output((await told(shop, "kit"))[0]) == "wrapped"
 
