@@ -33,6 +33,8 @@ FOLDER = "try"
 """In the draft's folder. It takes a try's writes to git and around the workspace, apart from the model's."""
 VARIABLES = "try-variables.json"
 """The secret variables whose values a try has put in the draft. The thread's owner may have another environment."""
+_BY_HAND = "by-hand-{run}"
+"""The paths that tries have changed since that run began to work in the draft."""
 _TOLD_CHARS = 20_000
 _SEARCHED_BYTES = 1 << 20
 
@@ -52,6 +54,8 @@ def read(draft: Draft, settings: Settings, blobs: Blobs) -> Outcome:
     _note_variables(draft, found.changes, settings.command_environment, blobs)
     if names := some_of(named_files(FileStep("", change, False) for change in found.changes)):
         notes.append(f"Your changes joined the draft: {names}.")
+        with (draft.folder / _BY_HAND.format(run=draft.last_run())).open("ab") as file:
+            file.writelines(os.fsencode(f"{one.path}\0") for one in found.changes if not one.folder_only)
     told = f"The user changed the draft by hand: {names}. Keep these changes.\n{_diff(found.changes, blobs)}"
     return Outcome(found.changes, settings.masked(told), notes)
 
@@ -77,6 +81,14 @@ def write(draft: Draft, shown: Sequence[Change], texts: Mapping[str, str], blobs
     if stale := draft.write([*made.values()]):
         raise CallError(f"{some_of(stale)} changed meanwhile.")
     return [replace(one, after=made[one.path].after) if one.path in made else one for one in shown]
+
+
+def save_from_rollback(draft: Draft, run: str, home: Path) -> str | None:
+    """Copies the files that the user has changed on top of that run's work, and says where to. Blocks."""
+    if not (listed := draft.folder / _BY_HAND.format(run=run)).exists():
+        return None
+    kept = _set_aside(draft, home, os.fsdecode(listed.read_bytes()).split("\0")[:-1])
+    return f"The rollback also takes your own changes out of the draft. Those files are in {kept}."
 
 
 def fingerprint(changes: Sequence[Change], branch: str | None) -> str:

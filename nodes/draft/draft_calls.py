@@ -89,6 +89,8 @@ async def prepare_run(ctx: Context, run: Run) -> None:
             draft = (await current(ctx, run)).draft
             last = runs.find(ctx.db, draft.last_run())
             if last and last.id != run.id and last.aftermath is Aftermath.ROLL_BACK:
+                if note := await start_thread(partial(tries.save_from_rollback, draft, last.id, ctx.settings.home)):
+                    ctx.thread.say(note)
                 await start_thread(partial(draft.roll_back, last.id))
 
 

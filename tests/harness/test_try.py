@@ -102,6 +102,17 @@ async def test_work_that_a_draft_cannot_hold_is_set_aside(shop):
     assert Path(re.search(r"They are in (\S+)\.", notes)[1], "notes").read_text() == "mine\n"
 
 
+async def test_a_rollback_sets_the_users_own_changes_aside(shop, drafting):
+    await drafted(shop, drafting, edit("a.conf"), edit("c.conf"))
+    await tried(shop, "echo mine >> a.conf")
+    shop.model.will(calls(edit("b.conf")), say("Done."))
+    await drafting.send("t", "only b", mode="rollback")
+    assert files(await drafting.resume("t")) == ["b.conf"]
+    (kept,) = (shop.home / "set-aside").glob("*/*")
+    assert kept.read_text() == NEW + "mine\n"
+    assert str(kept.parent) in str(await drafting.log("t"))
+
+
 async def test_nothing_else_gets_the_draft_during_a_try_and_nothing_outlives_it(shop):
     async with shop.harness(approve="draft") as harness:
         request = (await drafted(shop, harness, edit("a.conf"))).pending.id
