@@ -1,4 +1,4 @@
-"""The guard: one process per command, which runs it, keeps its output, stops it, and proves that it is gone.
+"""The guard: a process that runs one command at a time, keeps its output, stops it, and proves that it is gone.
 
 A guard is a child subreaper, so whatever its command starts stays its descendant, however it detaches.
 `waitpid` raising `ECHILD` is therefore the proof that nothing is left.
@@ -37,13 +37,10 @@ def wake_on_children() -> tuple[int, int]:
 
 
 class Guard:
-    """Runs one command. `owner` becomes readable when the owner dies."""
+    """Runs one command. `owner` becomes readable when the owner dies, and `woken` when a child changes state."""
 
-    def __init__(self, owner: int | None) -> None:
-        os.setsid()
-        self._is_subreaper = platform.become_subreaper()
-        self._woken, _ = wake_on_children()
-        self._owner = owner
+    def __init__(self, owner: int | None, woken: int, *, is_subreaper: bool) -> None:
+        self._owner, self._woken, self._is_subreaper = owner, woken, is_subreaper
         self._listening = True
         self._state = record.CallRecord()
         self._output: int | None = None
@@ -53,12 +50,13 @@ class Guard:
         self._reaped: int | None = None
         self._exited_at: float | None = None
 
-    def run(self, channel: int, record_file: int, spool_file: int, *streams: int) -> None:
+    def run(self, channel: int, record_file: int, spool_file: int, *streams: int) -> bool:
+        """True if this process may run another: a plain command ended by itself, and is proven to have left nothing."""
         self._channel = socket.socket(fileno=channel)
         self._record, self._spool = record_file, Spool(spool_file)
         spec = self._receive()
         if spec is None:
-            return
+            return False
         self._grace_s, self._masker = spec.grace_s, Masker(spec.secrets)
         try:
             self._start(spec, list(streams))
@@ -66,8 +64,11 @@ class Guard:
             # Nothing of the command ran. Should a half-built sandbox linger, the keeper inherits it.
             record.save(self._record, f"confirmed {time.time()} {record.PROVEN}")
             self._send("refused " + " ".join(str(error).split()))
-            return
+            return False
         self._watch()
+        for descriptor in (self._channel.detach(), record_file, spool_file, self._launched.output):
+            os.close(descriptor)
+        return self._is_subreaper and not (self._stop or streams or spec.sandboxed)
 
     def _receive(self) -> LaunchSpec | None:
         """What to run. None if the owner died while sending it, or has cancelled it since."""

@@ -6,6 +6,7 @@ import sys
 import psutil
 import pytest
 
+from interlock.domain import platform
 from interlock.domain.errors import CallError
 from interlock.shell.outcome import Exit
 
@@ -35,13 +36,16 @@ async def test_a_guard_outlasts_signals_from_its_command(bench, name):
     assert await bench.run(f"kill -{name} $PPID; echo after") == (Exit(0, None, False), "after\n")
 
 
-async def test_a_guard_keeps_no_descriptor_of_other_commands(bench):
+async def test_a_guard_that_is_used_again_keeps_nothing_of_its_earlier_commands(bench):
     # The guard closes its copies of the command's streams before it reads any output, so `wc` must not look sooner.
-    look = "head -c 200000 /dev/zero | tr '\\0' ' '; echo $(ls /proc/$PPID/fd | wc -l) $(ls /proc/self/fd | wc -l)"
-    first = (await bench.run(look))[1].split()
-    running = await bench.ready("echo ready; sleep 30")
-    assert (await bench.run(look))[1].split() == first
-    assert not running.ended.done()
+    look = (
+        "head -c 200000 /dev/zero | tr '\\0' ' '; echo $PPID $(ls /proc/$PPID/fd | wc -l) $(ls /proc/self/fd | wc -l)"
+    )
+    seen = []
+    for _ in range(12):
+        seen.append(tuple((await bench.run(look))[1].split()[-3:]))
+    assert len({guard for guard, *_ in seen}) < len(seen) or not platform.LINUX
+    assert len(set(seen)) == len({guard for guard, *_ in seen})
 
 
 async def test_a_command_has_default_signals_no_input_and_no_terminal(anywhere):

@@ -141,10 +141,15 @@ async def test_a_guard_that_does_not_answer_cannot_hold_up_a_stop(bench):
     assert (await process.ended).confirmed_at
 
 
-async def test_losing_an_idle_keeper_does_not_cost_the_next_command(bench):
+@pytest.mark.parametrize("victims", ["spare", "keeper", "both"])
+async def test_losing_idle_guards_does_not_cost_the_next_command(bench, victims):
     others = set(psutil.Process().children())
-    await bench.run(":")
+    bench.shell.warm()
     [keeper] = set(psutil.Process().children()) - others
-    keeper.kill()
-    await bench.until(lambda: not ((member := platform.read_process(keeper.pid)) and member.alive))
+    await bench.until(keeper.children)
+    doomed = {"spare": keeper.children(), "keeper": [keeper], "both": [keeper, *keeper.children()]}[victims]
+    kill_together(*doomed)
+    await bench.until(
+        lambda: not any(member and member.alive for member in (platform.read_process(p.pid) for p in doomed))
+    )
     assert (await bench.run("echo next"))[1] == "next\n"
