@@ -1,5 +1,6 @@
 """The `interlock` command. In a clone, `python cli.py` does the same."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -60,6 +61,7 @@ def main() -> None:
     from .domain.settings import set_tracing
     from .ui.terminal.failure import exit_code_of
 
+    gc.set_threshold(20_000)  # at Python's 700, looking for cycles slows the imports and a large approval
     set_tracing()
     args = sys.argv[1:]
     if args == ["--version"]:

@@ -23,6 +23,7 @@ PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
 """Opens a folder only to reach what is in it. With O_PATH, that needs no permission to list it."""
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_fstatat = getattr(ctypes.CDLL(None), "fstatat", None) if LINUX else None  # keeping `errno` would slow each call
 _SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 _PR_SET_CHILD_SUBREAPER = 36
@@ -300,19 +301,18 @@ class StatHasher:
     """Hashes the raw stats of a folder's entries, without the cost of `os.lstat`'s objects. For one thread."""
 
     def __init__(self) -> None:
-        self._fstatat = getattr(ctypes.CDLL(None), "fstatat", None) if LINUX else None
         self._records = ctypes.create_string_buffer(_STAT_BYTES * (_STATS_AT_ONCE + 1))
         self._places = [ctypes.byref(self._records, _STAT_BYTES * number) for number in range(_STATS_AT_ONCE)]
         self._view = memoryview(self._records)
 
     def hash(self, folder: int, names: list[bytes]) -> int | None:
         """None if an entry is gone, or this system has no such call."""
-        if self._fstatat is None:
+        if _fstatat is None:
             return None
         found = 0
         for start in range(0, len(names), _STATS_AT_ONCE):
             some = names[start : start + _STATS_AT_ONCE]
-            if any(map(self._fstatat, repeat(folder), some, self._places, repeat(_AT_SYMLINK_NOFOLLOW))):
+            if any(map(_fstatat, repeat(folder), some, self._places, repeat(_AT_SYMLINK_NOFOLLOW))):
                 return None
             found = hash((found, self._view[: _STAT_BYTES * len(some)].tobytes()))
         return found

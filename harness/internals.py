@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ..domain.records import Status
 from ..domain.settings import Settings
 from ..domain.states import ApproveMode
-from ..ledger import threads
+from ..ledger import requests, threads
 from ..owner import drafts, modes, reviews
 from .api import Harness
 
@@ -31,6 +31,11 @@ def workspace(harness: Harness) -> Path:
 def home(harness: Harness) -> Path:
     """The state folder. It is made if it is not there."""
     return harness._home
+
+
+def is_request(harness: Harness, name: str) -> bool:
+    """Unlike `Harness.request`, it reads neither the diff nor the files."""
+    return requests.exists(harness._db, name)
 
 
 def for_person(harness: Harness) -> Harness:

@@ -61,6 +61,10 @@ def find(db: Database, request: str) -> Request | None:
     return _request(db, row) if row else None
 
 
+def exists(db: Database, request: str) -> bool:
+    return db.one("SELECT 1 FROM requests WHERE id = ?", request) is not None
+
+
 def get(db: Database, request: str) -> Request:
     if found := find(db, request):
         return found

@@ -78,15 +78,14 @@ async def _waiting_threads(invocation: Invocation, given: str | None) -> list[St
         if given is None:
             listed = list({one.thread: one for one in (*await harness.threads(), *await harness.waiting())}.values())
             nothing = "Nothing in this workspace waits for a decision. To look elsewhere: interlock threads --all"
+        elif internals.is_request(harness, given):
+            return []
         else:
             try:
-                await harness.request(given)
-                return []
-            except UnknownIdError as no_request:
-                try:
-                    listed = [await harness.status(await harness.full_name(given))]
-                except UnknownIdError:
-                    raise no_request from None
+                listed = [await harness.status(await harness.full_name(given))]
+            except UnknownIdError:
+                await harness.request(given)  # raises the error for an unknown request, which is what was asked for
+                raise
             nothing = f"Thread {listed[0].thread} waits for no approval or answer, so nothing was decided."
     if found := [one for one in listed if one.pending and one.pending.kind is not RequestKind.REVIEW]:
         return found
