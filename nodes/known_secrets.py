@@ -57,7 +57,7 @@ class KnownSecrets:
         layout, home = sandbox.layout(), home_of(environment)
         files = [home / name for name in _LOGINS.split()]
         files += _files_in(sandbox.granted)
-        if draft := drafts.of_thread(ctx.db, ctx.thread.id):
+        if layer and (draft := drafts.of_thread(ctx.db, ctx.thread.id)):
             files.append(folder_of(ctx.settings.home, draft) / tries.VARIABLES)
         try:
             if not self._too_large:
@@ -70,7 +70,7 @@ class KnownSecrets:
         except CallError:
             self._too_large = True
             files += Path(run.workspace).glob(".env*")
-        files += settings_files(layout.git_folders(sandbox.git_folders))
+        files += settings_files(sandbox.git_folders or layout.git_folders(()))
         withheld = (pair for pair in environment.items() if not self.has_looked and not is_harmless_variable(*pair))
         values = {value for pair in withheld for value in secrets_of_setting(*pair)}
         self.learn(ctx, layout, files, stopped, values=values)

@@ -70,9 +70,11 @@ def layout_of(workspace: Path, home: Path) -> Layout:
     common = own.parent.parent if linked else own
     if not ((own / "HEAD").is_file() and (common / "objects").is_dir()):
         return Layout(root)
+    if common.is_relative_to(root):
+        return Layout(root, own, common, True)
     named = [os.path.dirname(read_text(own / "gitdir").strip()), *_WORKTREE.findall(read_text(own / "config"))]
     names_root = any(name and os.path.realpath(own / name) == str(root) for name in named)
-    return Layout(root, own, common, common.is_relative_to(root) or names_root)
+    return Layout(root, own, common, names_root)
 
 
 def branch_of(workspace: Path) -> str | None:

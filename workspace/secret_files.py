@@ -20,11 +20,10 @@ _MAX_LOOKED_AT = 2_000_000
 _SKIPPED_FOLDERS = (".git", "node_modules", "site-packages")
 _MAY_BE_SECRET = re.compile(
     r"env|vars|rc|pass|cred|token|cfg|boto|cnf|id_|pem|key|p8|p12|pfx|ppk|jks|kdbx|\.tf|conf|secret|account|hosts"
-    r"|uv\.toml|bunfig|properties|auth|mcp|local",
-    re.IGNORECASE,
+    r"|uv\.toml|bunfig|properties|auth|mcp|local"
 )
-"""Every name that may hold secrets matches this too, which is much quicker to try."""
-_MAY_BE_A_KEY = re.compile(r"\.?[^.]+|.*\.(txt|priv|private|rsa|ec|asc|crt|cer|bak|old|orig)", re.IGNORECASE)
+"""Every name that may hold secrets matches this too, in lower case. It is much quicker to try."""
+_KEY_ENDINGS = (".txt", ".priv", ".private", ".rsa", ".ec", ".asc", ".crt", ".cer", ".bak", ".old", ".orig")
 _KEY_BYTES, _MOST_OPENED = range(100, 20_000), 200
 """A folder with more small files of such names holds data, and they are not opened."""
 
@@ -109,16 +108,20 @@ class SecretFiles:
             _Folder(found, [], [], [], False),
             secrets.holds_secrets(f"{path[len(str(self.root)) :]}/x"),
         )
+        plain: list[os.DirEntry[str]] = []
         for entry in entries:
             folder.is_repository |= entry.name == ".git"
             if entry.is_dir(follow_symlinks=False):
                 if entry.name not in _SKIPPED_FOLDERS and entry.path != self._state:
                     folder.folders.append(entry.path)
-            elif all_secret or _MAY_BE_SECRET.search(entry.name):
+                continue
+            name = entry.name.lower()
+            if (name.rfind(".") < 1 or name.endswith(_KEY_ENDINGS)) and entry.is_file(follow_symlinks=False):
+                plain.append(entry)
+            if all_secret or _MAY_BE_SECRET.search(name):
                 inside = entry.path[len(str(self.root)) :]
                 if secrets.holds_secrets(inside) or secrets.is_judged_by_content(inside):
                     folder.files.append(entry.path)
-        plain = [one for one in entries if _MAY_BE_A_KEY.fullmatch(one.name) and one.is_file(follow_symlinks=False)]
         if len(plain) <= _MOST_OPENED:
             folder.keys += (entry.path for entry in plain if _is_private_key(entry))
         return folder, len(entries)
