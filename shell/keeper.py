@@ -40,7 +40,6 @@ class Keeper:
 
     def run(self) -> None:
         wait_s: float | None = None
-        self._fork_spare()
         while self._socket or self._guards or self._stop:
             calls = self._socket.fileno() if self._socket else None
             busy = {channel.fileno(): pid for pid, channel in self._busy.items()}
@@ -92,18 +91,12 @@ class Keeper:
         self._socket = None
         self._drop_spare()
 
-    def _fork_spare(self) -> None:
-        """Called when a command has ended, not when one starts, which the fork would slow down."""
-        if self._socket and not self._spare:
-            with suppress(OSError):
-                self._spare = self._fork_guard()
-
     def _drop_spare(self) -> None:
         if self._spare:
             self._spare[1].close()
         self._spare = None
 
-    def _fork_guard(self, inherited: Sequence[int] = ()) -> tuple[int, socket.socket]:
+    def _fork_guard(self, inherited: Sequence[int]) -> tuple[int, socket.socket]:
         ours, theirs = socket.socketpair()
         with theirs:
             pid = os.fork()
@@ -158,7 +151,6 @@ class Keeper:
             self._stop = self._stop or Stop(self._orphans, self._grace_s, whole_groups=True)
         else:
             os.close(record_file)
-            self._fork_spare()
 
     def _orphans(self) -> list[ProcessInfo]:
         pids = [pid for pid in platform.child_pids(os.getpid()) if pid not in self._guards]

@@ -144,7 +144,7 @@ class ThreadSandbox:
         """Takes a first command's slow steps ahead of time."""
         self.secret_files(stopped)
         with self._preparing, suppress(OSError):  # a command reports it
-            _ = self._toolchains, self._git_settings, stopped() or self.sandbox.namespaces()
+            _ = self._toolchains, self._git_settings
 
     @cached_property
     def _toolchains(self) -> toolchains.Toolchains:

@@ -144,7 +144,7 @@ async def test_a_guard_that_does_not_answer_cannot_hold_up_a_stop(bench):
 @pytest.mark.parametrize("victims", ["spare", "keeper", "both"])
 async def test_losing_idle_guards_does_not_cost_the_next_command(bench, victims):
     others = set(psutil.Process().children())
-    bench.shell.warm()
+    await bench.run(":")
     [keeper] = set(psutil.Process().children()) - others
     await bench.until(keeper.children)
     doomed = {"spare": keeper.children(), "keeper": [keeper], "both": [keeper, *keeper.children()]}[victims]

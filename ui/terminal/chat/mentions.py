@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from ....domain.errors import CallError
 from ....domain.names import quoted
-from ....tools.policy import reading_bounds
 from ....workspace import images
 from ....workspace.listing import list_files
 from ....workspace.paths import Bounds
@@ -35,6 +34,8 @@ class Attached:
 
 def attachments(bounds: Bounds, message: str, *, strict: bool) -> Attached:
     """Blocks. A word such as @alice that names no file stays a word. Unless `strict`, so does a missing path."""
+    from ....tools.policy import reading_bounds  # it loads pydantic, for which the prompt should not wait
+
     bounds, found = reading_bounds(bounds), Attached()
     for path, in_quotes in _mentions(bounds, message):
         if path in found.texts or path in found.images:
