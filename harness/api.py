@@ -252,7 +252,7 @@ class Harness:
                 saved_comments.change(tx, found, add=said)
                 requests.approve_hunks(tx, found, left_out, why, revise=revise)
 
-            silent = not (why or revise or said or found.comments)
+            silent = not (revise or said or found.comments)
             return await self._drive(found.thread, choose, wait, follow, approves=silent)
         only = only if left_out is None else None  # naming every hunk approves the whole
         if edits:

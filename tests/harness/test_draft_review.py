@@ -39,6 +39,18 @@ async def test_it_is_approved_and_undone_with_no_model_settings(shop):
     assert not shop.model.requests
 
 
+async def test_a_choice_of_hunks_with_a_reason_needs_no_model_settings(shop):
+    del shop.env["INTERLOCK_MODEL"]
+    model = ScriptedModel(calls(edit("a.conf"), edit("b.conf")), RuntimeError("gone"))
+    async with shop.harness(model=model, approve="draft") as harness:
+        await harness.run("go", thread="t")
+    async with shop.harness() as harness:
+        pending = (await harness.review("t")).pending
+        done = await harness.approve(pending.id, only=[pending.calls[0].hunks[0].id], reason="not b")
+    assert done.run.state == "completed"
+    assert shop.confs() == [NEW, OLD, OLD]
+
+
 async def test_the_model_hears_of_the_chosen_hunks_with_its_next_task(shop, stopped):
     pending = (await stopped.review("t")).pending
     await stopped.approve(pending.id, only=[pending.calls[0].hunks[0].id])
