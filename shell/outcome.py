@@ -25,7 +25,7 @@ class Exit:
     signal: int | None
     left_children: bool
     hidden: tuple[str, ...] = ()
-    """For a traced command, the failures inside it, as `tracing` words them."""
+    """For a traced command, the failures inside it, as `hidden_failures` words them."""
 
     @property
     def pipe_status(self) -> int | None:

@@ -37,7 +37,7 @@ class Ran:
     rewrote: str = ""
     """Names the files that a required check changed."""
     hidden: Sequence[str] = ()
-    """The failures that its exit status hides, as `shell.tracing` words them."""
+    """The failures that its exit status hides, as `shell.hidden_failures` words them."""
 
 
 def add(folder: Path, call: str, ran: Ran) -> None:
