@@ -1,5 +1,6 @@
-"""Turns domain values into plain JSON values."""
+"""Values as the ledger and the JSON hold them: plain types, and times as UTC text that sorts in time's order."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from enum import Enum
@@ -31,3 +32,14 @@ def plain(value: object) -> Any:
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in cast("Mapping[str, object]", value).items()}
     return [plain(item) for item in cast("list[object]", value)]
+
+
+def stamp(seconds: float | None = None) -> str:
+    seconds = time.time() if seconds is None else seconds
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1000):03d}Z"
+
+
+def seconds_of(text: str) -> float:
+    from datetime import datetime
+
+    return datetime.fromisoformat(text).timestamp()

@@ -21,10 +21,10 @@ from langgraph.errors import GraphBubbleUp
 
 from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
-from ..domain.clock import stamp
 from ..domain.errors import AbortedError, InterlockError, OwnershipLostError, UnknownIdError, UsageError
 from ..domain.events import Event
 from ..domain.options import Options
+from ..domain.plain import stamp
 from ..domain.records import MAIN, Run
 from ..domain.states import OwnerMode, Pause, RunState
 from ..domain.steps import CallerFacts, Step, next_step

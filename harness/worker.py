@@ -11,7 +11,7 @@ from ..domain.causes import CauseCode
 from ..domain.errors import InterlockError, StoreError, UsageError
 from ..domain.states import ApproveMode, OwnerMode
 from ..domain.tasks import Wakeup, first_of, start_thread
-from ..ledger import threads, wake
+from ..ledger import locks, threads
 from ..ledger.locks import ThreadLock, join_workers
 from ..ledger.migrations import migrate
 from ..ledger.threads import Wanted
@@ -54,7 +54,7 @@ class Worker:
         presence = join_workers(self._ledger.home)
         stopped = asyncio.create_task(stop.wait())
         loading = start_thread(preload)  # so that the first Stop does not wait for the imports
-        with wake.listening(self._ledger.home, wake.WORKERS, self._wakeup.notify):
+        with locks.listening(self._ledger.home, locks.WORKERS, self._wakeup.notify):
             try:
                 self._ledger.relay_wake_ups()
                 while not stop.is_set():

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from dataclasses import fields
 from pathlib import Path
 
-from ..domain.clock import stamp
+from ..domain.plain import stamp
 from .retention import Needed, needed
 from .store import LEDGERS, SQLITE, Ledger
 

@@ -4,9 +4,8 @@ import time
 from collections.abc import Sequence
 
 from ..domain.causes import Cause
-from ..domain.clock import stamp
 from ..domain.events import LateResult, RunChanged
-from ..domain.plain import plain
+from ..domain.plain import plain, stamp
 from ..domain.states import Aftermath, CallState, JobKind, RunState
 from . import calls
 from .database import Database, marks

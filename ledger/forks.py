@@ -4,9 +4,9 @@ import json
 from collections.abc import Mapping
 
 from ..domain.advice import Advice, Do
-from ..domain.clock import stamp
 from ..domain.errors import UsageError
 from ..domain.events import Notice
+from ..domain.plain import stamp
 from ..domain.records import MAIN, Thread
 from ..domain.states import CallState, MessageState
 from . import inbox, rewinds, runs

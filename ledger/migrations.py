@@ -1,7 +1,7 @@
 """The ledger's schema, as named steps that only go forward. Never change a released step: add one."""
 
-from ..domain.clock import stamp
 from ..domain.errors import UsageError
+from ..domain.plain import stamp
 from .database import Database
 
 _FIRST = """

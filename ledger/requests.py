@@ -18,7 +18,7 @@ from ..domain.plain import plain
 from ..domain.records import APPLY_DRAFT, EDIT_TOOLS, MAIN, Call, ProposedHunk, Question, Request
 from ..domain.states import CallState, RequestKind, RequestState
 from ..domain.text import some_of
-from . import calls, comments, grants, inbox, runs
+from . import calls, comments, inbox, runs, threads
 from .database import Database, Row
 from .store import Tx
 
@@ -253,7 +253,7 @@ def approve(
     granting = [
         call for call in chosen if (edited or {}).get(call.id, call.args).get("needs") == call.args.get("needs")
     ]
-    grants.add(tx, [need for call in granting for need in call.needs])
+    threads.add_grants(tx, [need for call in granting for need in call.needs])
     runs.forget_rejection(tx, request.run)
     if left_out:
         runs.count_rejection(tx, request.run, fingerprint(left_out))

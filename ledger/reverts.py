@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ..domain.caches import is_rebuilt
-from ..domain.clock import stamp
 from ..domain.events import Reverted
 from ..domain.files import Change
-from ..domain.plain import plain
+from ..domain.plain import plain, stamp
 from ..domain.records import Revert
 from .changes import changes_from
 from .database import Database, Row

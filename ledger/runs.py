@@ -10,12 +10,11 @@ from dataclasses import replace
 
 from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
-from ..domain.clock import stamp
 from ..domain.errors import UnknownIdError
 from ..domain.events import RunChanged, RunEnded, RunStarted
 from ..domain.git import Checkout
 from ..domain.messages import Usage
-from ..domain.plain import plain
+from ..domain.plain import plain, stamp
 from ..domain.records import Receipt, Run
 from ..domain.states import Aftermath, Pause, RunState
 from .database import Database, Row

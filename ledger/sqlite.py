@@ -8,13 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..domain.errors import StoreError
-from . import disk_reserve
 from .database import Database
 
 BUSY_S = 30.0
 CHECKPOINTS = "checkpoints.db"
 _OLDEST_VERSION = (3, 35)
 """The first with RETURNING, the newest syntax that the ledger uses."""
+_RESERVE = "ballast"
+"""Keeps a little of the disk back, so that a Stop can still be recorded when a command has filled it."""
+_RESERVE_BYTES = 512 << 10
+_PLENTY = 4 * _RESERVE_BYTES
 
 
 def store_error(path: Path, error: Exception) -> StoreError:
@@ -65,8 +68,8 @@ class Sqlite(Database):
                 "Install Interlock with a Python that brings its own, such as uv's or conda-forge's."
             )
         self._path = path
-        disk_reserve.free_if_full(path.parent)
-        disk_reserve.make(path.parent)
+        _free_reserve_if_full(path.parent)
+        _make_reserve(path.parent)
         try:
             self._connection = connect(path)
         except (sqlite3.Error, OSError) as error:
@@ -95,7 +98,7 @@ class Sqlite(Database):
                     f"The store {self._path} was deleted, with its threads and snapshots. "
                     "Check the workspace by hand, and keep INTERLOCK_HOME outside it."
                 )
-            disk_reserve.free_if_full(self._path.parent)
+            _free_reserve_if_full(self._path.parent)
         self._execute("BEGIN IMMEDIATE" if write else "BEGIN", ())
 
     def _commit(self) -> None:
@@ -118,3 +121,22 @@ class Sqlite(Database):
     def close(self) -> None:
         with self._mutex:
             self._connection.close()
+
+
+def _free_bytes(folder: Path) -> int:
+    disk = os.statvfs(folder)
+    return disk.f_bavail * disk.f_frsize
+
+
+def _make_reserve(folder: Path) -> None:
+    with suppress(OSError):
+        if not (folder / _RESERVE).exists() and _free_bytes(folder) > _PLENTY:
+            (folder / _RESERVE).write_bytes(
+                os.urandom(_RESERVE_BYTES)
+            )  # zeros would take no room on a disk that compresses
+
+
+def _free_reserve_if_full(folder: Path) -> None:
+    with suppress(OSError):
+        if _free_bytes(folder) < _RESERVE_BYTES // 4:
+            (folder / _RESERVE).unlink()

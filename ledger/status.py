@@ -9,7 +9,7 @@ from ..domain.causes import Cause, CauseCode
 from ..domain.records import Call, DraftView, Grants, Request, Run, Status, Thread
 from ..domain.states import ApproveMode, Pause, RunState
 from ..domain.steps import Facts, Step, next_step
-from . import calls, changes, effects, facts, grants, inbox, requests, reverts, runs, seen, threads
+from . import calls, changes, effects, facts, inbox, requests, reverts, runs, seen, threads
 from .store import Ledger
 
 ModeOf = Callable[[Thread], ApproveMode | None]
@@ -69,7 +69,7 @@ def _read(ledger: Ledger, now: Facts, run_id: str | None, mode_of: ModeOf) -> St
         note=_note(ledger, thread, run, state, owned=owned, reverting=step is Step.REVERT),
         switched_at=thread.options.switched_at,
         title=runs.title(db, thread.id),
-        grants=Grants(tuple(grants.of_thread(db, thread.id))),
+        grants=Grants(tuple(threads.grants(db, thread.id))),
         mode=_mode(now) or mode_of(thread) or ApproveMode.ASK,
     )
 

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 
 from ..domain.causes import Cause, CauseCode
-from ..domain.clock import stamp
 from ..domain.events import StopChanged
+from ..domain.plain import stamp
 from ..domain.states import Aftermath, CallState, RequestKind, RunState
 from . import calls, changes, effects, fences, inbox, messages, requests, reverts, runs, threads
 from .store import Tx

@@ -11,13 +11,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ..domain.advice import Advice, Do
-from ..domain.clock import stamp
 from ..domain.errors import OwnershipLostError, StoreError, UnknownIdError, UsageError
 from ..domain.events import Event, event_from
-from ..domain.plain import plain
+from ..domain.plain import plain, stamp
 from .database import Database, Row, marks
+from .locks import thread_file, wake
 from .migrations import migrate
-from .wake import thread_file, wake
 
 SQLITE, LEDGERS = "ledger.db", "ledgers"
 _HOST_ID = re.compile(r"[\w.-]+", re.ASCII)

@@ -1,18 +1,17 @@
-"""Threads, their owners, and the hosts that they live on."""
+"""Threads, with their options, grants and owners, and the hosts that they live on."""
 
 import json
 import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 
 from ..domain.advice import Advice, Do
-from ..domain.clock import stamp
 from ..domain.errors import UnknownIdError
 from ..domain.options import Options
-from ..domain.plain import plain
+from ..domain.plain import plain, stamp
 from ..domain.records import MAIN, Thread
 from . import calls
 from .database import Database, Row, marks
@@ -261,3 +260,27 @@ def register_host(ledger: Ledger, *, heartbeat: bool = False) -> None:
         ledger.host,
         os.uname().nodename,
     )
+
+
+def grants(db: Database, thread: str) -> list[str]:
+    """The needs that a person has granted to the thread, each in its normal spelling."""
+    return json.loads(db.value("SELECT grants FROM threads WHERE id = ?", thread) or "[]")
+
+
+def grant_holders(db: Database, host: str) -> dict[str, str]:
+    """The workspace of each of this host's threads that has a grant."""
+    rows = db.all("SELECT id, workspace FROM threads WHERE host = ? AND grants IS NOT NULL", host)
+    return {row["id"]: row["workspace"] for row in rows}
+
+
+def add_grants(tx: Tx, needs: Sequence[str]) -> None:
+    if needs:
+        _store_grants(tx, list(dict.fromkeys([*grants(tx.db, tx.thread), *needs])))
+
+
+def remove_grants(tx: Tx, needs: Collection[str]) -> None:
+    _store_grants(tx, [need for need in grants(tx.db, tx.thread) if need not in needs])
+
+
+def _store_grants(tx: Tx, needs: Sequence[str]) -> None:
+    tx.db.run("UPDATE threads SET grants = ? WHERE id = ?", json.dumps(needs) if needs else None, tx.thread)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
-from ..domain.clock import stamp
 from ..domain.messages import Model
 from ..domain.options import Options
+from ..domain.plain import stamp
 from ..domain.records import Run
 from ..domain.settings import Settings
 from ..domain.states import ApproveMode, OwnerMode

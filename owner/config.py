@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..domain.advice import Advice, Do
-from ..domain.clock import stamp
 from ..domain.errors import UsageError
 from ..domain.messages import Model
 from ..domain.options import (
@@ -24,6 +23,7 @@ from ..domain.options import (
     checked_endpoint,
     digest_of_file,
 )
+from ..domain.plain import stamp
 from ..domain.settings import IN_DRAFT_OF, Settings, load_settings
 from ..domain.states import Api, ApproveMode
 from . import endpoints

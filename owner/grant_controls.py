@@ -8,7 +8,7 @@ from ..domain import needs
 from ..domain.errors import UsageError
 from ..domain.records import Request
 from ..domain.settings import Settings
-from ..ledger import grants, threads
+from ..ledger import threads
 from ..ledger.store import Ledger
 
 if TYPE_CHECKING:
@@ -41,10 +41,10 @@ def _remove(
 ) -> None:
     holders = [
         thread
-        for thread, folder in grants.holders(ledger.db, ledger.host).items()
+        for thread, folder in threads.grant_holders(ledger.db, ledger.host).items()
         if _repository(settings, folder).root == repository.root
     ]
-    held = {*repository.read(), *(need for thread in holders for need in grants.of_thread(ledger.db, thread))}
+    held = {*repository.read(), *(need for thread in holders for need in threads.grants(ledger.db, thread))}
     unwanted: set[str] = set()
     for text in texts:
         need = needs.resolved(needs.parse(text), workspace, settings)
@@ -56,7 +56,7 @@ def _remove(
     repository.change(remove=unwanted)
     for thread in holders:
         with ledger.write(thread) as tx:
-            grants.remove(tx, unwanted)
+            threads.remove_grants(tx, unwanted)
 
 
 def for_repository(ledger: Ledger, settings: Settings, request: Request) -> Callable[[], None]:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ..domain.clock import stamp
 from ..domain.errors import UsageError
 from ..domain.options import Program
+from ..domain.plain import stamp
 from ..domain.records import Status, Thread
 from ..domain.states import SWITCHABLE_MODES, ApproveMode
 from ..domain.tasks import start_thread

@@ -13,7 +13,7 @@ from ..domain.records import MAIN
 from ..domain.states import OwnerMode, RunState
 from ..domain.steps import Facts, Step, next_step
 from ..domain.tasks import cancel_and_wait, first_of, start_thread
-from ..ledger import changes, lifecycle, stops, threads, wake
+from ..ledger import changes, lifecycle, locks, stops, threads
 from ..ledger.locks import ThreadLock
 from ..ledger.owned import OwnedThread
 from . import faults
@@ -76,7 +76,7 @@ class Owner:
     async def _own(self, on_exit: Callable[[], None]) -> None:
         thread, failure = self.thread, None
         log.debug("%s: owned as %s", thread.id, self.mode)
-        with wake.listening(thread.ledger.home, thread.id, thread.refresh):
+        with locks.listening(thread.ledger.home, thread.id, thread.refresh):
             try:
                 thread.ledger.relay_wake_ups()
                 await self._serve()

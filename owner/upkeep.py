@@ -11,8 +11,8 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..domain.clock import stamp
 from ..domain.errors import AbortedError, StoreError
+from ..domain.plain import stamp
 from ..domain.settings import Settings
 from ..ledger import calls, claims, drafts, lifecycle, locks, retention, threads
 from ..ledger.locks import ThreadLock

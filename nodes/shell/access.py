@@ -10,7 +10,7 @@ from ...domain.errors import CallError, UsageError
 from ...domain.needs import Kind, Need
 from ...domain.records import Call, Run
 from ...domain.states import Confinement
-from ...ledger import grants
+from ...ledger import threads
 from ...tools.builtin import ApplyPatch, JobInput, Shell
 from ...tools.grants import RepositoryGrants
 from ...tools.rules import DenyRules
@@ -19,7 +19,7 @@ from ..context import Context
 
 def granted(ctx: Context, run: Run) -> list[Need]:
     repository = RepositoryGrants(ctx.settings, Path(run.workspace))
-    return [*map(needs.parse, dict.fromkeys([*repository.in_force(), *grants.of_thread(ctx.db, ctx.thread.id)]))]
+    return [*map(needs.parse, dict.fromkeys([*repository.in_force(), *threads.grants(ctx.db, ctx.thread.id)]))]
 
 
 def has_whole_network(ctx: Context, confinement: Confinement) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from kit import NEW, edit
 
 from interlock import call, calls, say
-from interlock.domain.clock import seconds_of, stamp
+from interlock.domain.plain import seconds_of, stamp
 from interlock.ui.terminal.attention import LONG_RUN_S, Attention
 from interlock.ui.terminal.screen import Screen
 

@@ -8,8 +8,8 @@ import pytest
 from kit import NEW, OLD, edit, gate, shell, until
 
 from interlock import ScriptedModel, calls, say
-from interlock.domain.clock import stamp
 from interlock.domain.errors import AbortedError
+from interlock.domain.plain import stamp
 from interlock.effects.snapshots import retention
 from interlock.model.loopback import Held
 from interlock.owner import upkeep

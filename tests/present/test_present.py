@@ -6,7 +6,7 @@ import pytest
 from kit import edit
 
 from interlock import Effect, Receipt, RunState, calls
-from interlock.domain.clock import seconds_of
+from interlock.domain.plain import seconds_of
 from interlock.domain.states import EffectChange, EffectState
 from interlock.ui.present.actions import answer_in, next_actions, open_actions
 from interlock.ui.present.diffs import parse_diff

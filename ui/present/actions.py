@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from ...domain.causes import CauseCode
-from ...domain.clock import seconds_of
+from ...domain.plain import seconds_of
 from ...domain.records import InboxMessage, Question, Request, Status
 from ...domain.states import EffectState, MessageState, RequestKind, RequestState, RunState
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ...domain.clock import seconds_of
+from ...domain.plain import seconds_of
 from ...domain.records import Effect, Receipt, Status
 from .words import counted
 

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from ...domain.clock import seconds_of
+from ...domain.plain import seconds_of
 from ...domain.records import Status
 from ...domain.states import RunState
 from ...domain.text import one_line

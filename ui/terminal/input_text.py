@@ -7,7 +7,7 @@ from collections.abc import Callable
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 
-from ...domain.clock import stamp
+from ...domain.plain import stamp
 from ...domain.states import RequestKind
 from ..present.words import counted
 from .console import Entry

@@ -6,9 +6,8 @@ import time
 from collections.abc import Iterator, Sequence
 
 from ...domain.checks import Check, Evidence, evidence_of
-from ...domain.clock import seconds_of
 from ...domain.diffs import parts_in
-from ...domain.plain import plain
+from ...domain.plain import plain, seconds_of
 from ...domain.records import Call, Effect, ProposedHunk, Request, Run, Status
 from ...domain.states import Action, ApproveMode, EffectChange, RequestKind, RunState
 from ...domain.text import one_line, visible

@@ -2,7 +2,7 @@
 
 import time
 
-from ....domain.clock import seconds_of
+from ....domain.plain import seconds_of
 from ....domain.records import Status
 from ....domain.states import ApproveMode, Pause, RunState
 from ....domain.text import one_line

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from ....domain import events
-from ....domain.clock import stamp
 from ....domain.errors import UsageError
+from ....domain.plain import stamp
 from ....domain.settings import load_settings
 from ....harness import internals
 from ....harness.api import Harness

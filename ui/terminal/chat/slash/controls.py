@@ -3,8 +3,8 @@
 import re
 
 from .....domain import events
-from .....domain.clock import stamp
 from .....domain.errors import InterlockError, SpentError, UsageError
+from .....domain.plain import stamp
 from ....present.actions import answer_in, open_questions, undelivered
 from ....present.advice import for_chat
 from ... import views
