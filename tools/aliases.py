@@ -70,6 +70,9 @@ _ESCALATING = {
 }
 _PATCH_COMMANDS = ("apply_patch", "applypatch")
 _HERE_DOCUMENT = re.compile(r"\s*+([^\n]*?)<<-?[ \t]*(['\"]?)([\w-]+)\2[ \t]*\r?\n")
+_IN_ANOTHER_SHELL = re.compile(r"""\s*+(?:[\w/]*/)?(?:ba|z)?sh +(?:-l +)?-l?c +(['"])(.*)\1""", re.DOTALL)
+_ESCAPED = {'"': re.compile(r'\\([$`"\\])'), "'": re.compile(r"""'(?:\\'|"'")(')""")}
+"""By the quote that is open. The group is the character that is meant."""
 _PARSED_CHARACTERS = 200_000
 
 
@@ -166,13 +169,21 @@ def _command_or_patch(args: dict[str, Any], workspace: str) -> tuple[str, dict[s
         return Shell.name, args
     args.pop("workdir", None)
     is_here = os.path.normpath(os.path.join(workspace, folder)) == workspace
-    if (patch := _patch_in(command)) is not None:
+    if (patch := _patch_in_another_shell(command) or _patch_in(command)) is not None:
         return ApplyPatch.name, {"input": patch if is_here else patches.under(folder, patch)}
-    if not is_here:
-        # Without the parentheses, what follows a `;` or an `&` could run in the wrong folder.
-        whole = f"(\n{command}\n)" if re.search(r"[;\n]|\|\||(?<![&>])&(?![&>])", command) else command
-        command = f"cd {shlex.quote('./' + folder if folder.startswith('-') else folder)} && {whole}"
-    return Shell.name, args | {"command": command}
+    return Shell.name, args | {"command": command if is_here else _in_folder(folder, command)}
+
+
+def _in_folder(folder: str, command: str) -> str:
+    """No part of the command runs if the folder cannot be entered. Allow rules can judge the forms with `&&`."""
+    enter = f"cd {shlex.quote('./' + folder if folder.startswith('-') else folder)}"
+    if not re.search(r"[;\n]|\|\||(?<![&>])&(?![&>])", command):
+        return f"{enter} && {command}"
+    try:
+        parts(command)
+    except UnclearError:  # it might close a parenthesis around it
+        return f"{enter} || exit\n{command}"
+    return f"{enter} && (\n{command}\n)"
 
 
 def _script(words: list[str]) -> str:
@@ -182,6 +193,18 @@ def _script(words: list[str]) -> str:
     if len(words) == 2 and words[0] in _PATCH_COMMANDS:
         return f"{words[0]} <<'END_OF_THE_PATCH'\n{words[1]}"
     return words[0] if len(words) == 1 else shlex.join(words)
+
+
+def _patch_in_another_shell(command: str) -> str | None:
+    """The patch of `bash -lc "apply_patch <<'EOF' ..."`. Nothing in it is expanded."""
+    if not (found := _IN_ANOTHER_SHELL.fullmatch(command.rstrip())):
+        return None
+    quote, script = found.groups()
+    if (patch := _patch_in(_ESCAPED[quote].sub(r"\1", script))) is None:
+        return None
+    if quote in _ESCAPED[quote].sub("", script).strip().partition("\n")[2]:
+        raise CallError("Nothing was run: bash would remove quotes from this patch. Send it without `bash -c`.")
+    return patch
 
 
 def _patch_in(command: str) -> str | None:

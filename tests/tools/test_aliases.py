@@ -1,6 +1,8 @@
 """Calls in the words of other agents."""
 
 import json
+import shlex
+import subprocess
 
 import pytest
 from kit import NEW, states
@@ -12,6 +14,7 @@ from interlock.tools.rules import DenyRules, Rule
 
 EDIT = {"path": "a", "old": "x", "new": "", "all": True}
 PATCH = "*** Begin Patch\n*** Update File: a\n*** Move to: b\n@@\n EOF\n-$x `y`\n+z\n*** End Patch\n"
+QUOTING = PATCH.replace("+z", r"""+z = "it's", '', "\t" """)
 BELOW = PATCH.replace(": a", ": my src/a").replace(": b", ": my src/b")
 
 
@@ -55,8 +58,13 @@ def test_other_names_become_ours(tool, given, wanted):
         ({"command": f"cd 'my src' && apply_patch <<EOF\n{PATCH}EOF"}, BELOW),
         ({"command": ["apply_patch", PATCH], "workdir": "my src"}, BELOW),
         ({"command": ["bash", "-lc", f"apply_patch <<'EOF'\n{PATCH}EOF"]}, PATCH),
+        ({"command": f"bash -lc \"apply_patch <<'EOF'\n{PATCH}EOF\""}, PATCH),
+        ({"command": f"sh -c \"cd 'my src' && apply_patch <<P\n{PATCH}P\n\"\n".replace("$", "\\$")}, BELOW),
+        ({"command": f"bash -lc 'apply_patch <<'EOF'\n{PATCH}EOF'", "workdir": "my src"}, BELOW),
+        ({"command": shlex.join(["/bin/zsh", "-lc", f"apply_patch <<'EOF'\n{QUOTING}EOF"])}, QUOTING),
+        ({"command": "bash -c " + json.dumps(f"apply_patch <<P\n{QUOTING}P").replace("\\n", "\n")}, QUOTING),
     ],
-    ids=range(5),
+    ids=range(10),
 )
 def test_a_here_document_becomes_a_patch(given, patch):
     assert normalised("shell", given, "/ws") == ("apply_patch", {"input": patch})
@@ -78,12 +86,24 @@ def test_a_command_that_only_mentions_a_patch_stays_one(command):
         ({"command": f"apply_patch <<'P'\n{PATCH}P\nmake test"}, "the whole command"),
         ({"command": f"rm x && apply_patch <<'P'\n{PATCH}P"}, "the whole command"),
         ({"command": f"cd $HOME && apply_patch <<'P'\n{PATCH}P"}, "the whole command"),
+        ({"command": f'bash -lc "apply_patch <<P\n{PATCH}P\nmake test"'}, "the whole command"),
+        ({"command": f'bash -lc "apply_patch <<P\n{QUOTING}P"'}, "quotes"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_call_that_could_mean_two_things_is_refused(given, told):
     with pytest.raises(CallError, match=told):
         normalised("shell", given, "/ws")
+
+
+@pytest.mark.parametrize("folder", ["sub", "missing"])
+@pytest.mark.parametrize("command", ["true\n)\ntouch x\n(true", "true); touch x; (true", "cat <<E >x\n)", "touch x #)"])
+def test_no_part_of_a_command_runs_outside_its_folder(tmp_path, folder, command):
+    (tmp_path / "sub").mkdir()
+    _, args = normalised("shell", {"command": command, "workdir": folder}, str(tmp_path))
+    ended = subprocess.run(["bash", "-c", args["command"]], cwd=tmp_path, capture_output=True, check=False)
+    works = folder == "sub" and not command.startswith("true")
+    assert ([*tmp_path.rglob("x")], ended.returncode == 0) == ([tmp_path / "sub/x"] * works, works)
 
 
 async def test_the_normalised_call_is_shown_and_judged_and_the_model_hears_its_own(shop):
