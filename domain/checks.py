@@ -74,6 +74,10 @@ class Check:
         return replace(self, current=False, doubt=doubt, detail="") if self.current else self
 
     @property
+    def passed(self) -> bool:
+        return self.current and self.exit_status == 0 and (self.required or self.ending != Ending.CUT_OFF)
+
+    @property
     def failed(self) -> bool:
         return bool(self.exit_status) or self.ending == Ending.TIMED_OUT
 
@@ -144,10 +148,7 @@ def evidence_of(checks: Sequence[Check]) -> Evidence:
 
 
 def _outcome(check: Check) -> Outcome:
-    if check.failed:
-        return "failed"
-    finished = check.exit_status == 0 and (check.required or check.ending != Ending.CUT_OFF)
-    return "passed" if check.current and finished else "not_run"
+    return "failed" if check.failed else "passed" if check.passed else "not_run"
 
 
 def _row(check: Check) -> Row:

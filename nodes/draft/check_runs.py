@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from ...domain.checks import Check, Doubt, Ending
+from ...domain.checks import Check, Doubt
 from ...domain.errors import UsageError
 from ...domain.records import APPLY_DRAFT, Call, Request, Run
 from ...domain.states import Action, Confinement
@@ -28,12 +28,13 @@ _MAX_TRIES = 2
 """For one offer. The check starts again if files have changed while it ran."""
 
 
-def command_of(ctx: Context, run: Run) -> str | None:
+def _command_of(ctx: Context, run: Run, offer: Call) -> str | None:
+    """If the setting is damaged, a check that has run for this offer still holds."""
     try:
         return RequiredCheck(ctx.settings, run.workspace).read()
     except UsageError as error:
         ctx.thread.say(str(error))
-        return None
+        return next((call.args["command"] for call in reversed(drafts.checks_for(ctx.db, offer))), None)
 
 
 def stage_of(ctx: Context, run: Run, call: Call) -> Stage:
@@ -63,7 +64,7 @@ def start_if_due(
     ctx: Context, run: Run, offer: Call, draft: Draft, below: Underlay, merged: Sequence[str]
 ) -> Stage | None:
     """None if the draft can be judged now. The offer keeps `merged` until it is shown."""
-    latest, command = _latest(ctx, draft, offer, below), command_of(ctx, run)
+    latest, command = _latest(ctx, draft, offer, below), _command_of(ctx, run, offer)
     outdated = latest and latest.doubt in (Doubt.DRAFT_CHANGED, Doubt.WORKSPACE_CHANGED)
     again = outdated and len(drafts.checks_for(ctx.db, offer)) < _MAX_TRIES
     if command and (latest is None or again or latest.command != command):
@@ -94,7 +95,7 @@ def suggestion(ctx: Context, run: Run, checks: Sequence[Check]) -> str | None:
 
 def holds_back(ctx: Context, run: Run, call: Call, request: Request) -> bool:
     """True if this choice of a draft's hunks has to be checked first. It then goes back to `stage`."""
-    if call.tool != APPLY_DRAFT or call.args.get("checked") == request.id or not command_of(ctx, run):
+    if call.tool != APPLY_DRAFT or call.args.get("checked") == request.id or not _command_of(ctx, run, call):
         return False
     with ctx.thread.write() as tx:
         drafts.set_staged(tx, call.id, staged=False)
@@ -115,13 +116,13 @@ def commit_choice(ctx: Context, request: Request, call: str) -> Sequence[Call]:
 
 
 async def stage_choice(ctx: Context, run: Run, offer: Call, draft: Draft) -> Stage:
-    """Starts the check of a choice. After it, lets the choice be written, or shows it with the failure."""
+    """Starts the check of a choice. After it, lets the choice be written, or shows it again if the check did not pass."""
     assert offer.request
-    below, command = await start_thread(partial(underlay_of, ctx.bounds(run))), command_of(ctx, run)
+    below, command = await start_thread(partial(underlay_of, ctx.bounds(run))), _command_of(ctx, run, offer)
     if command and offer.args.get("checked") != offer.request:
         return _start(ctx, run, offer, command, {"checked": offer.request})
     check, proposal = _latest(ctx, draft, offer, below), changes.proposal(ctx.db, offer.id)
-    if not (command and check and proposal) or check.exit_status == 0 or check.ending is Ending.REFUSED:
+    if not (command and check and proposal) or check.passed:
         with ctx.thread.write() as tx:
             drafts.set_staged(tx, offer.id, staged=True)
         return Stage()

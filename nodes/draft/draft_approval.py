@@ -138,7 +138,7 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
 
 def _is_approved(call: Call, offer: MergedDraft, branch: str | None, checks: Sequence[Check]) -> bool:
     """Whether a person has approved these very changes, after editing them, and no required check speaks against it."""
-    passed = all(one.current and one.exit_status == 0 for one in [one for one in checks if one.required][-1:])
+    passed = all(one.passed for one in [one for one in checks if one.required][-1:])
     return "approved" in call.args and passed and call.args["approved"] == tries.fingerprint(offer.changes, branch)
 
 

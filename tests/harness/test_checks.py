@@ -236,6 +236,29 @@ async def test_a_check_that_a_rule_or_a_person_refuses_is_shown_as_not_run(shop)
         assert evidence_of(status.pending.checks).outcome == "not_run"
 
 
+@pytest.mark.parametrize("obstacle", ["rule", "person", "rewrites", "damaged"])
+async def test_a_choice_whose_check_did_not_pass_for_any_reason_is_shown_again(shop, obstacle):
+    def policy(proposed):
+        return Ask() if obstacle == "person" and proposed.calls[0].required else None
+
+    async def unchecked(status):
+        return await harness.reject(status.pending.id) if obstacle == "person" else status
+
+    check = "sed -i s/30/31/ a.conf" if obstacle == "rewrites" else "grep 30 b.conf"
+    async with shop.harness(approve="draft", policy=policy) as harness:
+        await harness.required_check(check)
+        status = await unchecked(await drafted(shop, harness, edit("a.conf"), edit("b.conf")))
+        if obstacle == "rule":
+            harness.deny_rules().add(Rule("grep", prefix=True))
+        if obstacle == "damaged":
+            next((shop.home / "checks").glob("*.json")).write_text("{")
+        again = await unchecked(await harness.approve(status.pending.id, only=hunks_of(status, "a.conf")))
+        assert (shop.confs(), files(again)) == ([OLD] * 3, ["a.conf"])
+        assert evidence_of(again.pending.checks).outcome == ("failed" if obstacle == "damaged" else "not_run")
+        assert (await harness.approve(again.pending.id)).run.state == "completed"
+    assert shop.confs() == [NEW, OLD, OLD]
+
+
 def test_a_crash_in_the_check_of_a_choice_loses_nothing_of_the_draft(shop):
     shop.model.will(calls(edit("a.conf"), edit("b.conf")), say("Set."))
     pending = shop.cli("run", "go", "--thread", "t", *DRAFT, code=3)["pending"]
