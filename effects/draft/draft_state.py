@@ -62,7 +62,7 @@ class DraftState:
     edited: list[str] = field(default_factory=list[str])
     """The paths that a file tool has changed."""
     moved_caches: list[str] = field(default_factory=list[str])
-    """Names that look like a cache's, of files that are part of the project and went with their folder."""
+    """Names and paths that look like a cache's, of files that are part of the project and were moved."""
     branch: str | None = None
     """What was checked out when the draft began."""
     same_since: list[int] = field(default_factory=list[int])

@@ -10,7 +10,7 @@ from itertools import islice
 from ...domain.caches import CACHE_FOLDERS, is_cache
 from ...domain.files import MAX_STREAM_BYTES, Entry
 from ...domain.names import quoted
-from ...workspace import layers
+from ...workspace import disk, layers
 from ...workspace.blobs import Batch, Blobs, Content
 from ...workspace.entries import (
     ABSENT,
@@ -29,6 +29,7 @@ from .folds import Folding, Place
 
 MAX_PATHS = 1_000_000
 """That one reading takes in."""
+_IN_ANY_CACHE = frozenset({".gitignore", "README.md"})
 _ABSENT = "absent"
 """The stamp of a folder that the upper folder does not have."""
 
@@ -129,18 +130,42 @@ class Reading:
         return bool(stamp) and stamp == self.stamps.get(top, _ABSENT)
 
     def _kept_caches(self) -> list[tuple[str, Stat]]:
-        """What has a cache's name, but is tracked, or was moved here with its folder."""
-        tracked = self._folding.tracked_caches if self._caches else frozenset[str]()
-        if not (tracked or self._moved):
+        """What has a cache's name, but is tracked, or was moved here, alone or with its folder."""
+        if not self._caches:
+            return []
+        tracked, deleted = self._folding.tracked_caches, self._deleted_files()
+        if not (tracked or self._moved or deleted):
             return []
         paths, found = list(self._caches), list[tuple[str, Stat]]()
         for top in self._caches:
             paths += [path for path, _ in layers.below(self._upper, top)] if layers.is_folder(self._upper / top) else []
-        wanted = {path for path in paths if path in tracked or os.path.basename(path) in self._moved}
+        self._moved.update(self._holding(deleted, paths) if deleted else ())
+        wanted = {path for path in paths if path in tracked or {path, os.path.basename(path)} & self._moved}
         for path in sorted({*paths} & (wanted | folders_above([*wanted, *tracked]))):
             with suppress(FileNotFoundError, PermissionError):
                 found.append((path, stat_of(os.lstat(self._upper / path))))
         return found
+
+    def _deleted_files(self) -> dict[str, Entry]:
+        """Those that no tool can make again."""
+        return {
+            path: base
+            for path, base in (self.old.bases | self.new.bases).items()
+            if base and base.kind != "folder" and not self.new.wanted(path)
+            if not (is_cache(path) or self._place(path).installed)
+        }
+
+    def _holding(self, files: dict[str, Entry], paths: Sequence[str]) -> Iterator[str]:
+        """The paths that have the name or the content of one of these files."""
+        names, by_size = {*map(os.path.basename, files)} - _IN_ANY_CACHE, dict[int, set[Entry]]()
+        for entry in files.values():
+            by_size.setdefault(entry.size, set()).add(entry)
+        for path in paths:
+            self._check_stop()
+            with suppress(OSError):
+                alike = by_size.get(size, ()) if (size := os.lstat(self._upper / path).st_size) else ()
+                if os.path.basename(path) in names or any(disk.matches(self._upper, path, one) for one in alike):
+                    yield path
 
     def _secret_at(self, path: str) -> str | None:
         """The secret that this path is, or lies in, unless a file tool has edited it, which the user had to allow."""

@@ -95,6 +95,25 @@ async def test_a_folder_that_the_user_replaces_by_a_link_is_seen_as_that(shop, d
     assert shop.read("real/new") == "x\n"
 
 
+@pytest.mark.parametrize(
+    ("steps", "kept"),
+    [
+        (["mkdir .turbo; mv docs/notes.txt .turbo/"], ".turbo/notes.txt"),
+        (["mv docs .turbo; echo more >> .turbo/notes.txt"], ".turbo/notes.txt"),
+        (["cp docs/notes.txt n.pyc", "rm docs/notes.txt", "echo more >> n.pyc"], "n.pyc"),
+        (["mv docs/notes.txt n.pyc", "mkdir -p .turbo/a; mv n.pyc .turbo/a/b"], ".turbo/a/b"),
+    ],
+)
+async def test_a_file_that_is_moved_to_a_caches_name_lands_there(shop, drafting, steps, kept):
+    shop.write("docs/notes.txt", "mine\n")
+    status = await drafted(shop, drafting, *steps, "mkdir __pycache__; echo else > __pycache__/x")
+    await drafting.approve(status.pending.id)
+    assert shop.read(kept).startswith("mine\n")
+    assert not (shop.exists("docs/notes.txt") or shop.exists("__pycache__"))
+    await drafting.undo("t")
+    assert (shop.read("docs/notes.txt"), shop.exists(kept)) == ("mine\n", False)
+
+
 async def test_an_edit_of_a_cache_is_refused_and_not_dropped_in_silence(shop, drafting):
     shop.write(".DS_Store", "x")
     done = await drafted(shop, drafting, call("delete_file", path=".DS_Store"))
