@@ -116,7 +116,7 @@ def commit_choice(ctx: Context, request: Request, call: str) -> Sequence[Call]:
 
 
 async def stage_choice(ctx: Context, run: Run, offer: Call, draft: Draft) -> Stage:
-    """Starts the check of a choice. After it, lets the choice be written, or shows it again if the check did not pass."""
+    """Starts the check of a choice. After it, lets the choice be written, or shows it again unless it passed."""
     assert offer.request
     below, command = await start_thread(partial(underlay_of, ctx.bounds(run))), _command_of(ctx, run, offer)
     if command and offer.args.get("checked") != offer.request:
