@@ -2,6 +2,9 @@
 
 import os
 import re
+from collections.abc import Iterable
+
+from .text import some_of
 
 _ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t", '"': '\\"', "\\": "\\\\"}
 _BYTES = {escape.encode(): character.encode() for character, escape in _ESCAPES.items()}
@@ -13,6 +16,10 @@ def quoted(path: str) -> str:
     if path.isprintable() and unquoted(path) == path:
         return path
     return '"' + "".join(_ESCAPES.get(character) or _spelled(character) for character in path) + '"'
+
+
+def named(paths: Iterable[str], limit: int = 5) -> str:
+    return some_of([*map(quoted, paths)], limit)
 
 
 def unquoted(path: str) -> str:

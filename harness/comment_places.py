@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from pathlib import Path
 
 from ..domain.comments import FORMS, Comment, moved, readings
 from ..domain.diffs import parse_diff, parts_of
@@ -52,9 +51,7 @@ def placed(ledger: Ledger, settings: Settings, request: Request, given: Sequence
 class _ProposedFiles:
     def __init__(self, ledger: Ledger, settings: Settings, request: Request, blobs: Blobs) -> None:
         self._settings, self._blobs = settings, blobs
-        self._bounds = Bounds(
-            Path(runs.get(ledger.db, request.run).workspace), settings.home, hide=settings.hidden_paths
-        )
+        self._bounds = Bounds.of(runs.get(ledger.db, request.run).workspace, settings)
         self._is_local = threads.get(ledger.db, request.thread).host == ledger.host
         self._edits: dict[str, list[_Edit]] = {}
         self._old_paths = {part.path: part.old_path for call in request.calls for part in parts_of(call.diff or "")}

@@ -4,9 +4,10 @@ import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 from ..domain import needs
 from ..domain.errors import StoreError, UsageError
@@ -15,6 +16,7 @@ from ..shell.toolchains import home_of
 from ..workspace.git_layout import layout_of
 
 _VERSION = 1
+_T = TypeVar("_T")
 
 
 def grant_file(home: Path, kind: str, workspace: Path) -> Path:
@@ -34,6 +36,16 @@ def changing(path: Path) -> Generator[None]:
         raise StoreError(f"Cannot write {path}: {error.strerror}. Check the state folder, then try again.") from error
 
 
+def stored(path: Path, decode: Callable[[Any], _T], what: str, advice: str) -> _T | None:
+    """What `decode` makes of the file's JSON. None if there is no file. Raises `UsageError` if it is damaged."""
+    try:
+        return decode(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, UsageError) as error:
+        raise UsageError(f"The {what} in {path} cannot be read ({error}). {advice}") from error
+
+
 def replace(path: Path, text: str) -> None:
     """Replaces the file atomically. Call it inside `changing`, since all writers use one temporary name."""
     temporary = path.with_suffix(".new")
@@ -51,17 +63,7 @@ class RepositoryGrants:
 
     def read(self) -> list[str]:
         """Raises `UsageError` if the file is damaged."""
-        try:
-            document = json.loads(self._path.read_bytes())
-            if document["version"] != _VERSION:
-                raise ValueError("it is from a newer Interlock")
-            return [str(needs.parse(text)) for text in document["needs"]]
-        except FileNotFoundError:
-            return []
-        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, UsageError) as error:
-            raise UsageError(
-                f"The grants in {self._path} cannot be read ({error}), so none holds. Delete that file."
-            ) from error
+        return stored(self._path, _needs_in, "grants", "None holds, so delete that file.") or []
 
     def in_force(self) -> list[str]:
         with suppress(UsageError):
@@ -73,3 +75,9 @@ class RepositoryGrants:
             kept = [need for need in dict.fromkeys([*self.read(), *add]) if need not in remove]
             document = {"version": _VERSION, "repository": str(self.root), "needs": kept}
             replace(self._path, json.dumps(document, indent=2) + "\n")
+
+
+def _needs_in(document: Any) -> list[str]:
+    if document["version"] != _VERSION:
+        raise ValueError("it is from a newer Interlock")
+    return [str(needs.parse(text)) for text in document["needs"]]

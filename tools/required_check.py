@@ -2,14 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
-from ..domain.errors import UsageError
 from ..domain.options import checked_check
 from ..domain.settings import Settings
 from ..shell.toolchains import home_of
 from ..workspace.git_layout import layout_of
-from .grants import changing, grant_file, replace
+from .grants import changing, grant_file, replace, stored
 
 
 class RequiredCheck:
@@ -19,13 +17,7 @@ class RequiredCheck:
 
     def read(self) -> str | None:
         """Raises `UsageError` if the file is damaged."""
-        try:
-            document: Any = json.loads(self._path.read_bytes())
-            return checked_check(document["command"]) or None
-        except FileNotFoundError:
-            return None
-        except (OSError, ValueError, LookupError, TypeError, RecursionError, UsageError) as error:
-            raise UsageError(f"The check in {self._path} cannot be read ({error}). Set it again.") from error
+        return stored(self._path, lambda found: checked_check(found["command"]), "check", "Set it again.") or None
 
     def set(self, command: str) -> None:
         """An empty command means none."""

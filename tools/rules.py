@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from ..domain.errors import UsageError
 from ..workspace.git_layout import layout_of
 from ..workspace.paths import Bounds
 from . import denials
 from .command_parts import Command, UnclearError, commands
-from .grants import changing, grant_file, replace
+from .grants import changing, grant_file, replace, stored
 from .prefix_limits import admits
 from .prefixes import offered_prefix
 
@@ -47,18 +48,7 @@ class _RuleFile:
         return [*dict.fromkeys(rule for place in dict.fromkeys(self._places()) for rule in self._read(place))]
 
     def _read(self, place: Path) -> Sequence[Rule]:
-        path = self._path(place)
-        try:
-            return _decoded(path.read_bytes())
-        except FileNotFoundError:
-            return []
-        except OSError as error:
-            raise UsageError(f"Cannot read the rules in {path}: {error.strerror}. {self._if_unreadable}") from error
-        except (ValueError, RecursionError) as error:
-            raise UsageError(
-                f"The rules in {path} are damaged or from a newer Interlock ({error}). Repair or delete that file. "
-                f"{self._if_unreadable}"
-            ) from error
+        return stored(self._path(place), _decoded, "rules", f"Repair or delete that file. {self._if_unreadable}") or []
 
     def add(self, rule: Rule) -> Rule:
         """Stores a rule, and returns it as stored, with plain spacing and quoting."""
@@ -81,12 +71,12 @@ class _RuleFile:
         except UnclearError:
             spellings = {text}
         with changing(self._path(self._workspace)):
-            stored = {place: self._read(place) for place in self._places()}
-            holding = [place for place, rules in stored.items() if any(rule.text in spellings for rule in rules)]
+            kept = {place: self._read(place) for place in self._places()}
+            holding = [place for place, rules in kept.items() if any(rule.text in spellings for rule in rules)]
             if not holding:
                 raise UsageError(f"This workspace has no rule {text[:200]!r}. List the rules to see their exact text.")
             for place in holding:
-                self._save(place, [rule for rule in stored[place] if rule.text not in spellings])
+                self._save(place, [rule for rule in kept[place] if rule.text not in spellings])
 
     def _checked(self, rule: Rule) -> Rule:
         return Rule(_plain(rule.text, prefix=rule.prefix), bool(rule.prefix))
@@ -269,11 +259,10 @@ def _plain(text: str, *, prefix: bool = False) -> str:
     return rule.text
 
 
-def _decoded(data: bytes) -> list[Rule]:
+def _decoded(document: Any) -> list[Rule]:
     try:
-        document = json.loads(data)
         if document["version"] != _VERSION or type(document["rules"]) is not list:
-            raise ValueError(f'it needs "version": {_VERSION} and a list of "rules"')
+            raise ValueError(f'it is from a newer Interlock, or lacks "version": {_VERSION} and a list of "rules"')
         entries = [(entry["text"], entry["prefix"]) for entry in document["rules"]]
     except (KeyError, TypeError) as error:
         raise ValueError('it needs "version" and "rules", each with "text" and "prefix"') from error

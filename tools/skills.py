@@ -154,6 +154,9 @@ def not_applied(where: str, unused: list[str]) -> str:
 
 def is_in_a_skill(bounds: Bounds, real: Path) -> bool:
     """Whether a real path is a skill's file, or in its folder."""
+    marks = (folder / name for folder in (real, *real.parents) for name in ("SKILL.md", "skill.md", "Skill.md"))
+    if real.suffix.lower() != ".md" and not any(map(os.path.lexists, marks)):
+        return False  # as for most reads, which then need no search for the skills
     return any(
         (str(real) == os.path.realpath(source.path) or (real.is_relative_to(source.folder) and _has_own_folder(source)))
         and _loads(source)

@@ -60,6 +60,12 @@ def read(root: Path, top: str) -> Checkout | None:
     return None
 
 
+def current(workspace: Path) -> Checkout | None:
+    """Of the repository around the workspace. None outside one."""
+    root = repository_root(workspace)
+    return root and read(workspace, os.path.relpath(root, workspace))
+
+
 def holding(root: Path, paths: Iterable[str]) -> list[Checkout]:
     return [found for top in by_top(root, paths) if (found := read(root, top))]
 

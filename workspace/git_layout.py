@@ -79,8 +79,7 @@ def layout_of(workspace: Path, home: Path) -> Layout:
 
 def branch_of(workspace: Path) -> str | None:
     """The branch that is checked out, or the commit of a detached HEAD. None outside a repository."""
-    root = repository_root(workspace)
-    now = root and checkouts.read(workspace, os.path.relpath(root, workspace))
+    now = checkouts.current(workspace)
     return now and (now.branch or f"commit {now.commit[:12]}")
 
 

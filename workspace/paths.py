@@ -12,6 +12,7 @@ from ..domain import platform
 from ..domain.errors import CallError
 from ..domain.names import quoted, unquoted
 from ..domain.secrets import content_is_secret, holds_private_key, holds_secrets, is_judged_by_content
+from ..domain.settings import Settings
 from . import layers
 
 MAX_NAME_BYTES = 255
@@ -50,6 +51,10 @@ class Bounds:
     """Gives the real paths that the user has named as secret, for a workspace."""
     environment: Mapping[str, str] = field(default_factory=dict[str, str], compare=False, repr=False)
     """The user's variables, which say where their home folder and their own skills are."""
+
+    @classmethod
+    def of(cls, workspace: str | Path, settings: Settings) -> "Bounds":
+        return cls(Path(workspace), settings.home, hide=settings.hidden_paths, environment=settings.environment)
 
     def sides(self, real: str) -> list[Path]:
         """The folders from which a resolved path is to be read: one, or two for a folder that a draft adds to."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ...domain.files import Change, Entry
 from ...domain.plain import plain
+from ...ledger.effects import folders_above
 from ...workspace import layers
 from ...workspace.blobs import Blobs
 from ...workspace.bundles import entry_from, entry_row
@@ -159,12 +160,4 @@ def by_top(paths: Iterable[str], tops: Collection[str]) -> dict[str, list[str]]:
 
     for path in paths:
         found.setdefault(top_of(path.rpartition("/")[0]) or (path if path in tops else ""), []).append(path)
-    return found
-
-
-def folders_above(paths: Iterable[str]) -> set[str]:
-    found: set[str] = set()
-    for path in paths:
-        while (path := path.rpartition("/")[0]) and path not in found:
-            found.add(path)
     return found

@@ -6,10 +6,9 @@ from pathlib import Path
 from ...domain.diffs import folded_files
 from ...domain.errors import StoreError
 from ...domain.files import Change
-from ...domain.names import quoted
+from ...domain.names import named
 from ...domain.records import Call, DraftView, Thread
 from ...domain.settings import Settings
-from ...domain.text import some_of
 from ...ledger import calls, changes, runs
 from ...ledger.changes import Proposal
 from ...ledger.database import Database
@@ -47,7 +46,7 @@ def settle_apply(db: Database, settings: Settings, thread: Thread, call: Call) -
     except (OSError, StoreError) as error:
         return f"Interlock died while it applied the draft, and a part may be in the workspace: {error}"
     made, why_not = edits.outcome(proposal, applied)
-    staying = some_of([quoted(change.path) for change in made if not change.folder_only], 10)
+    staying = named((change.path for change in made if not change.folder_only), 10)
     note = "Interlock died just after it had applied the whole draft."
     if "commit" in call.args:
         note = f"Interlock died just {'before' if why_not else 'after'} it made the branch."
@@ -60,12 +59,12 @@ def settle_apply(db: Database, settings: Settings, thread: Thread, call: Call) -
 
 
 def spared_note(state: DraftState) -> str:
-    names = some_of([*map(quoted, state.spared)], 10)
+    names = named(state.spared, 10)
     return names and f"The draft would have moved, replaced or deleted secret files, which stay as they are: {names}."
 
 
 def unseen_note(state: DraftState) -> str:
-    names = some_of([*map(quoted, state.unseen)], 10)
+    names = named(state.unseen, 10)
     return names and f"Commands could not see these secret files: {names}."
 
 

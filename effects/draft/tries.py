@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...domain.errors import CallError
 from ...domain.files import Change
-from ...domain.names import quoted
+from ...domain.names import named
 from ...domain.plain import plain
 from ...domain.secret_values import secrets_of_setting
 from ...domain.secrets import holds_secrets, is_harmless_variable
@@ -110,7 +110,7 @@ def _settle(draft: Draft, home: Path) -> tuple[Settled, list[str]]:
         kept = _set_aside(draft, home, copied)
         for path in copied:
             layers.forget(draft.upper, path)
-        names = some_of([*map(quoted, copied)], 5)
+        names = named(copied)
         notes.append(f"A draft never changes secret files, so your version of {names} was moved to {kept}.")
     found = draft.settle(commands_ran=True)
     return found, notes or [f"None of your changes joined the draft. {found.dropped}"] * bool(found.dropped)

@@ -9,7 +9,6 @@ from pathlib import Path
 from ...domain.caches import INSTALL_NAMES
 from ...domain.errors import CallError
 from ...workspace import checkouts
-from ...workspace.git import repository_root
 from ...workspace.paths import Bounds
 from ...workspace.walk import Walk
 
@@ -28,8 +27,7 @@ class Underlay:
 
 def checkout_of(workspace: Path) -> str:
     """The branch and its commit. Empty outside a repository."""
-    root = repository_root(workspace)
-    now = root and checkouts.read(workspace, os.path.relpath(root, workspace))
+    now = checkouts.current(workspace)
     return f"{now.branch} {now.commit}" if now else ""
 
 

@@ -10,6 +10,7 @@ from itertools import islice
 from ...domain.caches import CACHE_FOLDERS, is_cache
 from ...domain.files import MAX_STREAM_BYTES, Entry
 from ...domain.names import quoted
+from ...ledger.effects import folders_above
 from ...workspace import disk, layers
 from ...workspace.blobs import Batch, Blobs, Content
 from ...workspace.entries import (
@@ -24,7 +25,7 @@ from ...workspace.entries import (
     stat_of,
 )
 from ...workspace.paths import Bounds
-from .draft_state import DraftState, Item, by_top, folders_above
+from .draft_state import DraftState, Item, by_top
 from .folds import Folding, Place
 
 MAX_PATHS = 1_000_000

@@ -11,8 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...domain.files import Change, Entry
-from ...domain.names import quoted
-from ...domain.text import some_of
+from ...domain.names import named, quoted
 from ...ledger.effects import folders_above
 from ...workspace import checkouts, disk
 from ...workspace.blobs import Blobs
@@ -99,7 +98,7 @@ class _TreeBuilder:
         files = [change for change in kept if is_storable(change.before) or is_storable(change.after)]
         nested = checkouts.by_top(top, (change.path for change in files))
         if inner := sorted(nested.keys() - {"."}):
-            raise GitError(f"the draft changes files in {_names(inner)}, which is a repository of its own")
+            raise GitError(f"the draft changes files in {named(inner)}, which is a repository of its own")
         before = self._stored({change.path: change.before for change in files}, is_new=False)
         after = self._stored({change.path: change.after for change in files}, is_new=True)
         wanted, mixed = dict[str, Staged | None](), list[str]()
@@ -113,13 +112,13 @@ class _TreeBuilder:
         mixed += [path for path, old in moved if old.path in ignored and path not in ignored]
         if mixed := mixed or self._fill_index(wanted):
             raise GitError(
-                f"the draft's changes to {_names(mixed)} cannot be told apart from your uncommitted work there. "
+                f"the draft's changes to {named(mixed)} cannot be told apart from your uncommitted work there. "
                 "Commit that first, or leave those files out"
             )
         left_out = _outermost([c.path for c in every if c.path in ignored and not c.folder_only], ignored)
-        notes = [f"Git ignores these, so they are not committed: {_names(left_out)}."] * bool(left_out)
+        notes = [f"Git ignores these, so they are not committed: {named(left_out)}."] * bool(left_out)
         if not (count := sum(self._head.get(path) != staged for path, staged in wanted.items())):
-            raise GitError(f"git ignores all that the draft changes: {_names(left_out)}" if left_out else _NOTHING)
+            raise GitError(f"git ignores all that the draft changes: {named(left_out)}" if left_out else _NOTHING)
         return self._git.write_tree(), count, (*notes, *beyond_git(kept, set()))
 
     def _start_tree(self, side: Mapping[str, Entry | None]) -> None:
@@ -153,7 +152,7 @@ class _TreeBuilder:
         self._git.add(entries)
         index = self._git.index()
         if refused := sorted(entries.keys() - index.keys()):
-            raise GitError(f"git does not allow the path {_names(refused)}")
+            raise GitError(f"git does not allow the path {named(refused)}")
         return {path: index[path] for path in entries}
 
     def _filtered(self, path: str, entry: Entry, name: str, *, is_new: bool) -> Entry:
@@ -218,7 +217,3 @@ def _outermost(paths: Sequence[str], ignored: Collection[str]) -> list[str]:
         min((f"{folder}/" for folder in folders_above([path]) if folder in ignored), default=path) for path in paths
     )
     return sorted(set(tops))
-
-
-def _names(paths: Sequence[str]) -> str:
-    return some_of([quoted(path) for path in paths], 5)

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...domain.files import Change, Entry
-from ...domain.names import quoted
+from ...domain.names import named
 from ...domain.records import Patch
-from ...domain.text import some_of
 from ...ledger.effects import folders_above
 from ...workspace.blobs import Blobs
 from ...workspace.git import GitError, repository_root
@@ -23,7 +22,7 @@ def patch_of(root: Path, blobs: Blobs, changes: Sequence[Change]) -> Patch:
     top = repository_root(root) or root
     files = [c for c in changes if is_storable(c.before) or is_storable(c.after)]
     if unsaved := [c.path for c in files if any(e and e.kind == "file" and not e.saved for e in (c.before, c.after))]:
-        raise GitError(f"the content of {_names(unsaved)} was not saved")
+        raise GitError(f"the content of {named(unsaved)} was not saved")
     refused = {change.path for change in files if ".git" in change.path.lower().split("/")}
     by_path = {os.path.relpath(root / c.path, top): c for c in files if c.path not in refused}
     trees: list[str] = []
@@ -37,7 +36,7 @@ def patch_of(root: Path, blobs: Blobs, changes: Sequence[Change]) -> Patch:
                 git.put(path, entry)
             git.add(entries)
             if missing := entries.keys() - git.index().keys():
-                raise GitError(f"git does not allow the path {_names(sorted(missing))}")
+                raise GitError(f"git does not allow the path {named(sorted(missing))}")
             trees.append(git.write_tree())
         text = git.run("diff-tree", "--patch", "--binary", "--full-index", "--no-renames", *trees)
     return Patch(os.fsencode(text), tuple(beyond_git(changes, refused)))
@@ -53,7 +52,7 @@ def beyond_git(changes: Sequence[Change], refused: set[str]) -> Iterator[str]:
         "modes, other than whether a file is executable": [c.path for c in changes if _mode_is_lost(c.before, c.after)],
         "files inside a .git": sorted(refused),
     }
-    return (f"Git does not keep {kind}: {_names(paths)}." for kind, paths in kinds.items() if paths)
+    return (f"Git does not keep {kind}: {named(paths)}." for kind, paths in kinds.items() if paths)
 
 
 def _mode_is_lost(before: Entry | None, after: Entry | None) -> bool:
@@ -63,7 +62,3 @@ def _mode_is_lost(before: Entry | None, after: Entry | None) -> bool:
         return after.kind == "file" and after.mode & 0o7644 != 0o644
     executable_bits = 0o111 if after.kind == "file" and (before.mode ^ after.mode) & stat.S_IXUSR else 0
     return bool((before.mode ^ after.mode) & ~executable_bits)
-
-
-def _names(paths: Sequence[str]) -> str:
-    return some_of([quoted(path) for path in paths], 5)

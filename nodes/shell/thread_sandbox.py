@@ -149,8 +149,7 @@ class ThreadSandbox:
     @cached_property
     def _toolchains(self) -> toolchains.Toolchains:
         interpreters = [top / name for top in (self.workspace, self.layout().root) for name in _INTERPRETERS]
-        settings = self._settings
-        bounds = Bounds(self.workspace, settings.home, hide=settings.hidden_paths, environment=settings.environment)
+        bounds = Bounds.of(self.workspace, self._settings)
         return toolchains.find(self._environment, self.sandbox.areas, interpreters, users_script_folders(bounds))
 
     @cached_property

@@ -87,7 +87,7 @@ def test_a_damaged_file_allows_nothing_and_is_not_overwritten(usual, tmp_path, d
     path.write_bytes(damage)
     assert not usual.allows("ls")
     for action in (usual.list, lambda: usual.add(Rule("ls", True))):
-        with pytest.raises(UsageError, match="damaged"):
+        with pytest.raises(UsageError, match="cannot be read"):
             action()
     assert path.read_bytes() == damage
 

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Coroutine
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from ....domain import events
@@ -82,8 +81,7 @@ class Conversation:
 
     @property
     def bounds(self) -> Bounds:
-        settings = internals.settings(self.harness)
-        return Bounds(Path(self.workspace), settings.home, hide=settings.hidden_paths, environment=settings.environment)
+        return Bounds.of(self.workspace, internals.settings(self.harness))
 
     @property
     def active(self) -> bool:
