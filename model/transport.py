@@ -1,6 +1,6 @@
 """Sends single requests with either SDK's typed call.
 
-The fields go in as `extra_body`, which takes the user's own fields too, and spares the SDK a walk through the history.
+The fields go in as `extra_body`, which takes the user's own fields too.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import httpx2
+from pydantic_core import to_json
 
 from ..domain.advice import Advised
 from ..domain.states import Api
@@ -22,7 +23,7 @@ from .assembly import Assembly
 from .events import decode_chat, read_events
 from .failures import CHECK_URL, AttemptError, Kind, from_chunk, from_response
 from .history import Request
-from .values import as_object
+from .values import Json, as_object
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
@@ -145,7 +146,14 @@ def connect(sdk: Any, address: Address, key: str, extra_headers: dict[str, str])
         headers["Authorization"] = bearer
     http = http_client(address)
     client = make(api_key=key or "unused", max_retries=0, timeout=TIMEOUT, http_client=http)
+    client.post = partial(_post_encoded, sdk, client.post)
     return Transport(address, sdk, client, headers | extra_headers)
+
+
+async def _post_encoded(sdk: Any, post: Any, path: str, *, body: Json, options: Json, **more: Any) -> Any:
+    """Encodes a typed call's body with pydantic. An SDK would take several times as long over a long history."""
+    given = {name: value for name, value in body.items() if not isinstance(value, sdk.Omit | sdk.NotGiven)}
+    return await post(path, content=to_json(given | options.pop("extra_json", {})), options=options, **more)
 
 
 def headers_named_in(variable: str) -> list[str]:
