@@ -83,6 +83,8 @@ class AnsweredCall:
     images: tuple[Image, ...] = ()
     is_open: bool = False
     """`result` only acknowledges the call. The real one follows as a `UserMessage` that `answers` it."""
+    ran_as: str = ""
+    """Interlock's name for the tool that carried it out. `call` has what the model wrote."""
 
 
 @dataclass(frozen=True, slots=True)

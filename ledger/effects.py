@@ -15,6 +15,9 @@ from .changes import FileStep, path_key
 from .database import Database, Row, marks
 from .store import Tx, random_id
 
+_FEW = 50
+"""Reading this many steps back costs less than asking whether a run has earlier ones."""
+
 
 def by_path(steps: Iterable[FileStep]) -> dict[str, list[FileStep]]:
     grouped: defaultdict[str, list[FileStep]] = defaultdict(list)
@@ -87,7 +90,7 @@ def record(tx: Tx, run: str, steps: Sequence[FileStep], at: float | None = None)
     if not steps:
         return
     found = runs.get(tx.db, run)
-    are_first = tx.db.one("SELECT 1 FROM changes WHERE run = ? LIMIT 1", run) is None
+    are_first = len(steps) > _FEW and tx.db.one("SELECT 1 FROM changes WHERE run = ? LIMIT 1", run) is None
     changes.insert(tx, run, found.workspace, steps, at or time.time())
     state = EffectState.KEPT if found.state.over else EffectState.UNDECIDED
     paths = {step.change.path for step in steps}

@@ -95,9 +95,8 @@ def after(db: Database, thread: str, agent: str, seq: int) -> list[tuple[int, Me
         tool, arguments = provider.get("as_written") or (row["tool"], row["arguments"])
         call = ModelCall(tool, arguments, provider["id"], extras=provider["extras"])
         is_open = row["tool"] == ASYNC_QUESTION and row["state"] == CallState.DONE
-        answers[row["message"]].append(
-            AnsweredCall(row["id"], call, calls.with_edit(row["result"], row["edited"]), _images(row), is_open)
-        )
+        result = calls.with_edit(row["result"], row["edited"])
+        answers[row["message"]].append(AnsweredCall(row["id"], call, result, _images(row), is_open, row["tool"]))
     found: list[tuple[int, Message]] = []
     sql = (
         "SELECT seq, role, text, provider, images, answers, subject, attached_at FROM messages"

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 
 from ..domain.advice import Advice, Do
@@ -38,6 +39,11 @@ def _select(db: Database, where: str, *params: object) -> list[Thread]:
     return [from_row(row) for row in db.all(f"SELECT {columns(db)} FROM {TABLES} {where}", *params)]
 
 
+@lru_cache
+def _options(stored: str) -> Options:
+    return Options.from_json(json.loads(stored))
+
+
 def from_row(row: Row) -> Thread:
     return Thread(
         **{name: row[name] for name in ("host", "updated_at", "run", "owner", "controls")},
@@ -45,7 +51,7 @@ def from_row(row: Row) -> Thread:
         id=row["thread_id"],
         workspace=row["thread_workspace"],
         host_name=row["host_name"] or row["host"],
-        options=Options.from_json(json.loads(row["options"])),
+        options=_options(row["options"]),
         owner_heard=row["owner_silence"] is not None and row["owner_silence"] < SILENCE_S,
         worker_heard=row["worker_silence"] is not None and row["worker_silence"] < SILENCE_S,
         start_next=bool(row["start_next"]),

@@ -54,6 +54,8 @@ class Context:
     response_format: ResponseFormat | None = None
     histories: dict[str, History] = field(default_factory=dict[str, History])
     """Each agent's conversation."""
+    safety_stops: dict[str, str | None] = field(default_factory=dict[str, str | None])
+    """By run, what `endings.safety_stop` has read. Only the owner records one."""
     secrets: KnownSecrets = field(default_factory=KnownSecrets)
 
     @property

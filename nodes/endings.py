@@ -33,9 +33,17 @@ async def fail(ctx: Context, run: str, agent: str, code: CauseCode, reason: str 
             lifecycle.fail(tx, run, cause)
     else:
         if code is CauseCode.SAFETY_STOP:  # which ends the whole run, or the parent would ask for the same again
+            ctx.safety_stops.pop(run, None)
             with ctx.thread.write() as tx:
                 seen.add(tx, seen.SAFETY_STOP + run, reason or cause.text)
         close_sub_agent(ctx, agent, CallState.FAILED, f"The sub-agent failed. {cause.for_model()}", cause)
+
+
+def safety_stop(ctx: Context, run: str) -> str | None:
+    """The provider's words, if it has blocked one of the run's sub-agents."""
+    if run not in ctx.safety_stops:
+        ctx.safety_stops[run] = seen.find(ctx.db, ctx.thread.id, seen.SAFETY_STOP + run)
+    return ctx.safety_stops[run]
 
 
 def close_sub_agent(ctx: Context, agent: str, state: CallState, text: str, cause: Cause | None) -> None:

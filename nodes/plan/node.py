@@ -7,7 +7,7 @@ from ...domain.events import Notice
 from ...domain.messages import Prompt, Reply, UserMessage
 from ...domain.records import MAIN, Run
 from ...domain.steps import Facts
-from ...ledger import inbox, messages, seen, threads
+from ...ledger import inbox, messages, threads
 from ...ledger.owned import OwnedThread
 from ...tools.aliases import with_own_names
 from .. import endings
@@ -62,7 +62,7 @@ def _warn_of_repeats(thread: OwnedThread, facts: Facts, history: History) -> Non
 
 
 def _limit_reached(ctx: Context, run: Run, history: History) -> tuple[CauseCode, str] | None:
-    if blocked := seen.find(ctx.db, ctx.thread.id, seen.SAFETY_STOP + run.id):
+    if blocked := endings.safety_stop(ctx, run.id):
         return CauseCode.SAFETY_STOP, blocked
     if run.usage.requests >= ctx.settings.max_steps:
         return CauseCode.STEP_LIMIT, f"INTERLOCK_MAX_STEPS is {ctx.settings.max_steps}"

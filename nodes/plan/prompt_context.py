@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from ...domain.messages import AssistantMessage
 from ...domain.names import quoted
 from ...domain.options import Options
 from ...domain.records import MAIN, Run
@@ -43,8 +44,8 @@ async def prepare(ctx: Context, run: Run, agent: str, history: History, tool_ins
         known = {subject: _update(subject, history.sections.get(subject, "")) for subject in now}
         _tell(ctx, run, agent, history, {subject: _update(subject, text) for subject, text in now.items()}, known)
         history.conditions = conditions
-    replies = _RECENT_REPLIES if is_first else 1
-    if paths := prompts.recent_paths(ctx.db, ctx.thread.id, agent, _FILE_TOOLS, replies=replies):
+    replies = _RECENT_REPLIES if is_first else int(_last_reply_used_files(history))
+    if replies and (paths := prompts.recent_paths(ctx.db, ctx.thread.id, agent, _FILE_TOOLS, replies=replies)):
         problems: list[str] = []
         found = await in_thread(lambda _: folder_instructions(ctx.bounds(run), paths, problems.append))
         ctx.thread.say_once(*problems)
@@ -52,6 +53,11 @@ async def prepare(ctx: Context, run: Run, agent: str, history: History, tool_ins
     history.prepared_for = run.id
     parts = (*history.sections.values(), ctx.thread.masked(tool_instructions), prompt.SUB_AGENT * (agent != MAIN))
     return "\n\n".join(filter(None, parts))
+
+
+def _last_reply_used_files(history: History) -> bool:
+    last = next((one for one in reversed(history.messages) if isinstance(one, AssistantMessage)), None)
+    return last is not None and any(call.ran_as in _FILE_TOOLS for call in last.calls)
 
 
 def _update(subject: str, text: str) -> str:
