@@ -226,10 +226,8 @@ class Harness:
         in it, and the model goes on. A command's needs are granted to the thread, and with `always` for the repository
         too. With `branch`, a draft is committed on that new branch, and no file is written.
         """
-        found, why = (
-            requests.get_pending(self._db, request, RequestKind.APPROVAL),
-            inputs.reason(self._settings, reason),
-        )
+        found = requests.get_pending(self._db, request, RequestKind.APPROVAL)
+        why = inputs.reason(self._settings, reason)
         remember = grant_controls.for_repository(self._controls.ledger, self._settings, found) if always else None
         left_out, edited = None if only is None else hunk_choice.hunks_left_out(found, only), None
         if branch is not None:
@@ -247,13 +245,6 @@ class Harness:
             if edits:
                 raise UsageError("Choose hunks, or edit the files, but not both. Nothing was decided.")
             hunk_choice.check(self._db, self._settings, found, left_out)
-
-            def choose(tx: Tx) -> None:
-                saved_comments.change(tx, found, add=said)
-                requests.approve_hunks(tx, found, left_out, why, revise=revise)
-
-            silent = not (revise or said or found.comments)
-            return await self._drive(found.thread, choose, wait, follow, approves=silent)
         only = only if left_out is None else None  # naming every hunk approves the whole
         if edits:
             from . import amendments
@@ -264,7 +255,10 @@ class Harness:
 
         def record(tx: Tx) -> None:
             saved_comments.change(tx, found, add=said)
-            requests.approve(tx, found, only, why, edited)
+            if left_out:
+                requests.approve_hunks(tx, found, left_out, why, revise=revise)
+            else:
+                requests.approve(tx, found, only, why, edited)
             if remember:  # last, so that a request that was decided meanwhile grants nothing
                 remember()
 
@@ -273,7 +267,7 @@ class Harness:
 
             await approve_edited(self._controls, found, edits, record)
             return await run_controls.go_on(self._controls, found.thread, mode=_driving_mode(wait), follow=follow)
-        return await self._drive(found.thread, record, wait, follow, approves=not (said or found.comments))
+        return await self._drive(found.thread, record, wait, follow, approves=not (revise or said or found.comments))
 
     async def comment(self, request: str, *comments: Comment | str, remove: bool = False) -> Request:
         """Saves comments on a pending approval, or removes them. They go to the model with the decision.
@@ -314,10 +308,8 @@ class Harness:
         follow: bool = True,
     ) -> Status:
         """The model gets the reason and the comments, and plans again. With `cancel`, the run is cancelled instead."""
-        found, why = (
-            requests.get_pending(self._db, request, RequestKind.APPROVAL),
-            inputs.reason(self._settings, reason),
-        )
+        found = requests.get_pending(self._db, request, RequestKind.APPROVAL)
+        why = inputs.reason(self._settings, reason)
         said = await self._placed(found, comments)
 
         def record(tx: Tx) -> None:
