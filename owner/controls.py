@@ -8,21 +8,21 @@ from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain, repeat
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..domain.advice import Advice, Do
 from ..domain.causes import Cause, CauseCode
-from ..domain.errors import InterlockError, StoreUnavailableError, UnknownIdError
+from ..domain.errors import BusyError, InterlockError, StoreUnavailableError, UnknownIdError
 from ..domain.events import Event
 from ..domain.records import Grants, Status, Thread
 from ..domain.settings import Settings
 from ..domain.states import ApproveMode, OwnerMode
 from ..ledger import threads
-from ..ledger.locks import ThreadLock, try_lock
+from ..ledger.locks import ThreadLock, is_locked, of_draft, try_lock
 from ..ledger.owned import OwnedThread
 from ..ledger.status import status
 from ..ledger.store import Ledger, Tx
-from . import grant_controls
 from .config import HarnessConfig
 from .feed import Feed
 from .inputs import LAST
@@ -40,6 +40,10 @@ Record = Callable[[Tx], object]
 _FROZEN_S = 2.0
 """After this long without an answer to a stop, its sender stops the commands itself."""
 _SILENT_S = 10.0
+
+
+def being_tried(thread: Thread) -> BusyError:
+    return BusyError(f"You are trying the draft of thread {thread.id}, in a shell or a command. End that first.")
 
 
 class Controls:
@@ -139,6 +143,10 @@ class Controls:
     def try_lock(self, thread: Thread) -> ThreadLock | None:
         """Only the workspace's host can own a thread."""
         return try_lock(self.ledger.home, thread.id) if thread.host == self.ledger.host else None
+
+    def refuse_if_tried(self, thread: Thread) -> None:
+        if thread.draft and is_locked(self.ledger.home, of_draft(thread.draft)):
+            raise being_tried(thread)
 
     def own(self, name: str, lock: ThreadLock, mode: OwnerMode) -> "Owner":
         with self.listening(name):
@@ -241,8 +249,12 @@ class Controls:
         flag = self.config.flags.allow_network if thread.id in self.owners or not thread.owner else None
         choices = (flag, thread.options.allow_network, self.settings.defaults.allow_network)
         network = next((one for one in choices if one is not None), False) and found.mode is not ApproveMode.PLAN
-        here = grant_controls.in_force(self.settings, thread.workspace) if thread.host == self.ledger.host else ()
-        return replace(found.grants, repository=here, network=network)
+        if thread.host != self.ledger.host or not (self.settings.home / "grants").is_dir():
+            return replace(found.grants, network=network)
+        from ..tools.grants import RepositoryGrants
+
+        kept = RepositoryGrants(self.settings, Path(thread.workspace)).in_force()
+        return replace(found.grants, repository=tuple(kept), network=network)
 
     def _mode_of(self, thread: Thread) -> ApproveMode | None:
         """A flag says nothing about a thread that another process drives."""

@@ -12,7 +12,7 @@ from ..domain.errors import BusyError
 from ..domain.records import APPLY_DRAFT, DraftSummary, Status, Thread
 from ..domain.states import RunState
 from ..domain.tasks import start_thread
-from ..ledger import calls, drafts, lifecycle, locks, threads
+from ..ledger import calls, drafts, lifecycle, threads
 from ..ledger.store import Tx
 from . import stop_controls
 from .controls import Controls
@@ -76,14 +76,14 @@ async def with_diff(controls: Controls, found: Status, *, unfold: bool = False) 
 async def discard(controls: Controls, name: str, expected: str | None) -> Status:
     """A run that only waits, or whose owner is gone, is cancelled first. One that is working is not."""
     found, closed = controls.status(name), list[str]()
-    refuse_if_tried(controls, controls.thread(name))
+    controls.refuse_if_tried(controls.thread(name))
     if found.draft and found.run and found.run.state in (RunState.WAITING, RunState.PAUSED, RunState.ORPHANED):
         cause = Cause.of(CauseCode.REJECTED_BY_USER, "the draft was discarded")
         await stop_controls.cancel(controls, name, cause, expected=expected or found.run.id)
 
     def record(tx: Tx) -> None:
         lifecycle.refuse_unless_latest(tx, expected)
-        refuse_if_tried(controls, threads.get(tx.db, name))
+        controls.refuse_if_tried(threads.get(tx.db, name))
         closed.append(drafts.discard(tx))
 
     await controls.submit(name, record)
@@ -93,20 +93,11 @@ async def discard(controls: Controls, name: str, expected: str | None) -> Status
     return replace(controls.status(name), driven=False)
 
 
-def being_tried(thread: Thread) -> BusyError:
-    return BusyError(f"You are trying the draft of thread {thread.id}, in a shell or a command. End that first.")
-
-
-def refuse_if_tried(controls: Controls, thread: Thread) -> None:
-    if thread.draft and locks.is_locked(controls.ledger.home, locks.of_draft(thread.draft)):
-        raise being_tried(thread)
-
-
 def close_or_refuse(controls: Controls, tx: Tx, thread: Thread, what: str) -> None:
     """For something that cannot be done with a draft open. One that holds nothing is simply closed."""
     if thread.draft is None:
         return
-    refuse_if_tried(controls, thread)
+    controls.refuse_if_tried(thread)
     if _is_empty(controls, thread):
         drafts.close(tx)
         return

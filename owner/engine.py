@@ -69,7 +69,6 @@ class Engine:
     async def _prepare_run(self) -> None:
         """Fixes the thread's options, waits until the workspace is safe, and starts a command's slow first steps."""
         ctx, thread, run = self.ctx, self._thread, self._thread.facts().run
-        self._config.check_workspace(run.workspace)
         if self._config.complete(ctx.options) != ctx.options:
             with thread.write() as tx:
                 threads.configure(tx, self._config.complete(ctx.options), thread.facts().thread.workspace)
@@ -108,11 +107,13 @@ class Engine:
     async def run_node(self, step: Step, agent: str = MAIN, caller: CallerFacts = _NO_CALLER) -> Step:
         """Runs the node if it is the next step, so that a stale checkpoint does nothing. Returns the step after it."""
         thread = self._thread
-        if thread.facts(agent).working:
-            await draft_calls.wait_for_try(self.ctx, agent)
+        if (facts := thread.facts(agent)).working and facts.thread.draft:
+            await draft_calls.wait_for_try(self.ctx, agent, facts.thread.draft)
         if agent == MAIN and (facts := thread.facts()).working and self._prepared != facts.run.id:
-            await self._prepare_run()
-            self._prepared = facts.run.id
+            self._config.check_workspace(facts.run.workspace)
+            if next_step(facts) is not Step.WRITE:  # that was staged by a prepared run, and takes its own lock
+                await self._prepare_run()
+                self._prepared = facts.run.id
         while next_step(facts := replace(thread.facts(agent), caller=caller)) is step:
             log.debug("%s: node %s %s", thread.id, step, agent)
             await NODES[step](self.ctx, facts)
@@ -127,15 +128,16 @@ class Engine:
     def poll_tasks(self, *, start_sub_agents: bool) -> None:
         """Runs at each wake-up. Raises what a task beside the graph has raised."""
         thread, agents, tasks = self._thread, self._in_flight.agents, self._in_flight.background_tasks
-        commands.signal_stops(self.ctx)
+        if in_flight := thread.facts().in_flight:
+            commands.signal_stops(self.ctx)
+            jobs.close_ended(self.ctx)
         for agent in [agent for agent, task in agents.items() if task.done()]:
             del agents[agent]
         for task in [task for task in tasks if task.done()]:
             tasks.remove(task)
             if not task.cancelled():
                 task.result()
-        jobs.close_ended(self.ctx)
-        for call in thread.facts().in_flight:
+        for call in in_flight:
             idle = call.action is Action.DELEGATE and call.id not in agents and not thread.stopped()
             if idle and (call.stop or (start_sub_agents and thread.facts(call.id).working)):
                 agents[call.id] = self._in_flight.spawn(self.advance(call.id))

@@ -21,11 +21,6 @@ def _repository(settings: Settings, workspace: str | Path) -> "RepositoryGrants"
     return RepositoryGrants(settings, Path(workspace))
 
 
-def in_force(settings: Settings, workspace: str) -> tuple[str, ...]:
-    """The repository's grants. Every status reads them, so it loads nothing where none was ever made."""
-    return tuple(_repository(settings, workspace).in_force()) if (settings.home / "grants").is_dir() else ()
-
-
 def change(ledger: Ledger, settings: Settings, workspace: Path, texts: Sequence[str], *, remove: bool) -> list[str]:
     """Changes all or none, and returns the repository's grants. A removal holds for its threads too."""
     repository = _repository(settings, workspace)

@@ -110,7 +110,7 @@ def _with_flags(controls: Controls, record: Record, *, in_chat: bool, switch_to:
         if switch_to:
             modes.record_switch(controls, tx, switch_to)
         thread = threads.get(tx.db, tx.thread)
-        drafts.refuse_if_tried(controls, thread)
+        controls.refuse_if_tried(thread)
         workspace = _workspace_of(controls, thread)
         if workspace != thread.workspace and any(c.working or c.job for c in calls.in_flight(tx.db, thread.id)):
             raise BusyError(f"Thread {thread.id} has calls in flight in {thread.workspace}, so -C cannot move it now.")

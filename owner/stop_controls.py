@@ -179,9 +179,7 @@ def _in_flight(controls: Controls, call: str) -> Call:
 
 
 async def delete(controls: Controls, name: str) -> Status:
-    from .drafts import refuse_if_tried
-
-    refuse_if_tried(controls, controls.thread(name))
+    controls.refuse_if_tried(controls.thread(name))
     last = await cancel(controls, name, Cause.of(CauseCode.THREAD_DELETED))
     if last.run and not last.run.state.over:
         return last

@@ -22,8 +22,8 @@ from ..nodes.shell.thread_sandbox import ThreadSandbox
 from ..shell.support import probe
 from ..workspace.blobs import Blobs
 from ..workspace.paths import Bounds
-from . import drafts, run_controls
-from .controls import Controls, Record
+from . import run_controls
+from .controls import Controls, Record, being_tried
 
 
 @dataclass
@@ -57,7 +57,7 @@ async def alone_in_draft(controls: Controls, name: str) -> AsyncGenerator[Try]:
         raise UsageError(f"The draft of thread {thread.id} is on {thread.host_name}. Try it there.")
     controls.config.check_workspace(thread.workspace)
     if (lock := locks.try_lock(ledger.home, locks.of_draft(thread.draft))) is None:
-        raise drafts.being_tried(thread)
+        raise being_tried(thread)
     with ExitStack() as stack:
         stack.callback(lock.release)
         stack.callback(locks.remove_files, ledger.home, locks.of_draft(thread.draft))

@@ -54,12 +54,9 @@ async def current(ctx: Context, run: Run) -> LiveDraft:
     return live
 
 
-async def wait_for_try(ctx: Context, agent: str) -> None:
+async def wait_for_try(ctx: Context, agent: str, name: str) -> None:
     """Waits while the user works in the draft. Records what they changed, if their try was killed before it could."""
-    home, name = ctx.settings.home, ctx.thread.facts().thread.draft
-    if name is None:
-        return
-    attempt = 0
+    home, attempt = ctx.settings.home, 0
     while locks.is_locked(home, locks.of_draft(name)):
         if (attempt := attempt + 1) == 10:
             ctx.thread.say("Waiting until you leave the draft, which is open in a shell or a command of yours.")
