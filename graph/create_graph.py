@@ -9,15 +9,17 @@ from inspect import signature
 from pathlib import Path
 from typing import Any, cast
 
+from langchain_core.messages import RemoveMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
 from ..domain.errors import UsageError
 from ..model.structured import ResponseFormat
-from ..nodes.pregel import CHECKPOINTER
+from ..nodes.pregel import CHECKPOINTER, parents_messages
 from ..owner.config import make_config
 from ..tools.gate import Policy
 from . import background, conversation
@@ -96,6 +98,8 @@ class InterlockGraph(CompiledStateGraph[State, None, Messages, Output], ThreadCo
             whole["thread_id"] = parent["thread_id"]
         if not (given is None or isinstance(given, Command)):
             given = {"messages": conversation.checked_input(given)}
+            if self.checkpointer is True and given["messages"] == parents_messages(whole):  # pyright: ignore[reportUnknownMemberType]
+                given["messages"].insert(0, RemoveMessage(REMOVE_ALL_MESSAGES))  # they replace those that it has kept
         invocation = Invocation(self.options, {**config, "configurable": named}, name, cast("Any", given))
         return invocation, given, {**config, "configurable": {**whole, INVOCATION: invocation}}  # pyright: ignore[reportUnknownVariableType]
 
@@ -125,7 +129,7 @@ def create_graph(
     workspace: str | Path | Callable[[RunnableConfig], str | Path],
     *,
     model: object = None,
-    checkpointer: BaseCheckpointSaver[Any] | None = None,
+    checkpointer: BaseCheckpointSaver[Any] | bool | None = None,
     tools: Sequence[object] = (),
     policy: Policy | None = None,
     response_format: Any = None,

@@ -14,8 +14,8 @@ from typing import Any, TypeVar, cast
 from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.checkpoint.serde.types import RESUME
+from langchain_core.runnables.config import ensure_config, var_child_runnable_config
+from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp
 
@@ -29,10 +29,11 @@ from ..domain.records import MAIN, Run
 from ..domain.states import OwnerMode, Pause, RunState
 from ..domain.steps import CallerFacts, Step, next_step
 from ..domain.tasks import start_thread
-from ..ledger import calls, lifecycle, requests, runs, threads
+from ..ledger import calls, lifecycle, requests, runs, seen, threads
 from ..ledger.owned import OwnedThread
 from ..ledger.store import Tx
 from ..nodes import known_secrets
+from ..nodes.approve import FIRST_SHOWN
 from ..nodes.plan.prompt_context import confinement
 from ..nodes.pregel import CHECKPOINTER
 from ..owner import run_controls
@@ -87,6 +88,7 @@ class Session:
         parent: ParentTask | None = None,
     ) -> "Session":
         """Raises `BusyError` if the thread has an owner. A paused run goes on, as it does after `resume`."""
+        used = parent and await start_thread(partial(_interrupted_checkpoint, ensure_config().get("configurable", {})))
         var_child_runnable_config.set(None)  # the owner's own tasks are no part of the caller's graph
         controls = Controls(config := replace(config, given_at=stamp(), check_kept_for=set()), driver, on_event)
 
@@ -95,6 +97,8 @@ class Session:
             _forget_earlier_flags(tx, config, was_read_only=bool(found.options.read_only))
             if parent:
                 parent.claim(tx)
+            if used and not seen.find(tx.db, tx.thread, FIRST_SHOWN + used):
+                seen.add(tx, FIRST_SHOWN + used, "another node's")
 
         try:
             name = parent.choose_thread(controls, name) if parent else name
@@ -207,13 +211,29 @@ def _forget_earlier_flags(tx: Tx, config: HarnessConfig, *, was_read_only: bool)
     runs.set_approve_all(tx, False)
 
 
+def outermost_checkpoint(configurable: Mapping[str, Any]) -> RunnableConfig:
+    """The checkpoint that a client sees while this task runs."""
+    checkpoint = configurable["checkpoint_map"].get("")
+    return {"configurable": {"thread_id": configurable["thread_id"], "checkpoint_ns": "", "checkpoint_id": checkpoint}}
+
+
+def _interrupted_checkpoint(configurable: Mapping[str, Any]) -> str | None:
+    """The outermost checkpoint's id, if it has shown an interrupt."""
+    if CHECKPOINTER in configurable:
+        with suppress(NotImplementedError):
+            saved = configurable[CHECKPOINTER].get_tuple(outermost_checkpoint(configurable))
+            if saved and any(channel == INTERRUPT for _, channel, _ in saved.pending_writes):
+                return saved.checkpoint["id"]
+    return None
+
+
 def _forget_resume(configurable: Mapping[str, Any]) -> None:
     """LangGraph keeps a resume value until its step ends, and `invoke(None)` would give it to the next interrupt."""
-    root = {"thread_id": configurable["thread_id"], "checkpoint_ns": ""}
-    if checkpoint := configurable.get("checkpoint_map", {}).get(""):
-        where = {"configurable": root | {"checkpoint_id": checkpoint}}
+    if "" in configurable.get("checkpoint_map", {}):
         with suppress(NotImplementedError):
-            configurable[CHECKPOINTER].put_writes(where, [(RESUME, None)], str(UUID(int=0)))
+            configurable[CHECKPOINTER].put_writes(
+                outermost_checkpoint(configurable), [(RESUME, None)], str(UUID(int=0))
+            )
 
 
 def cause_of(error: BaseException | None) -> CauseCode | None:

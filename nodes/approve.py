@@ -1,6 +1,5 @@
 """Waits for a person. LangGraph runs this again from the top on resume, so nothing here acts before the decision."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -8,17 +7,13 @@ from pydantic import ValidationError
 from ..domain.errors import UsageError
 from ..domain.records import MAIN, Request
 from ..domain.steps import Facts
-from ..ledger import requests, seen
+from ..ledger import requests, seen, tool_questions
 from ..ledger.owned import OwnedThread
 from . import interrupts, pregel
 from .context import Context
 
-_FIRST_SHOWN = "interlock: first request under "
+FIRST_SHOWN = "interlock: first request under "
 """With a checkpoint's id, the key of the first request that a task of it, or a subgraph of that task, has shown."""
-_BY_ID = (
-    "This request shares its checkpoint with an earlier one, so a resume that names only the checkpoint does not "
-    "decide it. Resume with this interrupt's id, or with no checkpoint_id."
-)
 
 
 async def approve(ctx: Context, facts: Facts) -> None:
@@ -48,14 +43,16 @@ def _decisions(thread: OwnedThread, request: Request, value: Any) -> Any:
 
     configurable, shown = get_config().get("configurable", {}), requests.shown_in(thread.db, request.id)
     task, by_id = configurable["checkpoint_ns"], pregel.resumed_ids(configurable)
-    checkpoints: dict[str, str] = configurable.get("checkpoint_map", {})
-    if not by_id and _may_mean_another(thread, request, checkpoints, task):
-        value = interrupts.with_note(request, value, _BY_ID)
-    elif shown and shown.task == task and (not by_id or shown.interrupt in by_id):
+    needs_id, is_a_tools = not by_id and _may_mean_another(thread, request), tool_questions.is_one(request)
+    if needs_id and not is_a_tools:
+        value = interrupts.with_id(request, value)
+    if shown and shown.task == task and (not by_id or shown.interrupt in by_id) and not (needs_id and is_a_tools):
         for _ in range(shown.earlier_resumes):
             interrupt(value)
         try:
-            return interrupt(value, response_schema=interrupts.schema_for(request, value))
+            given = interrupt(value, response_schema=interrupts.schema_for(request, value, needs_id=needs_id))
+            if given is not None or is_a_tools:
+                return given
         except ValidationError as error:
             refusal = UsageError(
                 f"This resume decided nothing: {error.errors()[0]['msg'].removeprefix('Value error, ')}. "
@@ -70,18 +67,18 @@ def _decisions(thread: OwnedThread, request: Request, value: Any) -> Any:
         earlier = pregel.resumes_so_far(configurable)
         with thread.write() as tx:
             requests.set_shown(tx, request.id, requests.Shown(raised.args[0][0].id, task, earlier))
-            for key in (_FIRST_SHOWN + checkpoint for checkpoint in checkpoints.values()):
+            for key in (FIRST_SHOWN + checkpoint for checkpoint in configurable.get("checkpoint_map", {}).values()):
                 seen.add(tx, key, seen.find(tx.db, tx.thread, key) or request.id)
         raise
 
 
-def _may_mean_another(thread: OwnedThread, request: Request, checkpoints: Mapping[str, str], task: str) -> bool:
-    """True if the invocation names a parent graph's checkpoint, under which another request was shown before.
+def _may_mean_another(thread: OwnedThread, request: Request) -> bool:
+    """True if the invocation names the checkpoint that it is still at, and that has shown another request before.
 
     A parent keeps one checkpoint while its subgraph shows request after request, so that does not say which is meant.
     """
     from langgraph.config import get_config
 
     named = get_config().get("metadata", {}).get("checkpoint_id")
-    of_parents = [checkpoint for graph, checkpoint in checkpoints.items() if graph != task.rpartition("|")[0]]
-    return named in of_parents and seen.find(thread.db, thread.id, f"{_FIRST_SHOWN}{named}") not in (None, request.id)
+    is_current = named in get_config().get("configurable", {}).get("checkpoint_map", {}).values()
+    return is_current and seen.find(thread.db, thread.id, f"{FIRST_SHOWN}{named}") not in (None, request.id)

@@ -41,6 +41,11 @@ _ALLOWED = {
     RequestKind.REVIEW: ["approve", "reject"],
 }
 _TEXT_LIMIT = 2_000_000
+_ID = "interlock_request"
+_HOW_TO_NAME = (
+    "To accept this, submit it with its arguments. To reject it, put {} in the reason. "
+    "That tells your decision from one that another tab sends for an earlier request."
+)
 
 
 def value_of(thread: OwnedThread, request: Request) -> Any:
@@ -69,12 +74,16 @@ def value_of(thread: OwnedThread, request: Request) -> Any:
     }
 
 
-def with_note(request: Request, value: Any, note: str) -> Any:
-    """The interrupt's value, with a note ahead of each description."""
-    if tool_questions.is_one(request):
-        return value
-    actions = [one | {"description": f"{note}\n\n{one['description']}"} for one in value["action_requests"]]
-    return value | {"action_requests": actions}
+def with_id(request: Request, value: Any) -> Any:
+    """The interrupt's value for a client that sends no interrupt id. An `edit` sends the arguments back, and the id."""
+    note, actions = _HOW_TO_NAME.format(code(request.id)), value["action_requests"]
+    return value | {
+        "action_requests": [
+            one | {"args": {**one["args"], _ID: request.id}, "description": f"{note}\n\n{one['description']}"}
+            for one in actions
+        ],
+        "review_configs": [{"action_name": one["name"], "allowed_decisions": ["edit", "reject"]} for one in actions],
+    }
 
 
 def _allowed(kind: RequestKind, name: str) -> list[str]:
@@ -106,13 +115,25 @@ def shown_schema(thread: OwnedThread, request: Request) -> Any:
     return Decisions.model_json_schema()
 
 
-def schema_for(request: Request, value: Any) -> Any:
-    """Refuses a resume that does not fit this request, which LangGraph then does not record."""
+def schema_for(request: Request, value: Any, *, needs_id: bool) -> Any:
+    """Refuses a resume that does not fit this request, which LangGraph then does not record.
+
+    One that may be meant for another request becomes None.
+    """
     if tool_questions.is_one(request):
         return None
     actions = value["action_requests"]
 
-    def check(given: Decisions) -> Decisions:
+    def check(given: Decisions) -> Decisions | None:
+        given = given.model_copy(deep=True)
+        edits = [one for one in given.decisions if one.edited_action and _ID in one.edited_action.args]
+        if (needs_id or edits) and request.id not in given.model_dump_json():
+            return None
+        for one in edits:
+            assert one.edited_action
+            del one.edited_action.args[_ID]
+            if one.type == "edit" and "edit" not in _allowed(request.kind, one.edited_action.name):
+                one.type = "approve"
         if len(given.decisions) != len(actions):
             raise ValueError(f"it has {len(given.decisions)} decisions for {len(actions)} actions")
         for decision, action in zip(given.decisions, actions, strict=True):

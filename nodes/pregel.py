@@ -43,3 +43,9 @@ def resumed_with(answers: list[Any]) -> Generator[None]:
 def loop_of(configurable: Mapping[str, Any]) -> Any:
     """LangGraph's object for the invocation. Its `stack` is unwound when the invocation ends."""
     return configurable["__pregel_call"].keywords["schedule_task"].__self__
+
+
+def parents_messages(configurable: Mapping[str, Any]) -> object:
+    """The `messages` in the state of the graph whose node is running. None if it has none."""
+    channel = loop_of(configurable).channels.get("messages") if configurable.get("checkpoint_ns") else None
+    return channel.get() if channel and channel.is_available() else None

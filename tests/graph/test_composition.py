@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 from draft_kit import needs_overlays
-from graph_kit import T, answer, decide, paths, shown, task
-from kit import NEW, OLD, edit
+from graph_kit import T, answer, decide, edited, paths, shown, task
+from kit import NEW, OLD, edit, shell
 from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
@@ -255,9 +255,67 @@ def test_a_repeated_resume_at_the_parents_checkpoint_decides_no_later_request(sh
     for _ in range(3):
         output = graph.invoke(decide("approve"), card)
         assert shop.confs() == [NEW, OLD, OLD]
-    assert "interrupt's id" in shown(output)["action_requests"][0]["description"]
     assert answer(graph.invoke(decide("approve", to=output), card)) == "Done."
     assert not shop.exists("b.conf")
+
+
+def submitted(output):
+    """What a chat page sends for a request that offers `edit` and no `approve`."""
+    assert all(one["allowed_decisions"] == ["edit", "reject"] for one in shown(output)["review_configs"])
+    return decide(*(edited(one["name"], **one["args"]) for one in shown(output)["action_requests"]))
+
+
+def test_a_page_that_names_only_the_parents_checkpoint_decides_each_request_and_a_stale_one_none(shop, any_of):
+    shop.model.will(*(calls(edit(f"{name}.conf")) for name in "abc"), calls(shell("rm b.conf")))
+    inner = any_of(checkpointer=None)
+    graph = parent(inner)
+    graph.invoke(task(), T)
+    card = graph.get_state(T).config
+    second = graph.invoke(decide("approve"), card)
+    for stale in (submitted(second), submitted(second), decide("approve"), decide("reject")):
+        third = graph.invoke(stale, card)
+        assert paths(third) == ["c.conf"]
+    assert paths(graph.invoke(submitted(second), T)) == ["c.conf"]
+    fourth = graph.invoke(decide({"type": "reject", "message": f"{shown(third)['request']} not c"}), card)
+    assert shop.confs() == [NEW, NEW, OLD]
+    assert "not c" in shop.model.results()[-1]
+    getattr(inner, "guard", inner).stop("t")
+    review = graph.invoke(submitted(fourth), card)
+    assert paths(review) == ["a.conf", "b.conf"]
+    keep_a, _ = submitted(review).resume["decisions"]
+    assert "stopped" in answer(graph.invoke(decide(keep_a, "reject"), card))
+    assert shop.confs() == [NEW, OLD, OLD]
+
+
+def test_a_resume_for_one_nodes_request_does_not_decide_the_next_nodes_under_the_same_checkpoint(shop, make):
+    first, second = (make(shop.ws, model=Model(made, say("Done."))) for made in (calls(edit("a.conf")), REMOVE_B))
+    graph = parent(parent(first, second).builder.compile())
+    graph.invoke(task(), T)
+    card = graph.get_state(T).config
+    for _ in range(3):
+        output = graph.invoke(decide("approve"), card)
+    assert shop.confs() == [NEW, OLD, OLD]
+    assert answer(graph.invoke(submitted(output), card)) == "Done."
+    assert not shop.exists("b.conf")
+
+
+def test_a_subgraph_with_its_own_memory_forgets_what_its_parent_has_removed(shop, make):
+    model = Model(say("One."), calls(edit("a.conf")), say("Two."), say("Three."))
+    graph = parent(make(shop.ws, model=model, checkpointer=True))
+    graph.invoke(task("first"), T)
+    graph.invoke(task("second"), T)
+    first, one, *rest = graph.invoke(decide("approve"), T)["messages"]
+    graph.update_state(T, {"messages": [RemoveMessage(first.id), RemoveMessage(one.id)]})
+    assert graph.invoke(task("third"), T)["messages"][:2] == rest
+    assert [text for _, text in model.heard] == ["second", "Two.", "third"]
+
+
+def test_a_subgraph_with_its_own_memory_keeps_it_if_a_node_passes_only_a_new_message(shop, make):
+    inner = make(shop.ws, model=(model := Model(say("One."), say("Two."))), checkpointer=True)
+    graph = parent(lambda state: {"messages": inner.invoke(task(state["messages"][-1].text))["messages"][-1:]})
+    graph.invoke(task("first"), T)
+    graph.invoke(task("second"), T)
+    assert [text for _, text in model.heard] == ["first", "One.", "second"]
 
 
 def test_a_parent_that_loops_back_with_nothing_new_has_the_model_work_again(shop, make):
