@@ -4,18 +4,16 @@
 """
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar, cast
-from uuid import UUID
+from typing import TypeVar, cast
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, var_child_runnable_config
-from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp
 
@@ -44,6 +42,7 @@ from ..owner.hosted import HostedOwner
 from ..owner.inputs import LAST, checked_name
 from ..tools.prompt import workspace_facts
 from . import driver
+from .pending_writes import forget_resume, interrupted_checkpoint
 from .subgraph_threads import ParentTask
 
 T = TypeVar("T")
@@ -88,7 +87,7 @@ class Session:
         parent: ParentTask | None = None,
     ) -> "Session":
         """Raises `BusyError` if the thread has an owner. A paused run goes on, as it does after `resume`."""
-        used = parent and await start_thread(partial(_interrupted_checkpoint, ensure_config().get("configurable", {})))
+        used = parent and await start_thread(partial(interrupted_checkpoint, ensure_config().get("configurable", {})))
         var_child_runnable_config.set(None)  # the owner's own tasks are no part of the caller's graph
         controls = Controls(config := replace(config, given_at=stamp(), check_kept_for=set()), driver, on_event)
 
@@ -136,7 +135,7 @@ class Session:
                 f"Thread {self.thread.id} was released.", advice=[Advice(Do.SEE_STATUS, self.thread.id)]
             )
         if raised:
-            await start_thread(partial(_forget_resume, get_config().get("configurable", {})))
+            await start_thread(partial(forget_resume, get_config().get("configurable", {})))
             raise raised
         if step is Step.CANCEL and (run := self.thread.facts().run).receipt and run.receipt.survivors:
             raise InterlockError(
@@ -209,31 +208,6 @@ def _forget_earlier_flags(tx: Tx, config: HarnessConfig, *, was_read_only: bool)
         calls.skip_unstarted(tx, None, "The run is now read-only.")
     threads.configure(tx, options, thread.workspace)
     runs.set_approve_all(tx, False)
-
-
-def outermost_checkpoint(configurable: Mapping[str, Any]) -> RunnableConfig:
-    """The checkpoint that a client sees while this task runs."""
-    checkpoint = configurable["checkpoint_map"].get("")
-    return {"configurable": {"thread_id": configurable["thread_id"], "checkpoint_ns": "", "checkpoint_id": checkpoint}}
-
-
-def _interrupted_checkpoint(configurable: Mapping[str, Any]) -> str | None:
-    """The outermost checkpoint's id, if it has shown an interrupt."""
-    if CHECKPOINTER in configurable:
-        with suppress(NotImplementedError):
-            saved = configurable[CHECKPOINTER].get_tuple(outermost_checkpoint(configurable))
-            if saved and any(channel == INTERRUPT for _, channel, _ in saved.pending_writes):
-                return saved.checkpoint["id"]
-    return None
-
-
-def _forget_resume(configurable: Mapping[str, Any]) -> None:
-    """LangGraph keeps a resume value until its step ends, and `invoke(None)` would give it to the next interrupt."""
-    if "" in configurable.get("checkpoint_map", {}):
-        with suppress(NotImplementedError):
-            configurable[CHECKPOINTER].put_writes(
-                outermost_checkpoint(configurable), [(RESUME, None)], str(UUID(int=0))
-            )
 
 
 def cause_of(error: BaseException | None) -> CauseCode | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from inspect import signature
 from pathlib import Path
@@ -9,10 +10,11 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from ..domain.causes import CauseCode
-from ..domain.errors import UsageError
+from ..domain.errors import InterlockError, UsageError
 from ..domain.options import Program
 from ..domain.states import ApproveMode
 from ..graph.session import checked_folder
+from ..ledger import requests
 from ..model.scripted import ScriptedModel
 from ..owner.config import make_config
 from .callers import Caller
@@ -59,6 +61,10 @@ class Agents:
                 agent.turns.remove(turn)
                 if cause:
                     agent.session.stop(cause)
+                    # A task's interrupt is pending until it raises another, so prefer the task that has one.
+                    showing = requests.last_showing_task(agent.session.thread.db, agent.session.thread.id) or ""
+                    if not turn.caller.namespace and (not agent.stopped_in or showing.startswith(turn.checkpoint.task)):
+                        agent.stopped_in = turn
                 await self._release_if_over(agent)
 
     async def end(self, caller: Caller, cause: CauseCode | None) -> None:
@@ -73,5 +79,8 @@ class Agents:
         if agent.is_ending and not agent.turns:
             try:
                 agent.fail_if_unanswered()
+                if agent.stopped_in and agent.session.stopped_run:
+                    with suppress(InterlockError, NotImplementedError):  # the next invocation then shows it
+                        await asyncio.create_task(agent.show_review(), context=agent.stopped_in.context)
             finally:
                 await self._open.pop(agent.caller).session.close()

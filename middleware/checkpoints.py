@@ -14,15 +14,19 @@ class Checkpoint:
 
     def __init__(self) -> None:
         configurable = get_config().get("configurable", {})
-        self._task: str = configurable["checkpoint_ns"]
-        self._key = f"interlock: request of {configurable['checkpoint_map'][self._task.rpartition('|')[0]]}"
+        self.task: str = configurable["checkpoint_ns"]
+        self._key = f"interlock: request of {configurable['checkpoint_map'][self.task.rpartition('|')[0]]}"
+
+    def request_shown(self, thread: OwnedThread) -> str | None:
+        """The pending request, if this task or an agent inside it shows that."""
+        pending = requests.pending(thread.db, thread.id)
+        shown = pending and requests.shown_in(thread.db, pending.id)
+        return pending.id if pending and shown and shown.task.startswith(self.task) else None
 
     def note_interrupt(self, thread: OwnedThread, *, is_main: bool) -> None:
-        """Records the pending request, if this task or an agent inside it shows that."""
-        pending = requests.pending(thread.db, thread.id)
-        if pending and (shown := requests.shown_in(thread.db, pending.id)) and shown.task.startswith(self._task):
+        if request := self.request_shown(thread):
             with thread.write() as tx:
-                seen.add(tx, self._key, pending.id)
+                seen.add(tx, self._key, request)
                 if is_main:
                     seen.add(tx, _LATEST, self._key)
 

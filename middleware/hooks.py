@@ -94,10 +94,11 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any], ThreadControls):
                 known: dict[str, str | None] = (
                     await wait(turn.results(gaps)) if (gaps := history.gaps(request.messages)) else {}
                 )
-                sent = history.completed(await wait(turn.masked([*request.messages, *added])), known)
+                prompt, update = await wait(turn.prompt(request.messages))
+                sent = history.completed(await wait(turn.masked([*request.messages, *added, *update])), known)
                 if turn.caller.namespace and sent and isinstance(sent[-1], AIMessage):
                     sent.append(HumanMessage(_GO_ON))
-                system = _with_text(request.system_message, await wait(turn.prompt()))
+                system = _with_text(request.system_message, prompt)
                 offered = tools.for_model(
                     request.tools, request.model, patches=not self._deep or self._deep.allows_patches
                 )
@@ -109,7 +110,7 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any], ThreadControls):
                     turn.note_error(error)
                     raise
                 if response and await wait(turn.after_model(response.result, added)):
-                    return replace(response, result=[*added, *response.result])
+                    return replace(response, result=[*added, *update, *response.result])
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Any:
         async def run(request: ToolCallRequest) -> Any:
@@ -157,7 +158,7 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any], ThreadControls):
                     raise errors[0]
                 return outcome
             if request.tool is None or not self._is_ours(request.tool.name):
-                return await run(request)
+                return await wait(turn.result_if_stopped(request)) or await run(request)
             task = await wait(turn.join(request, self._is_ours))
             if not await wait(task.must_run()):
                 return await wait(task.result())
@@ -203,6 +204,7 @@ class InterlockMiddleware(AgentMiddleware[Any, Any, Any], ThreadControls):
         turn, cause = AgentRun(self._callers.current()), None
         try:
             await wait(self._agents.enter(turn))
+            await wait(turn.take_review())
             yield turn
         except GraphInterrupt:
             await wait(turn.note_interrupt())

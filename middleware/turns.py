@@ -2,21 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from langchain.agents.middleware import ToolCallRequest
-from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langgraph.config import get_config
+from langgraph.errors import GraphInterrupt
 
 from ..domain.causes import Cause, CauseCode
 from ..domain.messages import Reply, Usage
 from ..domain.records import APPLY_DRAFT, MAIN
 from ..domain.states import Aftermath, RunState
 from ..domain.steps import Facts, Step
-from ..domain.tasks import in_thread
+from ..domain.tasks import in_thread, start_thread
 from ..graph.conversation import answer_of, digest
+from ..graph.pending_writes import store_interrupt
 from ..graph.session import OWN_ID, Session
 from ..graph.subgraph_threads import CHOOSING, ParentTask
 from ..ledger import calls, inbox, lifecycle, messages, requests, seen
+from ..ledger.store import random_id
 from ..model.langchain import usage_of
 from ..owner.config import HarnessConfig
 from ..owner.inputs import MAX_TEXT
@@ -28,6 +34,8 @@ from .history import is_own, without_secrets
 
 _TOLD = "interlock: told up to"
 """The key under which the ledger keeps the number of the latest notice that the agent's messages have."""
+_PROMPT = "interlock: facts in the system message"
+_UPDATE = f"{OWN_ID}update-"
 
 
 @dataclass
@@ -40,7 +48,9 @@ class Agent:
     run: str | None = None
     """The run that this invocation has worked on."""
     is_ending: bool = False
-    prompt: str | None = None
+    workspace_facts: str | None = None
+    stopped_in: "AgentRun | None" = None
+    """The hook whose task will show the review, if the caller has cancelled the invocation."""
     error: Cause | None = None
     """Why the latest model request failed. Other middleware may yet retry it, so the run fails only at the end."""
 
@@ -58,6 +68,14 @@ class Agent:
                 lifecycle.fail(tx, self.run or "", self.error)
             self.error = None
 
+    async def show_review(self) -> None:
+        """Stores the review as the cancelled task's interrupt, since LangGraph stores nothing more of that task."""
+        await self.session.run_node(Step.CANCEL)
+        try:
+            await self.session.run_node(Step.REVIEW)
+        except GraphInterrupt as shown:
+            await start_thread(partial(store_interrupt, get_config().get("configurable", {}), shown.args[0]))
+
 
 class AgentRun:
     """One call of a hook."""
@@ -65,12 +83,17 @@ class AgentRun:
     agent: Agent
 
     def __init__(self, caller: Caller) -> None:
-        self.caller, self.checkpoint = caller, Checkpoint()
+        self.caller, self.checkpoint, self.context = caller, Checkpoint(), copy_context()
 
     @property
     def _is_main(self) -> bool:
         """False for an agent inside one of the main agent's tools."""
         return self.caller == self.agent.caller
+
+    async def take_review(self) -> None:
+        """Takes the decisions of a review that this hook's task has shown."""
+        if self.agent.session.next_step() is Step.REVIEW and self.agent.session.is_shown_here():
+            await self.agent.session.run_node(Step.REVIEW)
 
     async def before_model(self, state: Sequence[BaseMessage]) -> list[BaseMessage]:
         """Returns what the model must be told first. If that ends with a reply, the run is over and nobody is asked."""
@@ -131,11 +154,21 @@ class AgentRun:
             for key in filter(None, (new, self._visit)):
                 seen.add(tx, key, tx.run or "")
 
-    async def prompt(self) -> str:
-        """What Interlock adds to the system message."""
-        if self.agent.prompt is None:
-            self.agent.prompt = f"{await self.agent.session.workspace_facts()}\n\n{RESULTS}"
-        return self.agent.prompt
+    async def prompt(self, sent: Sequence[BaseMessage]) -> tuple[str, list[BaseMessage]]:
+        """What Interlock adds to the system message, and any update to it that the model has yet to hear.
+
+        A conversation keeps the words that it began with, so that the provider's cache of it holds.
+        """
+        thread = self.agent.session.thread
+        now = self.agent.workspace_facts = self.agent.workspace_facts or await self.agent.session.workspace_facts()
+        kept = seen.find(thread.db, thread.id, _PROMPT)
+        if kept is None or (self._is_main and not any(isinstance(one, AIMessage) for one in sent)):
+            with thread.write() as tx:
+                seen.add(tx, _PROMPT, kept := now)
+        told = next((one.text for one in reversed(sent) if (one.id or "").startswith(_UPDATE)), None)
+        update = f"{inbox.NOTICE_MARK}An update on the mode and grants, in place of what you were told before:\n{now}"
+        is_known = told == update if told else kept == now
+        return f"{kept}\n\n{RESULTS}", [] if is_known else [HumanMessage(update, id=random_id(_UPDATE, 16))]
 
     async def masked(self, sent: Sequence[AnyMessage]) -> list[AnyMessage]:
         await self.agent.session.refresh_masks()
@@ -175,6 +208,14 @@ class AgentRun:
         """Whether all these calls have reached Interlock before. Others have yet to pass the agent's own checks."""
         thread = self.agent.session.thread
         return all(seen.find(thread.db, thread.id, key) for key in keys)
+
+    async def result_if_stopped(self, request: ToolCallRequest) -> ToolMessage | None:
+        """Keeps one of the agent's other tools from starting again on the way to the review, unless it shows that."""
+        thread, call = self.agent.session.thread, request.tool_call
+        if thread.facts().state is not RunState.CANCELLED or self.checkpoint.request_shown(thread):
+            return None
+        text = "[outcome_unknown] The run was stopped before this call had a result."
+        return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")
 
     async def join(self, request: ToolCallRequest, is_ours: Callable[[str], bool]) -> Task:
         self.agent.run, self.agent.error = self.agent.session.thread.facts().thread.run, None

@@ -64,7 +64,7 @@ def _decisions(thread: OwnedThread, request: Request, value: Any) -> Any:
         while True:
             interrupt(value, response_schema=interrupts.shown_schema(thread, request))
     except GraphInterrupt as raised:
-        earlier = pregel.resumes_so_far(configurable)
+        earlier = len(pregel.resumes_so_far(configurable))
         with thread.write() as tx:
             requests.set_shown(tx, request.id, requests.Shown(raised.args[0][0].id, task, earlier))
             for key in (FIRST_SHOWN + checkpoint for checkpoint in configurable.get("checkpoint_map", {}).values()):

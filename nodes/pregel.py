@@ -15,9 +15,9 @@ def resumed_ids(configurable: Mapping[str, Any]) -> Collection[str]:
     return configurable.get("__pregel_resume_map") or ()
 
 
-def resumes_so_far(configurable: Mapping[str, Any]) -> int:
-    """How many resume values the running task has been given."""
-    return len(configurable["__pregel_scratchpad"].resume)
+def resumes_so_far(configurable: Mapping[str, Any]) -> list[Any]:
+    """The resume values that the running task has been given."""
+    return configurable["__pregel_scratchpad"].resume
 
 
 @contextmanager

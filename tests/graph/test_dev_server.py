@@ -111,7 +111,7 @@ async def test_the_server_runs_an_agent_under_the_middleware(shop, client):
     run = await client.runs.create(thread, "guarded", command={"resume": decide("approve").resume})
     await shop.at_gate()
     await client.runs.cancel(thread, run["run_id"], wait=True)
-    review = await client.runs.wait(thread, "guarded", input=None)
-    assert review["__interrupt__"][0]["value"]["kind"] == "review" and not is_alive(int(shop.read("../pid")))
+    (waiting,) = (await client.threads.get_history(thread, limit=1))[0]["tasks"]
+    assert waiting["interrupts"][0]["value"]["kind"] == "review" and not is_alive(int(shop.read("../pid")))
     await client.runs.wait(thread, "guarded", command={"resume": decide("reject").resume})
     assert shop.read("a.conf") == OLD

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from itertools import pairwise
 
 import pytest
 from draft_kit import needs_overlays
@@ -157,6 +158,25 @@ async def test_after_a_cancelled_task_the_model_is_told_what_its_command_did(sho
         stopped, skipped = shop.model.results()
         assert stopped.startswith("[cancelled]") and "half way" in stopped and skipped.startswith("[skipped]")
         assert shop.model.heard().count("Reverted: a.conf") == 1
+
+
+async def test_deciding_a_review_does_not_start_the_agents_own_cancelled_tool_again(shop, agent_of):
+    @tool
+    async def mail() -> str:
+        """Sends a mail."""
+        starts.append(1)
+        return await asyncio.sleep(PATIENCE_S if len(starts) == 1 else 0, "Sent.")
+
+    shop.model.will(calls(edit("a.conf")), calls(call("mail")))
+    agent, starts = agent_of(approve="edits", tools=[mail]), []
+    running = asyncio.create_task(agent.ainvoke(task(), T))
+    await until(lambda: starts)
+    running.cancel()
+    await asyncio.wait([running])
+    *_, result, closing = (await agent.ainvoke(decide("reject"), T))["messages"]
+    assert result.text.startswith("[outcome_unknown]")
+    assert "was stopped" in closing.text
+    assert (starts, shop.read("a.conf")) == ([1], OLD)
 
 
 def test_a_new_message_withdraws_the_approval_that_waits(shop, agent_of):
@@ -408,6 +428,19 @@ def test_the_model_is_told_what_is_granted(shop):
     shop.model.will(say("Done."))
     make("create_agent", shop.ws, shop.env, approve="draft").invoke(task(), T)
     assert "Granted already: net:localhost:5432" in shop.model.requests[0]["messages"][0]["content"]
+
+
+def test_a_change_of_mode_comes_once_as_a_message_and_leaves_the_start_of_the_request_alone(shop, agent_of):
+    shop.model.will(*[say("Done.")] * 4)
+    saver = InMemorySaver()
+    for mode in ("ask", "edits", "edits", "ask"):
+        agent_of(checkpointer=saver, approve=mode).invoke(task(), T)
+    for earlier, later in pairwise(shop.model.requests):
+        assert later["tools"] == earlier["tools"]
+        assert later["messages"][: len(earlier["messages"])] == earlier["messages"]
+    last = [one["messages"][-1]["content"] for one in shop.model.requests]
+    assert ["An update on the mode" in text for text in last] == [False, True, False, True]
+    assert "Edits change the user's own files unasked" in last[1]
 
 
 def test_an_agent_keeps_no_flag_of_an_earlier_one_on_the_thread(shop):

@@ -93,6 +93,26 @@ async def test_a_stop_goes_through_cancel_and_waits_at_review_where_each_effect_
     )
 
 
+@pytest.mark.parametrize("how", ["by its id", "by the thread", "on a page"])
+async def test_after_a_cancel_the_review_is_in_the_approvals_place(shop, agent_of, how):
+    shop.model.will(calls(shell(f"sed -i s/10/30/ a.conf; {gate()}"), shell("touch next")))
+    agent = agent_of()
+    approval = await agent.ainvoke(task(), T)
+    where = agent.get_state(T).config if how == "on a page" else T
+    running = asyncio.create_task(agent.ainvoke(decide("approve"), where))
+    await shop.at_gate()
+    running.cancel()
+    await asyncio.wait([running])
+    review = {"__interrupt__": agent.get_state(T).interrupts}
+    assert (shown(review)["kind"], paths(review)) == ("review", ["a.conf"])
+    if how != "by the thread":
+        review = await agent.ainvoke(decide("reject", to=approval if where is T else None), where)
+        assert shop.read("a.conf") == NEW
+    revert = {"type": "reject", "message": shown(review)["request"]}
+    assert "was stopped" in answer(await agent.ainvoke(decide(revert, to=how == "by its id" and review), where))
+    assert shop.read("a.conf") == OLD
+
+
 async def test_a_stop_while_an_approval_waits_leads_to_a_review_that_the_old_resume_does_not_decide(
     shop, any_of, harness
 ):
