@@ -84,8 +84,8 @@ def _never_take_over() -> None:
 
 
 def _write_past_the_draft() -> None:
-    drafts.Draft._put = lambda draft, path, entry, _=None: drafts.disk.apply(
-        draft.root, drafts.Change(path, None, entry), draft._blobs
+    drafts.Draft.put = lambda draft, path, entry, _=None: drafts.disk.apply(
+        draft.root, drafts.Change(path, None, entry), draft.blobs
     )
 
 

@@ -90,11 +90,11 @@ class Draft:
     def __init__(self, folder: Path, workspace: Bounds, blobs: Blobs) -> None:
         self.folder, self.root, self.upper = folder, workspace.root, upper_of(folder)
         self._workspace = workspace
-        self._blobs, self._clock = blobs, Attribution(self.root)
+        self.blobs, self._clock = blobs, Attribution(self.root)
         self.state = DraftState()
         self._saved: tuple[int, int] | None = None
         """Of the state's file, when this process last read or wrote it."""
-        self._is_read = False
+        self.is_read = False
         """This process has read the upper folder, and nothing but commands can have changed a pack since."""
         self._in_check = False
 
@@ -107,7 +107,7 @@ class Draft:
         with as_store_error(self.folder), suppress(FileNotFoundError):
             if (saved := self._state_stamp()) != self._saved:
                 self.state = DraftState.load((self.folder / _STATE).read_bytes())
-                self._saved, self._is_read = saved, False
+                self._saved, self.is_read = saved, False
             return True
         return False
 
@@ -133,7 +133,7 @@ class Draft:
             self.upper.mkdir(parents=True, exist_ok=True)
             self.upper.chmod(mode := stat.S_IMODE(self.root.stat().st_mode))  # a command sees it as the workspace's
             (self.folder / _SETTLED).touch()
-            self._save(DraftState(mode=mode, branch=branch_of(self.root)))
+            self.save(DraftState(mode=mode, branch=branch_of(self.root)))
 
     def _replace_placeholders(self) -> None:
         """In format 1, a secret file that a command had moved is a placeholder in the upper folder."""
@@ -141,7 +141,7 @@ class Draft:
             if (masks := self.folder / "masks").exists():
                 for path, item in self.state.items.items():
                     if item.entry and item.entry.kind == "file" and holds_secrets(path):
-                        self._put(path, item.entry)
+                        self.put(path, item.entry)
                 layers.remove_tree(masks)
 
     def upper_around(self, repository: Path) -> Path | None:
@@ -155,17 +155,17 @@ class Draft:
         named = sorted({os.path.relpath(path, self.root) for path in unseen} - self.state.bases.keys())
         if (inside, named) != (self.state.secrets, self.state.unseen):
             with as_store_error(self.folder):
-                self._save(replace(self.state, secrets=inside, unseen=named))
+                self.save(replace(self.state, secrets=inside, unseen=named))
 
     def peek(self) -> DraftState:
         """The state as it would be recorded now, with every pack open. Raises `UnsupportedError`."""
-        return (self._before_check() or self._read(True, lambda: None).new).opened(self._blobs)
+        return (self._before_check() or self._read(True, lambda: None).new).opened(self.blobs)
 
     def _read(self, commands_ran: bool, check: Callable[[], None]) -> Reading:
         since = (self.folder / _SETTLED).stat().st_mtime
         return Reading(
             self.view,
-            self._blobs,
+            self.blobs,
             self.state,
             since_ns=int(since * 1e9),
             changed_since_ns=self._clock.by_file_system(since),
@@ -183,17 +183,17 @@ class Draft:
         old, began = self.state, time.time()
         with as_store_error(self.folder):
             if (self.folder / _RESTORING).exists():
-                self._restore(old)
-            look, self._is_read = commands_ran or not self._is_read, False
+                self.restore(old)
+            look, self.is_read = commands_ran or not self.is_read, False
             try:
                 settled = self._record(look, check)
             except UnsupportedError as error:
-                self._restore(old)
+                self.restore(old)
                 settled = Settled(dropped=str(error))
             except (OSError, StoreError) as error:
                 if not _is_full(error):
                     raise
-                self._restore(old, free_space=True)
+                self.restore(old, free_space=True)
                 settled = Settled(dropped=Advised(f"The disk of {self.folder} is full.", Advice(Do.FREE_SPACE)))
             os.utime(self.folder / _SETTLED, (began, began))
         return settled
@@ -203,10 +203,10 @@ class Draft:
             reading = self._read(True, check)
             reading.new.version = reading.old.version + 1
         old, new = reading.old, reading.new
-        if (packed := new.packed(self._blobs, reading.stamps)) != self.state:
+        if (packed := new.packed(self.blobs, reading.stamps)) != self.state:
             platform.sync_file_system(self.folder)  # an overlay's writes are not synced by themselves
-            self._save(packed)
-        self._is_read = True
+            self.save(packed)
+        self.is_read = True
         changes = _changes_between(old, new) if new.version != old.version else []
         return Settled(changes, spared=sorted({*new.spared} - {*old.spared}), worked_on=reading.worked_on)
 
@@ -255,33 +255,33 @@ class Draft:
         if cache := next((path for path in chains if is_cache(path)), None):
             raise CallError(f"{cache} is a cache, which a draft does not keep. Use a command with escalate.")
         with as_store_error(self.folder):
-            state = self.state.opened(self._blobs, by_top(chains, self.state.packs))
+            state = self.state.opened(self.blobs, by_top(chains, self.state.packs))
             # A command's own version of a secret file stays private, also once it is edited.
             own = by_top(chains, state.spared).get("", ())
             bases, edited = {path: chains[path][0].before for path in own}, sorted({*state.edited, *chains})
-            self._save(replace(state, bases=bases | state.bases, edited=edited))
+            self.save(replace(state, bases=bases | state.bases, edited=edited))
         for change in changes:
-            self._put(change.path, change.after, mounted)
+            self.put(change.path, change.after, mounted)
         return []
 
-    def _put(self, path: str, entry: Entry | None, mounted: Path | None = None) -> None:
+    def put(self, path: str, entry: Entry | None, mounted: Path | None = None) -> None:
         if mounted:
-            disk.apply(mounted, Change(path, None, entry), self._blobs)
+            disk.apply(mounted, Change(path, None, entry), self.blobs)
         else:
-            layers.put(self.root, self.upper, path, entry, self._blobs)
+            layers.put(self.root, self.upper, path, entry, self.blobs)
 
     def offer(self) -> MergedDraft:
         """Merges in what the user has changed since. Settle first."""
-        state = self.state.opened(self._blobs)
+        state = self.state.opened(self.blobs)
         made = {change.path: change for change in state.changes()}
         # The revert planner merges, and knows the safe order, so it is asked to revert the inverse of each change.
         inverse = [Change(change.path, change.after, change.before) for change in made.values()]
-        planned = plan(self.root, self._blobs, inverse, saved=True)
+        planned = plan(self.root, self.blobs, inverse, saved=True)
         merged = {change.path: change.after for change in planned.changes if change.path in planned.merged}
         clean, lost = sorted(merged), list[Change]()
         if differing := sorted(planned.merged | planned.conflicts.keys()):
             with as_store_error(self.folder):
-                theirs = {path: disk.observe(self.root, path, self._blobs) for path in differing}
+                theirs = {path: disk.observe(self.root, path, self.blobs) for path in differing}
                 for path in planned.conflicts:
                     if fitting := self._merged_in_part(made[path], theirs[path]):
                         merged[path] = fitting[1]
@@ -296,7 +296,7 @@ class Draft:
             return None
         if not (before.digest and after.digest and theirs.digest):
             return None
-        base, drafted, users = map(self._blobs.get, (before.digest, after.digest, theirs.digest))
+        base, drafted, users = map(self.blobs.get, (before.digest, after.digest, theirs.digest))
         try:
             fitting = without_overlaps(base, drafted, users)
             both = merge(base, fitting, users)
@@ -306,38 +306,38 @@ class Draft:
         if (both, mode) == (users, theirs.mode):
             return None
         return (
-            replace(after, size=len(fitting), digest=self._blobs.put(fitting)),
-            Entry("file", mode, len(both), self._blobs.put(both)),
+            replace(after, size=len(fitting), digest=self.blobs.put(fitting)),
+            Entry("file", mode, len(both), self.blobs.put(both)),
         )
 
     def folded(self, changes: Sequence[Change]) -> list[Change]:
         """These changes as a person is shown them, with a bundle for each folded folder."""
-        return Folding(self.view).fold(changes, set(self.state.edited), self._blobs)
+        return Folding(self.view).fold(changes, set(self.state.edited), self.blobs)
 
     def _take_theirs(self, state: DraftState, theirs: dict[str, Entry | None], merged: dict[str, Entry | None]) -> None:
         """The draft is written before the new bases, so that after a crash the same merge is found again."""
-        self._is_read = False
+        self.is_read = False
         for path, entry in theirs.items():
             if path in merged:
-                self._put(path, merged[path])
+                self.put(path, merged[path])
             elif not state.is_hidden(path):
                 layers.forget(self.upper, path)
             elif not holds_secrets(path) and (entry is None or entry.saved):
-                self._put(path, entry)
+                self.put(path, entry)
         kept = {path: entry for path, entry in theirs.items() if os.path.lexists(self.upper / path)}
         bases = {path: base for path, base in state.bases.items() if path not in theirs} | kept
-        self._save(replace(state, bases=bases, version=state.version + 1))
+        self.save(replace(state, bases=bases, version=state.version + 1))
         self.settle()
 
     def rebase(self, applied: Sequence[Change]) -> None:
         """For a draft that goes on after these of its changes were written to the workspace."""
         with as_store_error(self.folder):
-            state = self.state.opened(self._blobs)
-            changes = bundles.to_write(applied, bundles.unpack_all(applied, self._blobs))
+            state = self.state.opened(self.blobs)
+            changes = bundles.to_write(applied, bundles.unpack_all(applied, self.blobs))
             written = {
                 change.path: disk.without_link_hint(change.after) for change in changes if change.path in state.bases
             }
-            self._save(replace(state, bases=state.bases | written))
+            self.save(replace(state, bases=state.bases | written))
 
     def clock_ns(self) -> int:
         """Now, as the workspace's files would be stamped."""
@@ -353,12 +353,12 @@ class Draft:
             self._in_check = True
             if choice is None:
                 return
-            state = self.state.opened(self._blobs)
-            chosen = {c.path: c.after for c in bundles.to_write(choice, bundles.unpack_all(choice, self._blobs))}
+            state = self.state.opened(self.blobs)
+            chosen = {c.path: c.after for c in bundles.to_write(choice, bundles.unpack_all(choice, self.blobs))}
             steps = (Change(c.path, c.after, chosen.get(c.path, c.before)) for c in state.changes())
             for step in in_safe_order([step for step in steps if step.before != step.after]):
-                self._put(step.path, step.after)
-            self._is_read = False
+                self.put(step.path, step.after)
+            self.is_read = False
         if dropped := self.settle().dropped:
             raise CallError(f"The choice of hunks could not be laid out. {dropped}.")
 
@@ -367,7 +367,7 @@ class Draft:
         self._in_check = False
         with as_store_error(self.folder):
             if before := self._before_check():
-                self._restore(before)
+                self.restore(before)
                 (self.folder / _BEFORE_CHECK).unlink()
 
     def _before_check(self) -> DraftState | None:
@@ -398,14 +398,14 @@ class Draft:
         runs, found = self.runs(), dict[str, str]()
         if runs in ([], [current]):
             return found
-        inside, final = bundles.unpack_all(changes, self._blobs), self.state.opened(self._blobs)
+        inside, final = bundles.unpack_all(changes, self.blobs), self.state.opened(self.blobs)
         paths = {c.path: [one.path for one in inside.get(c, (c,))] for c in changes if not c.folder_only}
 
         def seen(state: DraftState, path: str) -> Entry | None:
             return state.wanted(path) if path in state.bases else final.bases.get(path)
 
         for run in reversed(runs):
-            before = DraftState.load((self.folder / _BEFORE_RUN.format(run=run)).read_bytes()).opened(self._blobs)
+            before = DraftState.load((self.folder / _BEFORE_RUN.format(run=run)).read_bytes()).opened(self.blobs)
             for name, its in paths.items():
                 if name not in found and any(seen(before, path) != seen(final, path) for path in its):
                     found[name] = run
@@ -415,10 +415,10 @@ class Draft:
         self.end_check()
         with as_store_error(self.folder):
             before = DraftState.load((kept := self.folder / _BEFORE_RUN.format(run=run)).read_bytes())
-            self._restore(replace(before, version=self.state.version + 1))
+            self.restore(replace(before, version=self.state.version + 1))
             kept.unlink()
 
-    def _restore(self, state: DraftState, *, free_space: bool = False) -> None:
+    def restore(self, state: DraftState, *, free_space: bool = False) -> None:
         """Makes the upper folder what it was. If that is cut short, the next `settle` finishes it.
 
         Caches stay as they are unless their space is needed.
@@ -426,9 +426,9 @@ class Draft:
         with suppress(FileNotFoundError):
             (self.folder / _SETTLED).rename(self.folder / _RESTORING)
         if state is not self.state:
-            self._save(state)
+            self.save(state)
         self.upper.chmod(state.mode)
-        state, self._is_read = state.opened(self._blobs), False
+        state, self.is_read = state.opened(self.blobs), False
 
         def stays(path: str, _mode: int) -> bool:
             return not free_space and is_cache(path) and path not in state.items
@@ -442,14 +442,14 @@ class Draft:
             for path, item in sorted(state.items.items()):
                 if not os.path.lexists(self.upper / path):
                     entry = item.entry and item.entry.kind == "folder" and replace(item.entry, mode=0o700)
-                    layers.put(self.root, self.upper, path, entry or item.entry, self._blobs, item.kind)
+                    layers.put(self.root, self.upper, path, entry or item.entry, self.blobs, item.kind)
         for path, item in sorted(state.items.items(), reverse=True):
             if item.entry and item.entry.kind == "folder":
                 os.chmod(self.upper / path, item.entry.mode)
         (self.folder / _RESTORING).rename(self.folder / _SETTLED)
 
-    def _save(self, state: DraftState) -> None:
-        new, state = self.folder / "state.new", state.packed(self._blobs, {})
+    def save(self, state: DraftState) -> None:
+        new, state = self.folder / "state.new", state.packed(self.blobs, {})
         with new.open("wb") as file:
             file.write(state.dump())
             file.flush()
