@@ -16,22 +16,19 @@ from ...domain import platform
 from ...domain.advice import Advice, Advised, Do
 from ...domain.caches import is_cache
 from ...domain.errors import CallError, StoreError
-from ...domain.files import MAX_FILE_BYTES, Change, Entry, in_safe_order
+from ...domain.files import Change, Entry, in_safe_order
 from ...domain.secrets import holds_secrets
 from ...workspace import bundles, disk, layers
 from ...workspace.blobs import Blobs, as_store_error
 from ...workspace.entries import lstat, sync
 from ...workspace.git_layout import branch_of
-from ...workspace.merge import MergeError, merge, without_overlaps
 from ...workspace.paths import Bounds
 from ..snapshots.attribution import Attribution
-from ..undo.file_plan import plan
 from .draft_state import DraftState, by_top
 from .folds import Folding
 from .upper_folder import Reading, UnsupportedError
 
-_STATE, _SETTLED, _BEFORE_CHECK, _BEFORE_RUN = "state.json", "settled", "unchecked.json", "before-{run}.json"
-_RUNS = "runs"
+STATE, _SETTLED, _BEFORE_CHECK = "state.json", "settled", "unchecked.json"
 _REMOVERS, _MANY_FOLDERS = 4, 16
 _FEW = 5
 """More changes than this in a folded folder are reported as one."""
@@ -75,15 +72,6 @@ class Settled:
     """The paths that have changed, less caches and ignored output."""
 
 
-@dataclass(frozen=True)
-class MergedDraft:
-    changes: list[Change]
-    """From the workspace as it is now, in an order that is safe to apply, and then the bundles."""
-    merged: list[str]
-    conflicts: list[Change]
-    """What was taken out of the draft, because the user changed the same lines or files."""
-
-
 class Draft:
     """Use it from one thread at a time. All of it blocks."""
 
@@ -106,13 +94,13 @@ class Draft:
         """Reads its state, if another process has saved one since. False if it has not been started."""
         with as_store_error(self.folder), suppress(FileNotFoundError):
             if (saved := self._state_stamp()) != self._saved:
-                self.state = DraftState.load((self.folder / _STATE).read_bytes())
+                self.state = DraftState.load((self.folder / STATE).read_bytes())
                 self._saved, self.is_read = saved, False
             return True
         return False
 
     def _state_stamp(self) -> tuple[int, int]:
-        return (found := (self.folder / _STATE).stat()).st_ino, found.st_mtime_ns
+        return (found := (self.folder / STATE).stat()).st_ino, found.st_mtime_ns
 
     def open(self, repository: Path | None = None) -> None:
         """Loads it, or starts it, which copies nothing. `repository` is the top of the one around the workspace."""
@@ -270,74 +258,9 @@ class Draft:
         else:
             layers.put(self.root, self.upper, path, entry, self.blobs)
 
-    def offer(self) -> MergedDraft:
-        """Merges in what the user has changed since. Settle first."""
-        state = self.state.opened(self.blobs)
-        made = {change.path: change for change in state.changes()}
-        # The revert planner merges, and knows the safe order, so it is asked to revert the inverse of each change.
-        inverse = [Change(change.path, change.after, change.before) for change in made.values()]
-        planned = plan(self.root, self.blobs, inverse, saved=True)
-        merged = {change.path: change.after for change in planned.changes if change.path in planned.merged}
-        clean, lost = sorted(merged), list[Change]()
-        if differing := sorted(planned.merged | planned.conflicts.keys()):
-            with as_store_error(self.folder):
-                theirs = {path: disk.observe(self.root, path, self.blobs) for path in differing}
-                for path in planned.conflicts:
-                    if fitting := self._merged_in_part(made[path], theirs[path]):
-                        merged[path] = fitting[1]
-                    lost.append(replace(made[path], before=fitting[0]) if fitting else made[path])
-                self._take_theirs(state, theirs, merged)
-        return MergedDraft(self.folded(planned.changes), clean, lost)
-
-    def _merged_in_part(self, change: Change, theirs: Entry | None) -> tuple[Entry, Entry] | None:
-        """The draft's file without the changes that overlap the user's, and the user's with the others merged in."""
-        before, after = change.before, change.after
-        if not (before and after and theirs) or max(before.size, after.size, theirs.size) > MAX_FILE_BYTES:
-            return None
-        if not (before.digest and after.digest and theirs.digest):
-            return None
-        base, drafted, users = map(self.blobs.get, (before.digest, after.digest, theirs.digest))
-        try:
-            fitting = without_overlaps(base, drafted, users)
-            both = merge(base, fitting, users)
-        except MergeError:
-            return None
-        mode = after.mode if theirs.mode == before.mode else theirs.mode
-        if (both, mode) == (users, theirs.mode):
-            return None
-        return (
-            replace(after, size=len(fitting), digest=self.blobs.put(fitting)),
-            Entry("file", mode, len(both), self.blobs.put(both)),
-        )
-
     def folded(self, changes: Sequence[Change]) -> list[Change]:
         """These changes as a person is shown them, with a bundle for each folded folder."""
         return Folding(self.view).fold(changes, set(self.state.edited), self.blobs)
-
-    def _take_theirs(self, state: DraftState, theirs: dict[str, Entry | None], merged: dict[str, Entry | None]) -> None:
-        """The draft is written before the new bases, so that after a crash the same merge is found again."""
-        self.is_read = False
-        for path, entry in theirs.items():
-            if path in merged:
-                self.put(path, merged[path])
-            elif not state.is_hidden(path):
-                layers.forget(self.upper, path)
-            elif not holds_secrets(path) and (entry is None or entry.saved):
-                self.put(path, entry)
-        kept = {path: entry for path, entry in theirs.items() if os.path.lexists(self.upper / path)}
-        bases = {path: base for path, base in state.bases.items() if path not in theirs} | kept
-        self.save(replace(state, bases=bases, version=state.version + 1))
-        self.settle()
-
-    def rebase(self, applied: Sequence[Change]) -> None:
-        """For a draft that goes on after these of its changes were written to the workspace."""
-        with as_store_error(self.folder):
-            state = self.state.opened(self.blobs)
-            changes = bundles.to_write(applied, bundles.unpack_all(applied, self.blobs))
-            written = {
-                change.path: disk.without_link_hint(change.after) for change in changes if change.path in state.bases
-            }
-            self.save(replace(state, bases=state.bases | written))
 
     def clock_ns(self) -> int:
         """Now, as the workspace's files would be stamped."""
@@ -349,7 +272,7 @@ class Draft:
         If this process dies first, the next `settle` puts the draft back.
         """
         with as_store_error(self.folder):
-            os.link(self.folder / _STATE, self.folder / _BEFORE_CHECK)
+            os.link(self.folder / STATE, self.folder / _BEFORE_CHECK)
             self._in_check = True
             if choice is None:
                 return
@@ -374,49 +297,6 @@ class Draft:
         with suppress(FileNotFoundError):
             return DraftState.load((self.folder / _BEFORE_CHECK).read_bytes())
         return None
-
-    def begin_run(self, run: str) -> None:
-        """Keeps the state from before this run, for a rollback of it, and to tell its work from earlier runs'."""
-        with as_store_error(self.folder):
-            if not (kept := self.folder / _BEFORE_RUN.format(run=run)).exists():
-                earlier = self.runs()
-                with (self.folder / _RUNS).open("a") as file:
-                    file.write("".join(f"\n{one}" for one in (*earlier[-1:], run)))
-                os.link(self.folder / _STATE, kept)
-
-    def runs(self) -> list[str]:
-        """Those that have worked in it, the oldest first."""
-        kept = {one.stem.partition("-")[2] for one in self.folder.glob(_BEFORE_RUN.format(run="*"))}
-        listed = (self.folder / _RUNS).read_text().split() if (self.folder / _RUNS).exists() else sorted(kept)
-        return [run for run in dict.fromkeys(listed) if run in kept]
-
-    def last_run(self) -> str | None:
-        return next(reversed(self.runs()), None)
-
-    def made_by_earlier_runs(self, changes: Sequence[Change], current: str) -> dict[str, str]:
-        """For each path that the current run has left as it found it in the draft, the last run that changed it."""
-        runs, found = self.runs(), dict[str, str]()
-        if runs in ([], [current]):
-            return found
-        inside, final = bundles.unpack_all(changes, self.blobs), self.state.opened(self.blobs)
-        paths = {c.path: [one.path for one in inside.get(c, (c,))] for c in changes if not c.folder_only}
-
-        def seen(state: DraftState, path: str) -> Entry | None:
-            return state.wanted(path) if path in state.bases else final.bases.get(path)
-
-        for run in reversed(runs):
-            before = DraftState.load((self.folder / _BEFORE_RUN.format(run=run)).read_bytes()).opened(self.blobs)
-            for name, its in paths.items():
-                if name not in found and any(seen(before, path) != seen(final, path) for path in its):
-                    found[name] = run
-        return {path: run for path, run in found.items() if run != current}
-
-    def roll_back(self, run: str) -> None:
-        self.end_check()
-        with as_store_error(self.folder):
-            before = DraftState.load((kept := self.folder / _BEFORE_RUN.format(run=run)).read_bytes())
-            self.restore(replace(before, version=self.state.version + 1))
-            kept.unlink()
 
     def restore(self, state: DraftState, *, free_space: bool = False) -> None:
         """Makes the upper folder what it was. If that is cut short, the next `settle` finishes it.
@@ -454,7 +334,7 @@ class Draft:
             file.write(state.dump())
             file.flush()
             os.fsync(file.fileno())
-        new.rename(self.folder / _STATE)
+        new.rename(self.folder / STATE)
         folder = os.open(self.folder, os.O_RDONLY)
         sync(folder)
         os.close(folder)

@@ -26,6 +26,7 @@ from ...workspace.blobs import Blobs
 from ...workspace.previews import Previewer
 from ..edits import diff_of
 from ..snapshots.recorder import named_files
+from .draft_runs import last_run
 from .drafts import Draft, Settled
 from .upper_folder import UnsupportedError
 
@@ -54,7 +55,7 @@ def read(draft: Draft, settings: Settings, blobs: Blobs) -> Outcome:
     _note_variables(draft, found.changes, settings.command_environment, blobs)
     if names := some_of(named_files(FileStep("", change, False) for change in found.changes)):
         notes.append(f"Your changes joined the draft: {names}.")
-        with (draft.folder / _BY_HAND.format(run=draft.last_run())).open("ab") as file:
+        with (draft.folder / _BY_HAND.format(run=last_run(draft))).open("ab") as file:
             file.writelines(os.fsencode(f"{one.path}\0") for one in found.changes if not one.folder_only)
     told = f"The user changed the draft by hand: {names}. Keep these changes.\n{_diff(found.changes, blobs)}"
     return Outcome(found.changes, settings.masked(told), notes)

@@ -20,8 +20,9 @@ from ...domain.steps import Facts, Step, next_step
 from ...domain.tasks import start_thread
 from ...domain.text import some_of
 from ...effects import edits
-from ...effects.draft import draft_views, evidence, tries
-from ...effects.draft.drafts import Draft, MergedDraft, remove_draft
+from ...effects.draft import draft_runs, draft_views, evidence, merging, tries
+from ...effects.draft.drafts import Draft, remove_draft
+from ...effects.draft.merging import MergedDraft
 from ...effects.draft.underlay import underlay_of
 from ...ledger import calls, drafts, inbox, lifecycle, requests
 from ...ledger import facts as ledger_facts
@@ -76,7 +77,7 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
             live = await draft_calls.current(ctx, run)
             if call.cleared:
                 return await check_runs.stage_choice(ctx, run, call, live.draft)
-            offer = await start_thread(live.draft.offer)
+            offer = await start_thread(partial(merging.offer, live.draft))
     except (StoreError, OSError) as error:
         await endings.fail(ctx, run.id, facts.agent, CauseCode.DRAFT_ERROR, str(error))
         return Stage()
@@ -98,7 +99,7 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
             calls.close(tx, call.id, CallState.FAILED, "The required check failed, so the model goes on.")
             inbox.notify(tx, told, run=run.id, agent=call.agent, wakes=True)
         return Stage()
-    earlier = await start_thread(partial(draft.made_by_earlier_runs, offer.changes, run.id))
+    earlier = await start_thread(partial(draft_runs.made_by_earlier_runs, draft, offer.changes, run.id))
     proposal = Proposal(tuple(offer.changes), "")
     began_on, branch = draft.state.branch, await start_thread(partial(branch_of, draft.root))
     switched = began_on is not None and branch != began_on
@@ -108,7 +109,8 @@ async def stage(ctx: Context, facts: Facts) -> Stage:
     args |= {"workspace": below.stamp}
     args |= {"before": waiting.title} if waiting else {}
     args |= {"branch": branch} if branch else {}
-    args |= {"began_in": began, "earlier": earlier} if (began := next(iter(draft.runs()), run.id)) != run.id else {}
+    if (began := next(iter(draft_runs.runs_of(draft)), run.id)) != run.id:
+        args |= {"began_in": began, "earlier": earlier}
     if not waiting and (suggested := check_runs.suggestion(ctx, run, checks)):
         args |= {"suggested_check": suggested}
     with ctx.thread.write() as tx:
@@ -202,7 +204,7 @@ async def after_write(ctx: Context, applied: Sequence[Change]) -> None:
     # After a Stop, a review may still revert them.
     if applied and not applied[0].in_git and (live := ctx.in_flight.draft) and not ctx.thread.stopped():
         with suppress(StoreError):
-            await start_thread(partial(live.draft.rebase, applied))
+            await start_thread(partial(merging.rebase, live.draft, applied))
 
 
 def conclude(ctx: Context, tx: Tx, call: Call, state: CallState, text: str) -> None:

@@ -18,7 +18,7 @@ from ...domain.states import Aftermath, CallState, Confinement, RunState
 from ...domain.tasks import in_thread, start_thread
 from ...domain.text import some_of
 from ...effects import edits, progress
-from ...effects.draft import evidence, tries
+from ...effects.draft import draft_runs, evidence, tries
 from ...effects.draft.draft_state import by_top
 from ...effects.draft.drafts import Draft, Settled, folder_of
 from ...effects.draft.evidence import Ran
@@ -84,11 +84,11 @@ async def prepare_run(ctx: Context, run: Run) -> None:
     if ctx.thread.facts().thread.draft:
         async with ctx.recorder.scanning:
             draft = (await current(ctx, run)).draft
-            last = runs.find(ctx.db, draft.last_run())
+            last = runs.find(ctx.db, draft_runs.last_run(draft))
             if last and last.id != run.id and last.aftermath is Aftermath.ROLL_BACK:
                 if note := await start_thread(partial(tries.save_from_rollback, draft, last.id, ctx.settings.home)):
                     ctx.thread.say(note)
-                await start_thread(partial(draft.roll_back, last.id))
+                await start_thread(partial(draft_runs.roll_back, draft, last.id))
 
 
 @contextmanager
@@ -265,7 +265,7 @@ async def dispatch_command(ctx: Context, run: Run, call: Call) -> tuple[Workspac
             if call.required:
                 await _begin_check(ctx, live, call)
             else:
-                live.draft.begin_run(run.id)
+                draft_runs.begin_run(live.draft, run.id)
             launcher = await prepare_sandbox(ctx, run, call, Confinement.DRAFT, live.draft)
             ran = await _as_started(ctx, run, live, call, version)
             if dispatched := ctx.thread.dispatch(call):
@@ -298,7 +298,7 @@ async def _write(ctx: Context, run: Run, stage: Sequence[Call]) -> None:
     try:
         await settle(ctx, run)
         live = await current(ctx, run)
-        live.draft.begin_run(run.id)
+        draft_runs.begin_run(live.draft, run.id)
 
         def write() -> tuple[list[str], Settled]:
             mounted = ctx.sandbox(run).sandbox.reach(live.draft.root)
