@@ -71,8 +71,7 @@ class Context:
         return self.thread.facts().thread.options
 
     def bounds(self, run: Run) -> Bounds:
-        settings = self.settings
-        return Bounds(Path(run.workspace), settings.home, hide=settings.hidden_paths, environment=settings.environment)
+        return Bounds.of(run.workspace, self.settings)
 
     def view(self, run: Run) -> Bounds:
         """The workspace as the model's tools see it, which is through the draft if there is one."""
