@@ -64,7 +64,7 @@ _LIKE_OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _EFFORT = re.compile(r"effort|thinking level|not support (thinking|reasoning)", re.IGNORECASE)
-_ALWAYS_THINKS = re.compile(r"between_tools|thinking\.type\.disabled")
+_ALWAYS_THINKS = re.compile(r"between_tools|thinking\.type|disabled.{0,40}thinking|thinking.{0,40}disabled")
 _NO_TOOLS = re.compile(
     r"not support (tool|function)|no endpoints found that support tool|--jinja|--enable-auto-tool-choice"
     r"|(tools|tool use|(tool|function) call(s|ing)) (is|are) not (supported|enabled)",
@@ -109,14 +109,16 @@ _STATUS_OF = {
     "too_many_requests": 429,
 }
 _PASSES = re.compile(
-    r"server|api_error|internal|upstream|provider|overload|capacity|busy|unavailable|time.?out|timed out|temporar"
-    r"|connect|interrupt|terminated|try again|retry",
+    r"server.?(error|had|is)|api_error|internal|upstream|provider|overload|capacity|busy|unavailable|time.?out"
+    r"|timed out|temporar|connect|interrupt|terminated|(?<!not )(?<!n't )(try again|retry)",
     re.IGNORECASE,
 )
 """What an error inside a stream, which has no status, says if another attempt may succeed."""
 _SPEND_LIMIT = re.compile(r"spend(ing)?[_ ](limit|cap)|billing_(error|hard_limit)|API usage limits", re.IGNORECASE)
 _NO_CREDIT = re.compile(r"insufficient[_ ](quota|balance|credits)|credit balance is too low", re.IGNORECASE)
 _BAD_KEY = re.compile(r"invalid_api_key|authentication_error|API key not valid|incorrect API key", re.IGNORECASE)
+_OPTIONAL_PART = re.compile(r"anthropic.beta|beta (header|flag)|cache_control|\bttl\b", re.IGNORECASE)
+"""A gateway may forbid these with a 403, which is then no fault of the key."""
 FIRST_DELAY_S = 0.5
 MAX_DELAY_S = 8.0
 MAX_RETRY_AFTER_S = 120.0
@@ -230,7 +232,7 @@ def _classify(status: int, body: Json, said: str) -> AttemptError:
         verdict = Kind.NO_CREDIT, "reports that a spend limit is reached", "Raise the account's limit, or wait for it."
     elif status == 402 or _NO_CREDIT.search(clues):
         verdict = Kind.NO_CREDIT, "reports no credit or quota left", "Check the account's billing and limits."
-    elif status in (401, 403) or _BAD_KEY.search(clues):
+    elif status == 401 or (status == 403 and not _OPTIONAL_PART.search(clues)) or _BAD_KEY.search(clues):
         verdict = Kind.KEY, "refused access", ""
     elif status == 429 and "request too large" not in clues.lower():
         wait_s = _wait_in(f"{said[:2000]} {str(body)[:8000]}")

@@ -33,6 +33,7 @@ _ALIASES = {
     "all": ("replace_all", "replaceAll"),
     "content": ("file_text", "contents"),
     "input": ("patch", "patchText", "patch_text"),
+    "offset": ("start_line",),
     "pattern": ("query", "regex"),
     "glob": ("include", "pattern"),
     "context": ("-C",),
@@ -100,6 +101,8 @@ def normalised(name: str, given: Mapping[str, Any], workspace: str) -> tuple[str
         args = {key: value for key, value in args.items() if key not in _HARMLESS and value not in usual.get(key, ())}
     if tool is Search:
         _convert_search(args)
+    if tool is ApplyPatch and isinstance(text := args.get("input"), str) and _HERE_DOCUMENT.match(text):
+        args["input"] = _patch_in(f"apply_patch {text}" if text.startswith("<<") else text) or text
     if tool is not Shell:
         return name, args
     _convert_timeout(args, is_foreign=is_foreign or isinstance(args.get("command"), list))

@@ -2,7 +2,7 @@
 
 from ...domain.messages import Listener, ModelCall, Usage
 from ..assembly import Assembly, ordered
-from ..failures import AttemptError, Kind, from_chunk, safety_stop
+from ..failures import SAFETY_CODES, AttemptError, Kind, from_chunk, safety_stop
 from ..values import Json, as_cost, as_count, as_list, as_object, as_text, clean, mend, plain
 
 
@@ -62,8 +62,8 @@ class ResponsesAssembly(Assembly):
         )
         if status == "failed" or response.get("error"):
             raise from_chunk({"error": response.get("error") or {"code": "server_error", "message": "no reason given"}})
-        if as_object(response.get("incomplete_details")).get("reason") == "content_filter":
-            raise safety_stop("content filter")
+        if (reason := as_text(as_object(response.get("incomplete_details")).get("reason"))) in SAFETY_CODES:
+            raise safety_stop(reason.replace("content_", "content "))
         self.done = True
 
     def _collect(self) -> tuple[tuple[ModelCall, ...], Json]:

@@ -102,6 +102,7 @@ async def test_a_passing_failure_is_retried_and_announced(server, connect, step)
         (Failure(400, "m does not support tools"), "Choose a model that supports tool calls"),
         (Failure(404, "No endpoints found that support tool use."), "Choose a model that supports tool calls"),
         (Failure(500, "tools param requires --jinja flag"), "turn them on in the server"),
+        (Failure(400, '"thinking.type" must be "adaptive"'), "cannot turn its thinking off"),
         (Failure(400, "The model m has been shut down"), "add --model NAME"),
         (Failure(400, "Missing required parameter: 'input'."), "add --api"),
         (Failure(400, "Invalid 'tools[3].description': string too long"), "refused the request (HTTP 400)"),

@@ -443,6 +443,12 @@ async def test_claudes_refusal_shows_its_details_and_its_cost(server, connect):
     assert spent == [Usage(1, 9, 0, 2)]
 
 
+async def test_a_response_that_a_safety_check_left_incomplete_is_not_asked_for_again(server, connect):
+    server.will(events({"type": "response.incomplete", "response": {"incomplete_details": {"reason": "bio_policy"}}}))
+    with pytest.raises(SafetyStopError, match="bio_policy"):
+        await connect(api=Api.RESPONSES).reply(PROMPT, Listener())
+
+
 async def test_a_content_filter_is_a_safety_stop(server, connect):
     server.will(Raw(b'data: {"choices":[{"delta":{},"finish_reason":"content_filter"}]}\n\n'))
     with pytest.raises(SafetyStopError, match="content filter"):
@@ -451,7 +457,8 @@ async def test_a_content_filter_is_a_safety_stop(server, connect):
 
 @each_api
 async def test_an_unknown_error_in_a_stream_is_not_sent_again_but_a_servers_fault_is(server, connect, api):
-    server.will(*(events({"type": "error", "error": {"code": code}}) for code in ("server_error", "E17")))
+    unknown = {"code": "E17", "message": "E17: The server takes no such input. Do not retry."}
+    server.will(*(events({"type": "error", "error": error}) for error in ({"code": "server_error"}, unknown)))
     with pytest.raises(ModelError, match=r"an error in its reply.*E17"):
         await connect(api=api).reply(PROMPT, Listener())
     assert server.count == 2
@@ -512,9 +519,10 @@ async def test_asking_for_notes_turns_no_older_models_thinking_on(server, connec
     assert "anthropic-beta" not in server.headers[0]
 
 
-async def test_a_refused_beta_and_a_refused_longer_cache_are_left_out(server, connect):
+@pytest.mark.parametrize("status", [400, 403])
+async def test_a_refused_beta_and_a_refused_longer_cache_are_left_out(server, connect, status):
     refusals = ("Unexpected value(s) for the `anthropic-beta` header", "system.0.cache_control.ttl: Extra inputs")
-    server.will(*(Failure(400, words, {"x-should-retry": "false"}) for words in refusals), say("a"), say("b"))
+    server.will(*(Failure(status, words, {"x-should-retry": "false"}) for words in refusals), say("a"), say("b"))
     endpoint, notices = connect("claude-sonnet-5-6", api=Api.MESSAGES), []
     for _ in range(2):
         await endpoint.reply(replace(PROMPT, may_wait=True), Listener(notice=notices.append))

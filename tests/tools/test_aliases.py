@@ -43,6 +43,8 @@ BELOW = PATCH.replace(": a", ": my src/a").replace(": b", ": my src/b")
             {"command": "ls", "escalate": "why"},
         ),
         ("sub_agent", {"prompt": "look", "description": "Looks"}, {"task": "look"}),
+        ("apply_patch", {"input": f"<<'P'\n{PATCH}P\n"}, {"input": PATCH}),
+        ("apply_patch", {"input": f"apply_patch <<P\n{PATCH}P"}, {"input": PATCH}),
         ("apply_patch", {"patchText": PATCH}, {"input": PATCH}),
     ],
 )
