@@ -18,6 +18,7 @@ _SECRET_PLACE = re.compile(
 _PUBLIC_NAME = re.compile(r"[._-](example|sample|template|dist|defaults?)(\.|$)|^(example|sample)\.|\.pub$")
 SETTINGS_FILES = frozenset(
     {".npmrc", ".yarnrc", ".yarnrc.yml", ".pypirc", "pip.conf", "uv.toml", "bunfig.toml", "gradle.properties"}
+    | {".claude.json"}
     | {"local.properties", "nuget.config", "auth.json", "token.json", ".mcp.json", "settings.local.json", "go.env"}
 )
 """Each of these is a secret only if it holds one."""

@@ -22,7 +22,7 @@ def split(text: str) -> tuple[dict[str, object], str]:
         raise BrokenError(f"its front matter has no closing --- line within {MAX_CHARACTERS >> 10} KB")
     front = textwrap.dedent(text[opening.end() : closing.start()].replace("\N{NO-BREAK SPACE}", " "))
     fields = mapping(front)
-    if fields is None:
+    if fields is None or isinstance(fields.get("description"), dict):
         if not (entries := list(_ENTRY.finditer(front))):
             raise BrokenError("its front matter needs lines such as 'description: ...'")
         fields = {entry[1]: _value(entry) for entry in entries}
@@ -31,8 +31,9 @@ def split(text: str) -> tuple[dict[str, object], str]:
 
 def _value(entry: re.Match[str]) -> object:
     """An entry that is not YAML counts as plain text, since other agents take `description: Use when: ...` too."""
-    if entry[1] in (parsed := mapping(entry[0]) or {}):
-        return parsed[entry[1]]
+    parsed = (mapping(entry[0]) or {}).get(entry[1])
+    if parsed is not None and not (entry[1] == "description" and isinstance(parsed, dict)):
+        return parsed
     # A mistyped line must not vanish into the entry before it, least of all one that keeps a skill from the model.
     stray = r"\n.*disable.model.invocation" + r"|\n\S.*" * (entry[1].lower() != "description")
     if found := re.search(stray, entry[2]):

@@ -20,7 +20,9 @@ MAX_CHARACTERS = 32_000
 MAX_EXTRA_FILES, MAX_EXTRA_CHARACTERS = 100, 128_000
 """Of all imports and rules together."""
 _SKIPPED_FOLDERS = frozenset({".git", "node_modules", "site-packages"})
-_IMPORT = re.compile(r"(?<![^\s(*_])@((?:\\ |[^\s#\0]){1,1000})")
+_IMPORT = re.compile(r"(?<![^\s(*_|>])@((?:\\ |[^\s#|<\0]){1,1000})")
+_NO_PROSE = re.compile(r"<!--.*?(-->|$)|<(pre|code|script|style)\b.*|`[^`]*`", re.DOTALL)
+"""Among tags such as <rules>."""
 _LIKE_A_FILE = re.compile(r"^(\.\.?|~)?/|/.*\.\w+$|\.(mdx?|txt|rst|json|ya?ml|toml)$", re.IGNORECASE)
 """Tells a missing file from a word such as @alice, @types/node or @pytest.fixture."""
 
@@ -73,6 +75,11 @@ class _Reader:
         return self._first_of_names(user, folder) + self._rules(user, folder)
 
     def folder(self, scope: Scope, folder: Path) -> list[tuple[str, str]]:
+        for path in filter(os.path.lexists, (folder / "opencode.json", folder / "opencode.jsonc")):
+            with suppress(BrokenError):
+                if re.search(r'"instructions"\s*:\s*\[\s*"', scope.read(path, MAX_CHARACTERS)):
+                    name = quoted(scope.shown(path))
+                    self._report(f'The "instructions" in {name} are not read. Import them in AGENTS.md, as @PATH.')
         return [
             *self._first_of_names(scope, folder),
             *self._file(scope, folder / ".claude/CLAUDE.md"),
@@ -84,7 +91,10 @@ class _Reader:
         found = next(filter(None, (self._file(scope, folder / name) for name in NAMES)), list[tuple[str, str]]())
         if found and os.path.realpath(other := folder / NAMES[-1]) not in self._read:
             with suppress(BrokenError):
-                if re.sub(r"@(\./)?AGENTS\.md", "", scope.read(other, MAX_CHARACTERS)).strip() not in found[0][1]:
+                text = scope.read(other, MAX_CHARACTERS).strip()
+                if "AGENTS.md" in map(os.path.normpath, _imports(text)):  # so it adds to that
+                    return found + (self._file(scope, other) if len(text.split()) > 1 else [])
+                if text not in found[0][1]:
                     self._report(
                         f"{quoted(scope.shown(other))} was left out, since {found[0][0]} is beside it. "
                         f"To use both, add the line @{NAMES[-1]} to that."
@@ -151,5 +161,6 @@ def _imports(text: str) -> list[str]:
 
     blocks = MarkdownIt().disable("emphasis").parse(text)  # or __init__.md would lose its underscores
     prose = [token.content for block in blocks for token in block.children or () if token.type == "text"]
+    prose += [_NO_PROSE.sub("", block.content) for block in blocks if block.type == "html_block"]
     paths = (path.replace("\\ ", " ").rstrip(".,;:!?)*_\"'") for part in prose for path in _IMPORT.findall(part))
     return list(dict.fromkeys(filter(None, paths)))

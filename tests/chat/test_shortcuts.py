@@ -111,7 +111,7 @@ def test_the_projects_commands_and_the_reporting_commands(shop):
     shop.write(".claude/skills/cost/SKILL.md", "---\ndescription: Prices it\n---\nGo")
     shop.write("servers.json", json.dumps({"mcpServers": {"files": {"command": "true", "args": ["hush"]}}}))
     shop.model.will(calls(shell("seq 9000")), say("Fixed."), say("Pushed."), say("Written."))
-    lines = "/help\n/fix 7 now\n/output\n/git:push hard\n/init\n/cost\n/mcp\n/export t.md\n/export a.conf\n"
+    lines = "/help\n/prompts:fix 7 now\n/output\n/git:push hard\n/init\n/cost\n/mcp\n/export t.md\n/export a.conf\n"
     printed = piped(shop, lines, "--approve", "all")
     assert "Prices it" in printed
     assert "Your file of that name is /my:cost." in printed

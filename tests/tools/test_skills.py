@@ -36,6 +36,11 @@ def test_a_skill_is_listed_without_its_body(bounds, encoding):
     assert line == "- deploy: Ship the site. (.agents/skills/d/SKILL.md)"
 
 
+def test_a_description_with_a_colon_may_start_on_the_next_line(bounds):
+    place(bounds, "d").write_text("---\ndescription:\n  Ships. Use when: ripe\nmetadata:\n  a: b\n---\nGo.")
+    assert "- d: Ships. Use when: ripe (" in skills_section(bounds)[0]
+
+
 BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(60))
 BROKEN = {
     "empty": "",
@@ -169,6 +174,9 @@ def test_a_link_out_of_the_repository_counts_only_if_it_leads_to_the_users_own(b
         ("Do $ARGUMENTS", '"a" $1 \\1', 'Do "a" $1 \\1'),
         ("Run `awk -F, '{print $0, $1}' $1`.", "a.csv", "Run `awk -F, '{print $0, $1}' a.csv`."),
         ("Run awk '$1 > 3'.", "now", "Run awk '$1 > 3'.\n\nnow"),
+        ("awk -F' ' \\\n '$1 == 2' $1", "a", "awk -F' ' \\\n '$1 == 2' a"),
+        ("$1|$2|$3|$4", r'old\ cart "a \"b\" c" “d e” "C:\f\"', 'old cart|a "b" c|d e|C:\\f\\'),
+        ("$1|$2", '"old cart" "open', 'old cart|"open'),
         ("Pay $1.50, $10 or \\$1 in $HOME to $1.", "Al", "Pay $1.50, $10 or $1 in $HOME to Al."),
         ("---\narguments: [issue, branch]\n---\n$branch: $issue", "7 main", "main: 7"),
         ("Read $FILE.", 'FILE="a b.py"', "Read a b.py."),

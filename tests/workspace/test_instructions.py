@@ -128,3 +128,21 @@ def test_the_other_agents_files_count_and_one_that_is_passed_over_is_named(bound
     text, (problem,) = told(bounds, **files)
     assert all(word in text for word in ("MINE", "KEPT", "RULE", "LOCAL"))
     assert problem.startswith("CLAUDE.md was left out, since AGENTS.md")
+
+
+def test_a_claude_file_that_imports_the_agents_file_adds_to_it(bounds):
+    text, problems = told(bounds, **{"AGENTS.md": "SHARED", "CLAUDE.md": "@./AGENTS.md\n\nEXTRA"})
+    assert (text.count("SHARED"), text.count("EXTRA"), problems) == (1, 1, [])
+    assert "CLAUDE" not in str(told(bounds, **{"CLAUDE.md": "@AGENTS.md\n"}))
+
+
+def test_an_import_counts_among_tags_and_in_a_table(bounds):
+    written = "<rules>\n@a.md `see @b.md now`\n<!-- @c.md -->\n</rules>\n\n|x|@d.md|\n\n<!--\n\n@e.md\n\n-->"
+    text, problems = told(bounds, **{f"{name}.md": f"IN-{name}" for name in "abcde"}, **{"CLAUDE.md": written})
+    assert ([name for name in "abcde" if f"IN-{name}" in text], problems) == (["a", "d"], [])
+
+
+def test_other_agents_settings_give_no_secret_and_their_instructions_are_named(bounds):
+    files = {".claude.json": '{"primaryApiKey": "made-up"}', "opencode.json": '{"instructions": ["a.md"]}'}
+    text, (named, secret) = told(bounds, **files, **{"CLAUDE.md": "@.claude.json"})
+    assert "made-up" not in text and "secrets" in secret and "opencode.json are not read" in named

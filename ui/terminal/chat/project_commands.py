@@ -1,9 +1,7 @@
 """Slash commands that come from files: a command's or a skill's text is sent as a message, with the arguments in it."""
 
 import re
-import shlex
 from collections.abc import Container
-from contextlib import suppress
 
 from ....domain.errors import UsageError
 from ....domain.names import quoted
@@ -19,10 +17,14 @@ _PLACEHOLDER = re.compile(
     r"|(?P<name>[A-Za-z_]\w*|\{CLAUDE_SKILL_DIR\}))"
 )
 _PROGRAM = re.compile(
-    r"""\b(?:[gmn]?awk|perl)(?:[ \t]+(?:-[vF][ \t]+[^\s-]\S*|-\S+)){0,9}[ \t]+('[^']*'|"[^"]*")"""
+    r"""\b(?:[gmn]?awk|perl)(?:(?:[ \t]|\\\n)++(?:-[vF][ \t]*(?:'[^'\n]*'|"[^"\n]*"|\S)++|-\S++)){0,9}"""
+    r"""(?:[ \t]|\\\n)++('[^']*'|"[^"]*")"""
     r"""|(\{\s*print[^{}]*\})|\b(?:dirname|basename) ("?\$0)"""
 )
 """Its last group is code in which a `$1` has a meaning of its own."""
+_QUOTED = r""""(?:\\"|[^"])*"|'[^']*'|“[^“”]*”"""
+_WORD = re.compile(rf"(?:[\w-]+=)?(?:{_QUOTED})|(?:\\ |\S)+")
+"""Only a closed quote at the start of a word or a value groups, so "don't" stays whole. `shlex` cannot do that."""
 _OUTSIDE_MENTION = re.compile(r'(?<!\S)@("?[/~]\S*)')
 
 
@@ -84,7 +86,7 @@ def message(skill: Skill, arguments: str) -> tuple[str, list[str]]:
 
 def _filled(skill: Skill, arguments: str) -> str:
     """The text with the arguments in their places. Those for which it has no place go after it."""
-    text, typed = skill.text, _words(arguments)
+    text, typed = skill.text, _WORD.findall(arguments)
     words = [_unquoted(word) for word in typed]
     code = {at for found in _PROGRAM.finditer(text) for at in range(*found.span(found.lastindex or 0))}
     numbered = [one for one in _PLACEHOLDER.finditer(text) if not one["escape"] and one.start() not in code]
@@ -120,18 +122,8 @@ def _filled(skill: Skill, arguments: str) -> str:
     return f"{filled}\n\n{rest}" if rest else filled
 
 
-def _words(arguments: str) -> list[str]:
-    """The words as they were typed. Only a quote at the start of a word or a value groups, so "don't" stays whole."""
-    with suppress(ValueError):  # a quote that is never closed is a letter
-        words: list[str] = []
-        for word in shlex.split(re.sub(r"""(?<!\S)([\w-]+=)(?=["'])""", "\\1\0 ", arguments), posix=False):
-            words.append(words.pop()[:-1] + word if words and words[-1].endswith("\0") else word)
-        return words
-    return arguments.split()
-
-
 def _unquoted(word: str) -> str:
-    return word[1:-1] if len(word) > 1 and word[0] == word[-1] in "\"'" else word
+    return word[1:-1].replace('\\"', '"') if re.fullmatch(_QUOTED, word) else word.replace("\\ ", " ")
 
 
 def _typed(name: str) -> str:

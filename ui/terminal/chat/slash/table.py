@@ -37,7 +37,7 @@ async def run_command(chat: Conversation, text: str) -> None:
     name, *rest = text.split(maxsplit=1)
     if (command := COMMANDS.get(name.lower())) is None:
         own = project_commands.find(chat.bounds, COMMANDS)
-        if found := own.get(name.lower()):
+        if found := own.get(name.lower()) or own.get(name.lower().replace("/prompts:", "/")):  # as in Codex
             await _send_project_command(chat, found, "".join(rest).strip())
             return
         from difflib import get_close_matches
