@@ -49,7 +49,7 @@ class Conversation:
     """
 
     def __init__(self, thread: OwnedThread, listed: Sequence[BaseMessage]) -> None:
-        self._thread, self.listed = thread, listed
+        self._thread, self._listed = thread, listed
         self._turns = [one for one in listed if not isinstance(one, SystemMessage)]
         self._digests = list(accumulate(self._turns, digest, initial=""))[1:]
 
@@ -79,7 +79,7 @@ class Conversation:
     def begin_run(self, system_prompt: str | None) -> None:
         """The last turn is the task. The model's view of what came before is first made to match the state."""
         thread, (kept, start) = self._thread, self._heard_part()
-        instructions = [system_prompt, *(one.text for one in self.listed if isinstance(one, SystemMessage))]
+        instructions = [system_prompt, *(one.text for one in self._listed if isinstance(one, SystemMessage))]
         turns = self._not_rewound(start)
         *earlier, (_, task, images) = [self._stored(one, is_task=one is turns[-1]) for one in turns]
         with thread.write() as tx:

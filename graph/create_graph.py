@@ -19,7 +19,7 @@ from langgraph.types import Command
 
 from ..domain.errors import UsageError
 from ..model.structured import ResponseFormat
-from ..nodes.pregel import CHECKPOINTER, parents_messages
+from ..nodes.pregel import CHECKPOINTER
 from ..owner.config import make_config
 from ..tools.gate import Policy
 from . import background, conversation
@@ -98,9 +98,9 @@ class InterlockGraph(CompiledStateGraph[State, None, Messages, Output], ThreadCo
             whole["thread_id"] = parent["thread_id"]
         if not (given is None or isinstance(given, Command)):
             given = {"messages": conversation.checked_input(given)}
-            if self.checkpointer is True and given["messages"] == parents_messages(whole):  # pyright: ignore[reportUnknownMemberType]
-                given["messages"].insert(0, RemoveMessage(REMOVE_ALL_MESSAGES))  # they replace those that it has kept
         invocation = Invocation(self.options, {**config, "configurable": named}, name, cast("Any", given))
+        if self.checkpointer is True and invocation.parents:  # pyright: ignore[reportUnknownMemberType]
+            given = {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *invocation.parents]}
         return invocation, given, {**config, "configurable": {**whole, INVOCATION: invocation}}  # pyright: ignore[reportUnknownVariableType]
 
 

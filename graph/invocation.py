@@ -23,6 +23,7 @@ from ..domain.steps import CallerFacts, Step
 from ..domain.tasks import callers_loop, start_thread
 from ..ledger import lifecycle, requests, runs, seen
 from ..model.langchain import LangChainModel
+from ..nodes import pregel
 from ..owner.config import HarnessConfig
 from ..tools.langchain import command_of
 from . import background, conversation
@@ -67,12 +68,18 @@ class Invocation:
     ) -> None:
         """`request` is the invocation's whole config, and `given` its checked input."""
         self._options, self._request, self._name = options, request, name
-        self.nested = bool(request.get("configurable", {}).get("checkpoint_ns"))
+        configurable = request.get("configurable", {})
+        self.nested = bool(configurable.get("checkpoint_ns"))
         self._creates, self._resumes = isinstance(given, dict), isinstance(given, Command) and given.resume is not None
+        self.parents: Sequence[BaseMessage] = ()
+        """The input, if that is all of a parent graph's messages. They count for more than this graph's own copy."""
+        if self.nested and isinstance(given, dict) and given["messages"] == pregel.messages_in_state(configurable):
+            self.parents, self._resumes = given["messages"], pregel.has_resume(configurable)
         # As a subgraph it is given its input again on each resume, so only the ledger can tell what is new.
         self._given: Sequence[BaseMessage] = given["messages"] if isinstance(given, dict) and not self.nested else ()
         self._new_id = self._given[-1].id if self._given else None
         self._conversation: Conversation | None = None
+        self._listed: Sequence[BaseMessage] = ()
         self._events: SimpleQueue[Event | None] = SimpleQueue()
         self._opening = asyncio.Lock()
         self._is_open = self._has_worked = self._is_revisit = False
@@ -133,11 +140,13 @@ class Invocation:
     async def _take_step(self, step: Step | None, state: State) -> tuple[Step, dict[str, Any]]:
         callers_loop.set(self.loop)
         thread, update = self._session.thread, dict[str, Any]()
-        if self._conversation is None or self._conversation.listed is not state["messages"]:
-            self._conversation = Conversation(thread, state["messages"])
+        if self._conversation is None or self._listed is not state["messages"]:
+            self._listed, known = state["messages"], {one.id for one in self.parents}
+            self._conversation = Conversation(thread, [*self.parents, *(m for m in self._listed if m.id not in known)])
         said, followed = self._conversation, state.get("interlock_run")
         if step is None:  # a parent that comes back to this node with nothing new wants the task worked on again
             self._is_revisit = self.nested and said.ends_with_answer_of(thread.facts().latest_run)
+            self._resumes &= not self.nested  # the resume was for another node
         if self._resumes and thread.facts().state is RunState.RUNNING and self._position(said, followed)[1]:
             said.steer()  # a message that comes with a decision does not take the decision back
         followed, new = self._position(said, followed)

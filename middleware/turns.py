@@ -12,6 +12,7 @@ from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 
 from ..domain.causes import Cause, CauseCode
+from ..domain.errors import UsageError
 from ..domain.messages import Reply, Usage
 from ..domain.records import APPLY_DRAFT, MAIN
 from ..domain.states import Aftermath, RunState
@@ -19,7 +20,7 @@ from ..domain.steps import Facts, Step
 from ..domain.tasks import in_thread, start_thread
 from ..graph.conversation import answer_of, digest
 from ..graph.pending_writes import store_interrupt
-from ..graph.session import OWN_ID, Session
+from ..graph.session import EXAMPLE, OWN_ID, Session
 from ..graph.subgraph_threads import CHOOSING, ParentTask
 from ..ledger import calls, inbox, lifecycle, messages, requests, seen
 from ..ledger.store import random_id
@@ -98,6 +99,8 @@ class AgentRun:
     async def before_model(self, state: Sequence[BaseMessage]) -> list[BaseMessage]:
         """Returns what the model must be told first. If that ends with a reply, the run is over and nobody is asked."""
         session, thread = self.agent.session, self.agent.session.thread
+        if not (state or self.caller.has_input) and thread.facts().active:
+            raise UsageError(f"The checkpointer has no messages of thread {thread.id} to go on with. {EXAMPLE}")
         new = self._new_task(state) if self._is_main else None
         if new and thread.facts().state is RunState.RUNNING and self.agent.run != thread.facts().run.id:
             with thread.write() as tx:  # LangChain has dropped the interrupt that the run was waiting at

@@ -15,6 +15,11 @@ def resumed_ids(configurable: Mapping[str, Any]) -> Collection[str]:
     return configurable.get("__pregel_resume_map") or ()
 
 
+def has_resume(configurable: Mapping[str, Any]) -> bool:
+    """Whether the invocation has brought a resume that the running task may get."""
+    return bool(resumed_ids(configurable)) or configurable["__pregel_scratchpad"].get_null_resume(False) is not None
+
+
 def resumes_so_far(configurable: Mapping[str, Any]) -> list[Any]:
     """The resume values that the running task has been given."""
     return configurable["__pregel_scratchpad"].resume
@@ -45,7 +50,7 @@ def loop_of(configurable: Mapping[str, Any]) -> Any:
     return configurable["__pregel_call"].keywords["schedule_task"].__self__
 
 
-def parents_messages(configurable: Mapping[str, Any]) -> object:
+def messages_in_state(configurable: Mapping[str, Any]) -> object:
     """The `messages` in the state of the graph whose node is running. None if it has none."""
-    channel = loop_of(configurable).channels.get("messages") if configurable.get("checkpoint_ns") else None
+    channel = loop_of(configurable).channels.get("messages") if "__pregel_call" in configurable else None
     return channel.get() if channel and channel.is_available() else None

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _SERDE = JsonPlusSerializer()
 _NOT_FOLLOWED = (
-    "Part of the Command of the tool %s was not followed: %s. Interlock's graph keeps only messages. "
+    "Part of the Command of the tool %s was not followed: %s. Interlock's graph has no state of yours. "
     "For a parent graph's state, return Command(graph=Command.PARENT, ...), or use InterlockMiddleware."
 )
 
@@ -93,7 +93,8 @@ class LangChainTool(External):
                 handoff = b64encode(_SERDE.dumps_typed([given, command.goto])[1]).decode()
                 continue
             ends = ends or command.goto == END
-            unknown = [f"the state has no {key}" for key in update if key != "messages"]
+            unknown = [f"a tool cannot set {key}" for key in update if key != "messages"]
+            unknown += ["a tool cannot remove messages"] * any(one.type == "remove" for one in messages)
             unknown += [f"there is no node {command.goto}"] if command.goto and command.goto != END else []
             if unknown:
                 said.append(f"(Part of its Command was not followed: {'; '.join(unknown)}.)")

@@ -72,24 +72,36 @@ def test_a_thread_keeps_no_flag_of_an_earlier_graph(shop, alone):
     assert paths(alone(REMOVE_B)[0].invoke(task(), T)) == ["b.conf"]
 
 
+@pytest.mark.parametrize("form", [dict, lambda given: Command(update=given)], ids=["input", "update"])
 @pytest.mark.parametrize("nested", [False, True], ids=["alone", "as a subgraph"])
-def test_a_message_replaces_a_run_that_waits(shop, make, nested):
+def test_a_message_replaces_a_run_that_waits(shop, make, nested, form):
     model = Model(calls(edit("a.conf")), say("Dropped."))
     graph = make(shop.ws, model=model, checkpointer=None if nested else InMemorySaver())
     graph = parent(graph) if nested else graph
     graph.invoke(task("edit"), T)
-    output = graph.invoke(task("never mind"), T)
+    output = graph.invoke(form(task("never mind")), T)
     assert [one.text for one in output["messages"]] == ["edit", "never mind", "Dropped."]
     assert thread_of(output["messages"][-1]) == "t"
     assert shop.read("a.conf") == OLD
 
 
-def test_a_resume_with_a_message_is_decided_and_the_model_hears_the_message(shop, alone):
-    graph, model = alone(calls(edit("a.conf")), say("Done."))
-    graph.invoke(task(), T)
-    assert answer(graph.invoke(Command(resume=decide("approve").resume, update=task("and be brief")), T)) == "Done."
+@pytest.mark.parametrize("nested", [False, True], ids=["alone", "as a subgraph"])
+def test_a_resume_with_a_message_is_decided_and_the_model_hears_the_message(shop, make, nested):
+    model = Model(calls(edit("a.conf")), REMOVE_B, say("Done."))
+    graph = make(shop.ws, model=model, checkpointer=None if nested else InMemorySaver())
+    graph = parent(graph) if nested else graph
+    graph.invoke(task("go"), T)
+    graph.invoke(Command(resume=decide("approve").resume, update=task("and be brief")), T)
+    assert [one.text for one in graph.invoke(decide("reject"), T)["messages"]] == ["go", "and be brief", "Done."]
     assert shop.read("a.conf") == NEW
-    assert "and be brief" in model.heard[-1][1]
+    assert [text for role, text in model.heard if role == "user"] == ["go", "and be brief"]
+
+
+def test_a_message_replaces_a_subgraphs_run_also_if_an_earlier_node_is_resumed_on_the_way(shop, make):
+    graph = parent(lambda _: interrupt("go?") and None, make(shop.ws, model=Model(REMOVE_B, say("Dropped."))))
+    for text in ("remove b", "never mind"):
+        output = graph.invoke(decide("approve", to=graph.invoke(task(text), T)), T)
+    assert answer(output) == "Dropped."
 
 
 def test_update_state_leaves_the_request_to_be_decided(shop, alone):

@@ -187,6 +187,16 @@ def test_a_new_message_withdraws_the_approval_that_waits(shop, agent_of):
     assert shop.model.results()[0].startswith("[skipped]") and agent.guard.status("t").pending is None
 
 
+def test_a_resume_after_the_checkpoints_were_deleted_names_the_fix(shop, agent_of):
+    shop.model.will(calls(edit("a.conf")), say("Hello."))
+    agent = agent_of()
+    agent.invoke(task(), T)
+    agent.checkpointer.delete_thread("t")
+    with pytest.raises(UsageError, match="no messages"):
+        agent.invoke(decide("approve"), T)
+    assert answer(agent.invoke(task(), T)) == "Hello."
+
+
 def test_an_approval_outlives_its_program(shop):
     kind = "create_agent"
     shop.model.will(calls(edit("a.conf")), say("Done."))

@@ -95,8 +95,8 @@ def test_a_commands_message_is_the_result_and_what_cannot_be_followed_is_named(s
 
     shop.model.will(calls(call("note")), say("Done."))
     graph_of(tools=[note], approve="all").invoke(task(), T)
-    assert shop.model.results() == ["Noted.\n(Part of its Command was not followed: the state has no name.)"]
-    assert "the state has no name" in caplog.text
+    assert shop.model.results() == ["Noted.\n(Part of its Command was not followed: a tool cannot set name.)"]
+    assert "a tool cannot set name" in caplog.text
 
 
 def test_a_handoff_reaches_the_parent_after_the_draft_is_decided(shop, graph_of):
