@@ -25,6 +25,7 @@ from ..graph.subgraph_threads import CHOOSING, ParentTask
 from ..ledger import calls, inbox, lifecycle, messages, requests, seen
 from ..ledger.store import random_id
 from ..model.langchain import usage_of
+from ..nodes.plan.prompt_context import update_on
 from ..owner.config import HarnessConfig
 from ..owner.inputs import MAX_TEXT
 from ..tools.prompt import RESULTS
@@ -169,7 +170,7 @@ class AgentRun:
             with thread.write() as tx:
                 seen.add(tx, _PROMPT, kept := now)
         told = next((one.text for one in reversed(sent) if (one.id or "").startswith(_UPDATE)), None)
-        update = f"{inbox.NOTICE_MARK}An update on the mode and grants, in place of what you were told before:\n{now}"
+        update = update_on("mode and grants", now)
         is_known = told == update if told else kept == now
         return f"{kept}\n\n{RESULTS}", [] if is_known else [HumanMessage(update, id=random_id(_UPDATE, 16))]
 

@@ -41,8 +41,8 @@ async def prepare(ctx: Context, run: Run, agent: str, history: History, tool_ins
         if is_first:
             now |= await _read_workspace(ctx, run)
             history.sections = await _sections(ctx, run, now)
-        known = {subject: _update(subject, history.sections.get(subject, "")) for subject in now}
-        _tell(ctx, run, agent, history, {subject: _update(subject, text) for subject, text in now.items()}, known)
+        known = {subject: update_on(subject, history.sections.get(subject, "")) for subject in now}
+        _tell(ctx, run, agent, history, {subject: update_on(subject, text) for subject, text in now.items()}, known)
         history.conditions = conditions
     replies = _RECENT_REPLIES if is_first else int(_last_reply_used_files(history))
     if replies and (paths := prompts.recent_paths(ctx.db, ctx.thread.id, agent, _FILE_TOOLS, replies=replies)):
@@ -60,7 +60,7 @@ def _last_reply_used_files(history: History) -> bool:
     return last is not None and any(call.ran_as in _FILE_TOOLS for call in last.calls)
 
 
-def _update(subject: str, text: str) -> str:
+def update_on(subject: str, text: str) -> str:
     return f"{NOTICE_MARK}An update on the {subject}, in place of what you were told before:\n{text or 'None.'}"
 
 
