@@ -113,7 +113,8 @@ class Advice:
 def worded(advice: Sequence[Advice], how: Callable[[Advice], str] = lambda one: one.command_line) -> str:
     """A single step ends with its command, so that it can be copied. Several are sentences, with quoted commands."""
     form = "{}: {}" if len(advice) == 1 else "{}: `{}`."
-    return " ".join(form.format(_WORDS[one.action][0], how(one)) for one in advice)
+    steps = (form.format(_WORDS[one.action][0], how(one)) for one in advice)
+    return " ".join(step.replace(": `add ", ": add `", 1) for step in steps)
 
 
 class Advised(str):

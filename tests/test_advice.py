@@ -84,3 +84,7 @@ def test_only_the_front_ends_spell_out_command_lines():
             texts = [node for node in nodes if isinstance(node, ast.Constant) and node not in docstrings]
             found += [f"{path}:{node.lineno}" for node in texts if COMMAND.search(str(node.value))]
     assert found == [], "Pass advice=[Advice(Do...)], from domain/advice.py."
+
+
+def test_among_several_steps_only_what_is_typed_is_quoted():
+    assert "add `--api PROTOCOL`." in worded([Advice(Do.SET_API, "PROTOCOL"), Advice(Do.CHECK_SETUP)])

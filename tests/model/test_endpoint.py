@@ -95,7 +95,7 @@ async def test_a_passing_failure_is_retried_and_announced(server, connect, step)
         (Failure(401, f"wrong key {KEY}"), "wrong key [hidden]. Check OPENAI_API_KEY"),
         (Failure(403, "x" * 290 + KEY), "A note."),
         (Failure(404, "no model m"), "Check the model's name"),
-        (Failure(404, "no such path"), "add --api PROTOCOL"),
+        (Failure(404, "no such path"), "add `--api PROTOCOL`"),
         (Raw(b'data: {"type":"message_start"}\n\n'), "another protocol. It may speak chat"),
         (Failure(400, "'reasoning_effort' does not support 'max'"), "add --effort default"),
         (Failure(400, '"m" does not support thinking'), "--effort default"),

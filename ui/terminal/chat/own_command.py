@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING
 
 from ....domain.settings import Settings
 from ....domain.tasks import first_of
-from ....shell.commands import Shell
-from ....shell.outcome import Exit
 
 if TYPE_CHECKING:
     from ....owner.tries import DraftShell
+    from ....shell.outcome import Exit
 
 _CALL = "own"
 _KEPT_CHARS = 20_000_000
@@ -32,6 +31,8 @@ class OwnCommand:
         self, command: str, workspace: str, settings: Settings, show: Callable[[str], None], draft: "DraftShell | None"
     ) -> str | None:
         """Returns once all that it started is gone, with what to say unless it simply succeeded."""
+        from ....shell.commands import Shell
+
         if draft:
             command = shlex.join(["exec", *draft.prefix, "bash", "-c", command])
         with tempfile.TemporaryDirectory(prefix="interlock-") as folder:
@@ -58,6 +59,6 @@ class OwnCommand:
         return f"Stopped{'' if self._stop.done() else too_long}."
 
 
-def _how_it_exited(exited: Exit) -> str | None:
+def _how_it_exited(exited: "Exit") -> str | None:
     how = f"Ended by signal {exited.signal}." if exited.signal else exited.status and f"Exit status {exited.status}."
     return " ".join(filter(None, [how or "", "What it left running was stopped." * exited.left_children])) or None
