@@ -174,7 +174,8 @@ async def test_the_run_is_complete_as_soon_as_its_draft_is_said_to_be_applied(sh
 
 async def test_a_renamed_folder_keeps_its_ignored_data_its_tracked_caches_and_its_secret(shop, drafting):
     sh(shop.ws, f"mkdir -p app/data app/__pycache__; echo 1 | tee app/m.pyc app/__pycache__/t.pyc; {FIRST}")
-    sh(shop.ws, "echo data/ > .gitignore; echo 2 | tee app/data/d app/__pycache__/u.pyc; echo S=made-up > app/.env")
+    sh(shop.ws, "echo data/ > .gitignore; echo 2 > app/data/d; echo S=made-up > app/.env")
+    sh(shop.ws, "echo 3 > app/__pycache__/u.pyc")
     await drafting.approve((await drafted(shop, drafting, "mv app service", "true")).pending.id)
     assert sorted(picture(shop.ws / "service")) == ["__pycache__", "__pycache__/t.pyc", "data", "data/d", "m.pyc"]
     assert os.listdir(shop.ws / "app") == [".env"]
