@@ -7,7 +7,7 @@ A crash so leaves each file old or new, as with one sync for each.
 import errno
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,7 @@ from .entries import Parents
 
 _FEW = 32
 """Up to this many are synced one by one, since syncing a busy file system can take longer."""
-_BATCH_FILES, _BATCH_BYTES = 5000, 64 << 20
+_BATCH_FILES, _BATCH_BYTES = 2000, 32 << 20
 _RENAMERS = 4
 """A rename waits for the disk to free the old file, so several are under way at once."""
 CHANGED = "it changed while the files were being written"
@@ -78,13 +78,25 @@ def apply_all(
     """Adds to `done` as it goes, and writes nothing more once `halted`. It is safe to run twice."""
     if after_crash:
         done.failed |= {path: reason(error) for path, error in disk.repair_all(root, changes, blobs).items()}
-    with Parents(root) as parents:
-        _Writer(root, parents, blobs, done, halted).run(changes)
+    with Parents(root) as parents, ThreadPoolExecutor(1) as background:
+        _Writer(root, parents, blobs, done, halted, background).run(changes)
 
 
 class _Writer:
-    def __init__(self, root: Path, parents: Parents, blobs: Blobs, done: Written, halted: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        root: Path,
+        parents: Parents,
+        blobs: Blobs,
+        done: Written,
+        halted: Callable[[], bool],
+        background: ThreadPoolExecutor,
+    ) -> None:
         self._root, self._parents, self._blobs, self._done, self._halted = root, parents, blobs, done, halted
+        self._background = background
+        self._landing: dict[str, disk.Prepared] = {}
+        """The batch that is put in place, which mostly waits for the disk, while the next is prepared."""
+        self._landed: Future[None] | None = None
         self._waiting: dict[str, disk.Prepared] = {}
         self._bytes = 0
 
@@ -93,8 +105,10 @@ class _Writer:
         batched = len(changes) > _FEW and root != root.parent  # from the top, paths may be on several file systems
         start = len(done.applied)
         for change in changes:
-            if change.path in self._waiting or len(self._waiting) >= _BATCH_FILES or self._bytes >= _BATCH_BYTES:
+            if change.path in self._waiting or change.path in self._landing:
                 self._flush()
+            elif len(self._waiting) >= _BATCH_FILES or self._bytes >= _BATCH_BYTES:
+                self._start_landing()
             if self._halted():
                 break
             try:
@@ -127,13 +141,23 @@ class _Writer:
             disk.apply(self._root, change, self._blobs, synced=not batched, checked=True)
         self._done.applied.append(change)
 
+    def _start_landing(self) -> None:
+        """Waits for the batch before it, if there is one."""
+        if self._landed:
+            self._landed.result()
+        self._landing, self._waiting, self._bytes = self._waiting, {}, 0
+        self._landed = self._background.submit(self._land, list(self._landing.values())) if self._landing else None
+
     def _flush(self) -> None:
-        waiting, self._waiting, self._bytes = list(self._waiting.values()), {}, 0
-        if waiting:
-            unsynced, share = _sync(self._root), -(-len(waiting) // _RENAMERS)
-            with ThreadPoolExecutor(_RENAMERS) as pool:
-                shares = [waiting[start : start + share] for start in range(0, len(waiting), share)]
-                list(pool.map(partial(self._commit, unsynced), shares))
+        """Returns once every prepared file is in place, or dropped."""
+        while self._waiting or self._landing:
+            self._start_landing()
+
+    def _land(self, batch: Sequence[disk.Prepared]) -> None:
+        unsynced, share = _sync(self._root), -(-len(batch) // _RENAMERS)
+        with ThreadPoolExecutor(_RENAMERS) as pool:
+            shares = [batch[start : start + share] for start in range(0, len(batch), share)]
+            list(pool.map(partial(self._commit, unsynced), shares))
 
     def _commit(self, unsynced: str | None, prepared: Sequence[disk.Prepared]) -> None:
         """`unsynced` is why the new contents are not durable, if they are not."""

@@ -29,7 +29,7 @@ from .folds import Folding
 from .upper_folder import Reading, UnsupportedError
 
 STATE, _SETTLED, _BEFORE_CHECK = "state.json", "settled", "unchecked.json"
-_REMOVERS, _MANY_FOLDERS = 4, 16
+_REMOVERS, _MANY_FOLDERS = 32, 32
 _FEW = 5
 """More changes than this in a folded folder are reported as one."""
 _REPOSITORY = Path("repository")

@@ -1,6 +1,7 @@
 import errno
 import itertools
 import os
+import threading
 
 import pytest
 from workspace_rig import Rig, in_child, small_disk
@@ -146,3 +147,15 @@ def test_of_many_files_one_that_is_edited_before_its_rename_stays(rig, monkeypat
     writes.apply_all(rig.root, rig.blobs, changes, done, after_crash=False)
     assert (list(done.failed), len(done.applied)) == (["b/7"], 44)
     assert sorted(path.read_text() for path in rig.root.glob("*/*")) == ["mine\n", *["old\n"] * 44]
+
+
+def test_a_second_change_of_a_file_waits_for_the_batch_that_is_being_put_in_place(rig, monkeypatch):
+    made = [Change(f"f{n}", None, rig.file(b"%d" % n)) for n in range(40)]
+    changes, done = [*made[:11], Change("f0", made[0].after, None), *made[11:]], writes.Written()
+    overtaken, apply = threading.Event(), disk.apply
+    monkeypatch.setattr(writes, "_BATCH_FILES", 10)
+    monkeypatch.setattr(platform, "sync_file_system", lambda _: overtaken.wait(0.2))
+    monkeypatch.setattr(disk, "apply", lambda *args, **more: (apply(*args, **more), overtaken.set()))
+    writes.apply_all(rig.root, rig.blobs, changes, done)
+    assert (done.failed, done.applied) == ({}, changes)
+    assert {path.name: path.read_text() for path in rig.root.iterdir()} == {f"f{n}": str(n) for n in range(1, 40)}
