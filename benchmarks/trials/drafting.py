@@ -94,6 +94,8 @@ class DraftChecker(Checker):
         self.scene, self.before = scene, scene.tree()
         self.shown: Tree | None = None
         """The workspace as the last approval would leave it, until that approval is spent."""
+        self.folders: set[str] = set()
+        """The empty ones that it would make, which a stopped command or write has left in the draft."""
         self.call, self.reverted = "", False
         self.owed: set[str] = set()
         """Files that a draft has held, and so the workspace must have in the end."""
@@ -135,7 +137,10 @@ class DraftChecker(Checker):
         calls = [call for run in runs for call in run["calls"]]
         state = next((call["state"] for call in calls if call["id"] == self.call), None)
         if self.shown is not None and state not in ("proposed", "approved", "running"):
-            if state == "done" and not self.reverted and self.scene.tree() != self.shown:
+            is_there = self.scene.tree() == self.shown and all(
+                (self.scene.workspace / folder).is_dir() for folder in self.folders
+            )
+            if state == "done" and not self.reverted and not is_there:
                 self.found(NOT_AS_SHOWN, f"{self.call} is done, but not all that it showed is there")
             if status["node"] not in ("review", "revert", "cancel"):
                 self.before, self.shown = self.scene.tree(), None
@@ -170,7 +175,8 @@ class DraftChecker(Checker):
         self.before, self.call, self.reverted = self.scene.tree(), call["id"], False
         self.shown = {path: lines.copy() for path, lines in self.before.items()}
         self.excused |= {hunk["path"] for hunk in left_out}
-        for hunk in hunks:
+        self.folders = {hunk["path"] for hunk in hunks if "\nnew folder\n" in hunk["diff"]}
+        for hunk in (hunk for hunk in hunks if hunk["path"] not in self.folders):
             lines = self.shown.setdefault(hunk["path"], Counter())
             for sign, line in re.findall(r"(?m)^([+-])(?!\+\+ |-- )(.*)", hunk["diff"]):
                 lines[line] += 1 if sign == "+" else -1
