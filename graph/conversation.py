@@ -130,8 +130,17 @@ class Conversation:
             run = answered or self._find(f"task {self._digests[at]}")
             whole = answered or runs.state(db, run) is not RunState.COMPLETED
             if run and whole and messages.is_heard(db, self._thread.id, run):
-                return run, at + 1
+                return self._last_follower(run), at + 1
         return None, 0
+
+    def _last_follower(self, run: str) -> str:
+        """A message given to `send` may start the next run. If no state has held that run, nobody took it out."""
+        db, name = self._thread.db, self._thread.id
+        for later in runs.since(db, name, run)[1:]:
+            if seen.any_became(db, name, later.id, kinds=("task ", "answer ")):
+                break
+            run = later.id if inbox.was_delivered(db, name, later.task) else run
+        return run
 
     def _not_rewound(self, start: int) -> list[BaseMessage]:
         """The turns from `start` on, less those of runs that a person has rewound, which the state still holds."""

@@ -112,6 +112,11 @@ def has_user_input(db: Database, thread: str) -> bool:
     )
 
 
+def was_delivered(db: Database, thread: str, text: str) -> bool:
+    sql = "SELECT 1 FROM inbox WHERE thread = ? AND state = 'delivered' AND text = ? LIMIT 1"
+    return db.one(sql, thread, text) is not None
+
+
 def next_task(db: Database, thread: str) -> Row | None:
     """The message that should start the next run: one that superseded the last, else a steer, else the first queued."""
     waking = [row for row in _accepted(db, thread, MAIN) if row["wakes"]]

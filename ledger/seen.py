@@ -25,6 +25,12 @@ def find(db: Database, thread: str, key: str) -> str | None:
     return db.value("SELECT became FROM seen WHERE thread = ? AND name = ?", thread, path_key(key))
 
 
+def any_became(db: Database, thread: str, run: str, *, kinds: tuple[str, ...]) -> bool:
+    """Whether a key that starts with one of `kinds` names the run."""
+    rows = db.all("SELECT name FROM seen WHERE thread = ? AND became = ?", thread, run)
+    return any(row["name"].startswith(kinds) for row in rows)
+
+
 def add(tx: Tx, key: str, became: str) -> None:
     tx.db.run(
         "INSERT INTO seen (thread, name, became) VALUES (?, ?, ?)"

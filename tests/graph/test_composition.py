@@ -176,6 +176,18 @@ def test_the_model_hears_the_states_conversation_after_a_fork_an_edit_and_a_remo
     assert [text for _, text in model.heard] == ["more", "Four.", "last"]
 
 
+def test_a_message_from_outside_is_still_heard_when_a_new_task_replaces_its_run(shop, alone):
+    graph, model = alone(calls(edit("a.conf")), calls(edit("b.conf")), say("Done."), say("Again."))
+    graph.invoke(task("first"), T)
+    shop.cli("send", "t", "use b", "--mode", "interrupt")
+    assert graph.invoke(None, T)["__interrupt__"]
+    graph.invoke(task("more"), T)
+    assert [text for _, text in model.heard if text in ("first", "use b", "more")] == ["first", "use b", "more"]
+    graph.update_state(T, {"messages": [RemoveMessage(one.id) for one in graph.get_state(T).values["messages"][1:]]})
+    graph.invoke(task("last"), T)
+    assert "more" not in [text for _, text in model.heard]
+
+
 def test_a_task_that_is_edited_while_it_waits_replaces_the_run(alone):
     graph, model = alone(calls(edit("a.conf")), say("Done."))
     (first,) = graph.invoke(task("wrong"), T)["messages"]
