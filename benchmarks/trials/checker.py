@@ -151,6 +151,9 @@ class Checker:
             self.found(INVALID_HISTORIES, f"message {tag} was delivered twice")
         for message in (message for message in request["messages"] if message["role"] == "tool"):
             tag, text = message["tool_call_id"], message["content"]
+            if tag not in self._results and text.startswith("[stale]"):
+                # After a crash, a half-applied approval that has gone stale is taken back. No trace of it may be left.
+                self._acted -= {tag} - {left for left, _ in self._traces(self._scene.files())}
             if tag not in self._plan.acts:
                 self.found(INVALID_HISTORIES, "a call that the model made once is in the history twice")
             elif self._results.setdefault(tag, text) != text:
