@@ -98,7 +98,7 @@ def _watching() -> Figure:
         for place in (watched, plain):
             make_tree(place.ws, 200)
         _sh(watched, f"{_COMMIT}; for n in $(seq 10); do git branch b$n; git tag v$n; done")
-        for _, place in zip(range(12), cycle((watched, plain))):
+        for _, place in zip(range(48), cycle((watched, plain))):
             samples[place is watched] += steps_ms(place, 40, "true")
     ours, baseline = (statistics.median(samples[side]) for side in (True, False))
     return Figure("a step in an unchanged repository, against one without .git", ours, baseline, "ms", 1.15)
